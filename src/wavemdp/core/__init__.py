@@ -1,0 +1,1 @@
+"""Models, tables, operators, sources, results and their storage."""

@@ -1,0 +1,61 @@
+"""The library's exceptions, and the checks that raise them for plain arguments."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class ModelError(ValueError):
+    """A fault in a model, or in what was asked of it."""
+
+
+class DataError(ValueError):
+    """A fault in samples, a trace or a saved file."""
+
+
+class ConvergenceError(RuntimeError):
+    """A solver could not reach the tolerance asked for."""
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> str:
+    """Say that `name` is no known `kind`, with the near miss or else the choices.
+
+    >>> unknown("variable", "qeue", ["queue", "channel"])
+    "Unknown variable 'qeue'. Did you mean 'queue'?"
+    """
+    names = {str(each).lower(): str(each) for each in known}
+    if close := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"Unknown {kind} {name!r}. Did you mean {names[close[0]]!r}?"
+    choices = ", ".join(list(names.values())[:20]) + (", ..." if len(names) > 20 else "")
+    return f"Unknown {kind} {name!r}. " + (f"Choose from: {choices}." if names else "There are none.")
+
+
+def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
+    """Look `name` up, or raise with the near miss."""
+    if not isinstance(name, str) or name not in choices:
+        raise ModelError(unknown(kind, name, choices))
+    return choices[name]
+
+
+def whole(name: str, value: Any, least: int = 1) -> int:
+    """Check a count. `1e6` is as good as `1_000_000`."""
+    if not (_is_number(value) and value == int(value) and value >= least):
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """Check a finite number between `low` and `high`, both included."""
+    if not (_is_number(value) and low <= value <= high):
+        span = f" from {low:g} to {high:g}" if math.isfinite(high) else f" of at least {low:g}"
+        limits = span if math.isfinite(low) else ""
+        raise ModelError(f"{name} must be a finite number{limits}, not {value!r}.")
+    return float(value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,0 +1,1 @@
+"""Estimators of a cost-to-go from samples."""

@@ -1,0 +1,1 @@
+"""Co-link chains and diffusion wavelets."""

@@ -1,0 +1,1 @@
+"""Learners of policies. They see samples and structure, never true probabilities."""

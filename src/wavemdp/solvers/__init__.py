@@ -1,0 +1,1 @@
+"""Exact answers, each written once against an `Operator`."""

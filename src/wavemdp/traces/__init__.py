@@ -1,0 +1,1 @@
+"""Users' files: measured traces in, policies out."""
