@@ -1,0 +1,94 @@
+"""What a trace holds: its columns, missing values, gaps and runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavemdp.traces.runs import Names, Step, Time, listed, read_runs, time_columns
+from wavemdp.traces.table import Column, Table
+
+BATCH = 12  # columns held in memory at once
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    """`missing` includes the placeholders and the unreadable cells."""
+
+    name: str
+    kind: str
+    missing: int
+    placeholders: int
+    unreadable: int
+    distinct: int
+    low: float | None = None
+    high: float | None = None
+    labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TraceSummary:
+    """A trace's size, timing and columns. `step` is the median, in seconds if `unit` is "s"."""
+
+    rows: int
+    time: str | None
+    step: float | None
+    unit: str
+    gaps: int
+    longest_gap: float
+    runs: int
+    columns: tuple[ColumnSummary, ...]
+    notes: tuple[str, ...]
+
+
+def describe_trace(
+    source: Any, *, by: Names = None, time: Time = None, step: Step = None
+) -> TraceSummary:
+    """Describe a file or a data frame. The arguments are those of `fit_chain`.
+
+    >>> summary = describe_trace({"time": [0, 1, 2, 60, 61], "cqi": [7, 8, None, 8, 9]})
+    >>> summary.runs, summary.columns[1].missing
+    (2, 1)
+    """
+    table = Table(source, listed(by))
+    notes = []
+    if time is None and len(entries := time_columns(table)) > 1:
+        names = ", ".join(repr(table.names[each[-1]]) for each in entries)
+        notes.append(f"There are several time columns: {names}. Choose one with --time.")
+        time = False
+    every = range(len(table.names))
+    first, runs = read_runs(table, every[:BATCH], by=by, time=time, step=step, strict=False)
+    columns = [_summary(column) for column in first]
+    for start in every[BATCH::BATCH]:
+        columns += map(_summary, table.read(every[start : start + BATCH], strict=False))
+    blank = [i for i in table.unnamed if not columns[i].distinct]
+    if blank:
+        notes.append(f"Columns with no name and no values, left out: {len(blank)}.")
+    return TraceSummary(
+        len(runs.linked) + 1,
+        runs.time,
+        runs.step,
+        runs.unit,
+        runs.gaps,
+        runs.longest_gap,
+        runs.count,
+        tuple(column for i, column in enumerate(columns) if i not in blank),
+        (*notes, *runs.notes),
+    )
+
+
+def _summary(column: Column) -> ColumnSummary:
+    known = column.values[~np.isnan(column.values)]
+    distinct = np.unique(known)
+    ranged = column.kind == "number" and len(known) > 0
+    return ColumnSummary(
+        column.name,
+        column.kind,
+        len(column.values) - len(known),
+        column.placeholders,
+        column.unreadable,
+        len(distinct),
+        float(distinct[0]) if ranged else None,
+        float(distinct[-1]) if ranged else None,
+        column.labels[:5],
+    )
