@@ -1,0 +1,130 @@
+"""Wavelet bases on a state space: of its whole graph, or a product over its sub-chains."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from wavemdp.core.errors import ModelError, whole
+from wavemdp.graphs.lookup import States, StateSet
+from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, finite_array
+
+Atoms = NDArray[np.intp]
+
+
+@runtime_checkable
+class Basis(Protocol):
+    """Selected atoms of a state space. Atom 0 is the constant 1, and all have mean square 1."""
+
+    sizes: tuple[int, ...]
+    orders: NDArray[np.intp]  # how many sub-chains each atom couples; the whole graph is one
+
+    def __len__(self) -> int: ...
+
+    def at(self, states: States, atoms: Atoms) -> NDArray[np.float64]:
+        """The `(states, atoms)` matrix of values."""
+        ...
+
+
+class GraphBasis:
+    """The coarsest `atoms` wavelets of one graph, whose nodes are `states`.
+
+    On any other state, all atoms but the constant are zero.
+
+    >>> path = np.eye(5, k=1) + np.eye(5)
+    >>> GraphBasis(DiffusionWavelets(path), np.arange(5)[:, None], (5,), atoms=3)
+    GraphBasis(3 atoms on 5 states)
+    """
+
+    def __init__(
+        self, tree: DiffusionWavelets, states: States, sizes: Sequence[int], *, atoms: int = 400
+    ) -> None:
+        self.tree = tree
+        self.sizes = tuple(sizes)
+        self._nodes = StateSet(states, sizes)
+        if not len(self._nodes) == len(states) == len(tree):
+            raise ModelError(f"states must hold {len(tree)} distinct rows, one for each node.")
+        columns = tree.select(atoms) * np.sqrt(len(tree))
+        self._table = np.zeros((len(tree) + 1, columns.shape[1]))  # the last row is "elsewhere"
+        self._table[self._nodes.numbers] = columns
+        self._table[:, 0] = 1
+        self.orders = np.minimum(np.arange(len(self)), 1)
+
+    def __len__(self) -> int:
+        return self._table.shape[1]
+
+    def __repr__(self) -> str:
+        return f"GraphBasis({len(self)} atoms on {len(self.tree):,} states)"
+
+    def at(self, states: States, atoms: Atoms) -> NDArray[np.float64]:
+        """The `(states, atoms)` matrix of values."""
+        return self._table[:, atoms][self._nodes.find(states)]
+
+
+class ProductBasis:
+    """The Kronecker product of the wavelets of each variable's own graph. It is never built.
+
+    Of its atoms the `atoms` simplest are selected: those that couple few variables, each through
+    a coarse wavelet. `ranks[k, v]` is the wavelet of variable `v` in atom `k`, with 0 the constant.
+
+    >>> path = np.eye(10, k=1) + np.eye(10)
+    >>> basis = ProductBasis([path] * 12)  # 10 ** 12 states
+    >>> basis.at(np.zeros((2, 12), int), np.arange(len(basis))).shape
+    (2, 1000)
+    """
+
+    def __init__(self, graphs: Sequence[Any], *, atoms: int = 1000) -> None:
+        if not isinstance(graphs, Sequence) or not graphs:
+            raise ModelError("graphs must be a list with one square matrix for each variable.")
+        if whole("atoms", atoms) > MAX_NODES:
+            raise ModelError(f"atoms must be at most {MAX_NODES:,}, not {atoms:,}.")
+        self.trees = [DiffusionWavelets(graph) for graph in graphs]
+        self.sizes = tuple(len(tree) for tree in self.trees)
+        self.ranks = _simplest(self.sizes, int(atoms))
+        self.orders = np.count_nonzero(self.ranks, axis=1)
+        self._factors = [tree.atoms * np.sqrt(len(tree)) for tree in self.trees]
+
+    def __len__(self) -> int:
+        return len(self.ranks)
+
+    def __repr__(self) -> str:
+        return f"ProductBasis({len(self)} atoms on sub-chains of sizes {self.sizes})"
+
+    def at(self, states: States, atoms: Atoms) -> NDArray[np.float64]:
+        """The `(states, atoms)` matrix of values."""
+        values = np.ones((len(atoms), len(states)))
+        for factor, ranks, column in zip(self._factors, self.ranks[atoms].T, states.T, strict=True):
+            varying = np.flatnonzero(ranks)
+            values[varying] *= factor.T[ranks[varying]].take(column, axis=1)
+        return values.T
+
+    def analyze(self, signal: ArrayLike) -> NDArray[np.float64]:
+        """All coefficients of an array with one axis per variable, indexed by ranks."""
+        grid = self._along_axes("signal", signal, DiffusionWavelets.analyze)
+        return grid / np.sqrt(grid.size)
+
+    def synthesize(self, coefficients: ArrayLike) -> NDArray[np.float64]:
+        """The array with these coefficients: the inverse of `analyze`."""
+        grid = self._along_axes("coefficients", coefficients, DiffusionWavelets.synthesize)
+        return grid * np.sqrt(grid.size)
+
+    def _along_axes(self, name: str, value: ArrayLike, transform: Any) -> NDArray[np.float64]:
+        grid = finite_array(name, value)
+        if grid.shape != self.sizes:
+            raise ModelError(f"{name} must have shape {self.sizes}, not {grid.shape}.")
+        for tree in self.trees:  # each pass moves the first axis to the end
+            grid = transform(tree, grid.reshape(len(tree), -1)).T
+        return grid.reshape(self.sizes)
+
+
+def _simplest(sizes: Sequence[int], count: int) -> NDArray[np.intp]:
+    """The `count` tuples of ranks with the least product of weights: a hyperbolic cross."""
+    ranks, weights = np.zeros((1, 0), np.intp), np.ones(1)
+    for size in sizes:
+        own = np.r_[1, 4 + np.arange(1, size)]
+        # Weights only grow, so a prefix that misses the cut cannot come back.
+        joint = np.outer(weights, own).ravel()
+        kept = np.argsort(joint, kind="stable")[:count]
+        ranks, weights = np.column_stack([ranks[kept // size], kept % size]), joint[kept]
+    return ranks

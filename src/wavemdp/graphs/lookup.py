@@ -1,0 +1,40 @@
+"""Numbering and finding states that are given as rows of value indices."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+States = NDArray[np.integer]  # (rows, variables)
+
+
+class StateSet:
+    """The distinct rows of `states`, in C order. Its memory does not depend on `sizes`.
+
+    >>> seen = StateSet(np.array([[1, 0], [0, 2], [1, 0]]), (2, 3))
+    >>> seen.numbers.tolist(), seen.find(np.array([[1, 0], [1, 1]])).tolist()
+    ([1, 0, 1], [1, -1])
+    """
+
+    def __init__(self, states: States, sizes: Sequence[int]) -> None:
+        self.sizes = tuple(sizes)
+        self._keys, self.numbers = np.unique(self._key(states), return_inverse=True)
+        example = np.empty(len(self._keys), np.intp)
+        example[self.numbers] = np.arange(len(states))
+        self.states: States = states[example]
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def find(self, states: States) -> NDArray[np.intp]:
+        """The number of each state, or -1 for one that is not in the set."""
+        keys = self._key(states)
+        places = np.minimum(np.searchsorted(self._keys, keys), len(self) - 1)
+        return np.where(self._keys[places] == keys, places, -1)
+
+    def _key(self, states: States) -> np.ndarray:
+        if math.prod(self.sizes) < 2**63:
+            return states @ np.cumprod((1, *self.sizes[:0:-1]))[::-1]
+        # Too many states for an integer: big-endian bytes sort in the same order.
+        return np.ascontiguousarray(states, ">u4").view(f"S{4 * len(self.sizes)}").ravel()
