@@ -31,7 +31,9 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     if close := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"Unknown {kind} {name!r}. Did you mean {names[close[0]]!r}?"
     choices = ", ".join(list(names.values())[:20]) + (", ..." if len(names) > 20 else "")
-    return f"Unknown {kind} {name!r}. " + (f"Choose from: {choices}." if names else "There are none.")
+    return f"Unknown {kind} {name!r}. " + (
+        f"Choose from: {choices}." if names else "There are none."
+    )
 
 
 def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
@@ -41,10 +43,12 @@ def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
     return choices[name]
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
+def whole(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
     """Check a count. `1e6` is as good as `1_000_000`."""
     if not (_is_number(value) and value == int(value) and value >= least):
         raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if value > most:
+        raise ModelError(f"{name} is {int(value):,}, and the limit is {most:,}.")
     return int(value)
 
 

@@ -1,1 +1,26 @@
-"""Built-in networks."""
+"""Built-in networks, and ready-made sub-chains for your own."""
+
+from wavemdp.models.arq_network import arq
+from wavemdp.models.multi_access_network import multi_access
+from wavemdp.models.parts import (
+    backward_counter,
+    buffer,
+    forward_counter,
+    gilbert_elliott,
+    random_walk,
+    rayleigh,
+)
+
+BUILT_IN = {"multi-access": multi_access, "arq": arq}
+
+__all__ = [
+    "BUILT_IN",
+    "arq",
+    "backward_counter",
+    "buffer",
+    "forward_counter",
+    "gilbert_elliott",
+    "multi_access",
+    "random_walk",
+    "rayleigh",
+]

@@ -1,0 +1,6 @@
+"""`python -m wavemdp`."""
+
+from wavemdp.cli.main import main
+
+if __name__ == "__main__":
+    main()

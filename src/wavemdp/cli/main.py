@@ -1,0 +1,53 @@
+"""The `wavemdp` command."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from wavemdp import __version__
+from wavemdp.core.errors import ConvergenceError, DataError, ModelError
+
+_COMMANDS = "check solve learn estimate compare sweep reproduce fit replay export"
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _name in _COMMANDS.split():
+    if find_spec(f"wavemdp.cli.{_name}"):
+        app.command(_name)(getattr(import_module(f"wavemdp.cli.{_name}"), _name))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"wavemdp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Solve and learn the MDPs of wireless networks.
+
+    MODEL is a built-in name (multi-access, arq), a .py file that defines model(...), a saved
+    model, or gym:ID. Words of the form name=value after it set its parameters.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake gets one message and exit code 2."""
+    try:
+        app(arguments, prog_name="wavemdp")
+    except (ModelError, DataError, ConvergenceError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

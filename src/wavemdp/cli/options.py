@@ -1,0 +1,93 @@
+"""The arguments that commands share, and their parsing."""
+
+import ast
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from wavemdp.core.errors import DataError, ModelError
+
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A built-in name, a .py file, a saved model, or gym:ID.")
+]
+SourceName = Annotated[
+    str, Argument(metavar="SOURCE", help="A MODEL to simulate, gym:ID, or a log of transitions.")
+]
+Parameters = Annotated[
+    list[str] | None, Argument(metavar="[NAME=VALUE]...", help="The model's parameters.")
+]
+Discount = Annotated[float | None, Option(help="Replaces the model's discount.")]
+Average = Annotated[bool, Option("--average", help="Minimise the long-run cost per slot.")]
+Horizon = Annotated[int | None, Option(help="Minimise the total cost of this many slots.")]
+Samples = Annotated[
+    float | None, Option(metavar="N", help="Real transitions. [default: 10000, or all of a log]")
+]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+MethodOptions = Annotated[
+    list[str] | None, Option("--option", metavar="NAME=VALUE", help="An option of the method.")
+]
+StructureName = Annotated[
+    str | None, Option(metavar="MODEL", help="Tells what depends on what; takes the parameters.")
+]
+StateColumns = Annotated[list[str] | None, Option(metavar="COLUMN", help="A log's state columns.")]
+ActionColumns = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="A log's action columns.")
+]
+CostColumn = Annotated[str | None, Option(metavar="COLUMN", help="A log's cost column.")]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Save the result.")]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .pdf or .svg.")]
+Force = Annotated[bool, Option("--force", help="Replace output files that exist.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def literal(text: str) -> Any:
+    """A typed value: a number, true, false, none, a tuple or a list; otherwise the text.
+
+    >>> literal("0.5"), literal("true"), literal("sum")
+    (0.5, True, 'sum')
+    """
+    text = text.strip()
+    try:
+        return ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
+    except (SyntaxError, ValueError):
+        return text
+
+
+def pairs(words: Iterable[str] | None) -> dict[str, str]:
+    """The names and texts of `name=value` words."""
+    found: dict[str, str] = {}
+    for word in words or ():
+        name, equals, text = word.partition("=")
+        name = name.strip().replace("-", "_")
+        if not (name and equals and text):
+            raise ModelError(f"Expected name=value, not {word!r}.")
+        if name in found:
+            raise ModelError(f"{name} is given twice.")
+        found[name] = text
+    return found
+
+
+def settings(words: Iterable[str] | None) -> dict[str, Any]:
+    """The names and typed values of `name=value` words."""
+    return {name: literal(text) for name, text in pairs(words).items()}
+
+
+def check_outputs(force: bool, *paths: Path | None, plot: Path | None = None) -> None:
+    """Refuse output files that would fail or destroy something, before the work begins."""
+    if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise DataError(f"Cannot draw to {plot}: use .png, .pdf or .svg.")
+    wanted = [path for path in (*paths, plot) if path is not None]
+    if len({path.resolve() for path in wanted}) < len(wanted):
+        raise DataError("Two outputs have the same file name.")
+    for path in wanted:
+        if path.is_dir():
+            raise DataError(f"Cannot write {path}: it is a folder.")
+        if path.exists() and not force:
+            raise DataError(f"{path} exists. Choose another name, or pass --force to replace it.")
+        if not path.parent.is_dir():
+            raise DataError(f"Cannot write {path}: there is no folder {path.parent}.")
+        if not os.access(path.parent, os.W_OK):
+            raise DataError(f"Cannot write {path}: its folder is read-only.")

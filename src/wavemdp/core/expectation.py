@@ -1,0 +1,50 @@
+"""Averaging the events out of a cost, so that it reads only the state and the action."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from wavemdp.core.program import Step
+from wavemdp.core.tables import Draws, Table
+from wavemdp.core.tensor import Tensor, combine, sizes_of
+
+Term = list[Tensor]  # a product of factors
+_SMALL = 1 << 12  # entries; larger products stay factored
+
+
+def expectation(factors: Term, tables: Mapping[str, Table]) -> list[Term]:
+    """The mean of a product over all that `tables` decide, as a sum of products."""
+    terms = [factors]
+    for name in reversed(list(tables)):
+        if any(name in factor.axes for term in terms for factor in term):
+            terms = [new for term in terms for new in _eliminate(term, name, tables[name])]
+    return terms
+
+
+def _eliminate(term: Term, name: str, table: Table) -> list[Term]:
+    readers = [factor for factor in term if name in factor.axes]
+    if table.draws is None or not readers:
+        return [[factor.take({name: table.rows}) for factor in term]]
+    if len(readers) == 1 or math.prod(sizes_of(readers).values()) <= _SMALL:
+        rest = [factor for factor in term if name not in factor.axes]
+        return [[*rest, _average(combine(np.multiply, readers), name, table.rows, table.draws)]]
+    # The factors share a random event, and are independent once its value is given.
+    terms = []
+    for value, hit in enumerate(np.eye(len(table.values))):
+        chance = _average(Tensor((name,), hit), name, table.rows, table.draws)
+        given = {name: Tensor((), np.array(value))}
+        terms.append([chance, *(factor.take(given) for factor in term)])
+    return terms
+
+
+def _average(factor: Tensor, name: str, rows: Tensor, draws: Draws) -> Tensor:
+    others = factor.sizes
+    width = others.pop(name)
+    source = np.arange(factor.data.size // width).reshape(tuple(others.values()))
+    keys = combine(np.add, [Tensor(tuple(others), source * len(draws)), rows])
+    sources, picks = np.divmod(keys.data.reshape(-1), len(draws))
+    means = np.empty(len(picks))
+    flat = factor.filled(others | {name: width}).reshape(-1)
+    Step(sources, picks, draws, width, 1).run(flat, means)
+    return Tensor(keys.axes, means.reshape(keys.data.shape))

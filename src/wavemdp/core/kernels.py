@@ -1,0 +1,62 @@
+"""How hot loops are compiled, and how their work is spread over the cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numba
+
+# Kernels allocate nothing, so they can drop reference counting, which costs more than the
+# arithmetic in a short loop. Infinity marks forbidden actions, so full fast-math is out.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+}
+kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(cache=True, **_OPTIONS)
+inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
+    cache=True, forceinline=True, **_OPTIONS
+)
+reducing: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
+    cache=True, **_OPTIONS | {"fastmath": {"contract", "reassoc"}}
+)  # may reorder sums to use the vector units, so it must not be split over threads
+
+_WORTH_A_THREAD = 600_000  # operations; below this, waking a thread costs more than it saves
+_PIECE = 100_000_000  # operations; under 0.1 s, so that Ctrl-C is answered promptly
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "wavemdp")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
+
+
+def spread(function: Callable[..., Any], count: int, work: float, *arguments: Any) -> None:
+    """Call `function(low, high, *arguments)` on ranges that cover `count` items.
+
+    Items must be independent; the result is then the same for any number of threads.
+    """
+    if work < _WORTH_A_THREAD:
+        function(0, count, *arguments)
+        return
+    threads = numba.config.NUMBA_NUM_THREADS
+    pieces = min(count, threads * (1 + int(work / threads / _PIECE)))
+    cuts = [count * piece // pieces for piece in range(pieces + 1)]
+    tasks = [
+        _pool().submit(function, cuts[piece], cuts[piece + 1], *arguments)
+        for piece in range(pieces <= threads, pieces)
+    ]
+    try:
+        if pieces <= threads:  # a short job: this thread takes a share and saves a hand-over
+            function(0, cuts[1], *arguments)
+        for task in tasks:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()

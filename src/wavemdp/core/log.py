@@ -1,0 +1,208 @@
+"""Recorded transitions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core import storage
+from wavemdp.core.errors import DataError
+from wavemdp.core.files import PathLike
+from wavemdp.core.space import Space
+
+_MOST_VALUES = 100_000_000
+
+
+@storage.stored("log")
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Log:
+    """Transitions, one a row. Rows need not be consecutive.
+
+    States are `(rows, variables)` value indices, actions are flat joint indices or `None`, and
+    costs are as realised. `sizes` gives each variable's number of values; by default the largest
+    index seen decides. `space` and `action_space` name the variables instead. With
+    `rewards=True`, the costs are negated rewards and results are reported in rewards.
+
+    >>> log = Log([[0], [1]], [1, 0], [0.5, 2.0], [[1], [0]])
+    >>> len(log), log.sizes
+    (2, (2,))
+    """
+
+    states: np.ndarray
+    actions: np.ndarray | None
+    costs: np.ndarray
+    next_states: np.ndarray
+    _: KW_ONLY
+    terminated: np.ndarray
+    metrics: Mapping[str, np.ndarray] = field(default_factory=dict)
+    space: Space
+    action_space: Space
+    discount: float | None = None
+    rewards: bool = False
+
+    def __init__(
+        self,
+        states: Any,
+        actions: Any,
+        costs: Any,
+        next_states: Any,
+        *,
+        sizes: Sequence[int] | None = None,
+        terminated: Any = None,
+        metrics: Mapping[str, Any] | None = None,
+        space: Space | None = None,
+        action_space: Space | None = None,
+        discount: float | None = None,
+        rewards: bool = False,
+    ) -> None:
+        costs = _numbers("cost", costs, None)
+        rows = len(costs)
+        states = _indices("state", states, rows)
+        next_states = _indices("next state", next_states, rows)
+        if states.shape != next_states.shape:
+            raise DataError(f"States have shape {states.shape}, next states {next_states.shape}.")
+        if space is None:
+            if sizes is None:
+                sizes = (np.maximum(states, next_states).max(axis=0, initial=0) + 1).tolist()
+            space = Space.anonymous("state", _indices("size", np.ravel(sizes), None)[:, 0].tolist())
+        _check_inside("state", states, space.sizes)
+        _check_inside("next state", next_states, space.sizes)
+        if actions is None:
+            action_space = Space({})
+        else:
+            actions = _indices("action", actions, rows)
+            action_space = action_space or Space.anonymous("action", [actions.max(initial=0) + 1])
+            _check_inside("action", actions, [action_space.size])
+            actions = actions[:, 0]
+        ended = np.zeros(rows) if terminated is None else _numbers("terminated", terminated, rows)
+        self.__dict__.update(
+            states=states,
+            actions=actions,
+            costs=costs,
+            next_states=next_states,
+            terminated=ended != 0,
+            metrics={name: _numbers(name, each, rows) for name, each in (metrics or {}).items()},
+            space=space,
+            action_space=action_space,
+            discount=discount,
+            rewards=rewards,
+        )
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.space.sizes
+
+    @property
+    def choices(self) -> np.ndarray:
+        """The actions, with zeros where there are none."""
+        return np.zeros(len(self), np.int64) if self.actions is None else self.actions
+
+    def __len__(self) -> int:
+        return len(self.costs)
+
+    def __getitem__(self, rows: Any) -> "Log":
+        """The rows picked by a slice, a mask or an array of numbers."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        columns = {name: column[rows] for name, column in self._columns().items()}
+        return replace(self, metrics={k: v[rows] for k, v in self.metrics.items()}, **columns)
+
+    @staticmethod
+    def joined(logs: Sequence["Log"]) -> "Log":
+        """The rows of several logs of one source, in order."""
+        parts = [log._columns() for log in logs]
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        shared = [name for name in logs[0].metrics if all(name in log.metrics for log in logs)]
+        metrics = {name: np.concatenate([log.metrics[name] for log in logs]) for name in shared}
+        return replace(logs[0], metrics=metrics, **columns)
+
+    def to_frame(self) -> Any:
+        """A pandas data frame of values: states, actions, cost, next states, then the rest."""
+        import pandas as pd
+
+        def decoded(space: Space, members: np.ndarray, prefix: str = "") -> dict[str, Any]:
+            return {
+                prefix + name: pd.Index(list(values), tupleize_cols=False).take(column)
+                for (name, values), column in zip(space.variables.items(), members.T, strict=True)
+            }
+
+        columns = decoded(self.space, self.states)
+        columns |= decoded(self.action_space, self.action_space.members(self.choices))
+        total = {"reward": 0.0 - self.costs} if self.rewards else {"cost": self.costs}
+        rest = total | decoded(self.space, self.next_states, "next_")
+        rest["terminated"] = self.terminated
+        if clashes := columns.keys() & rest.keys():
+            raise DataError(f"A variable named {clashes.pop()!r} clashes with a column of the log.")
+        columns |= rest
+        metrics = {f"metric_{name}": column for name, column in self.metrics.items()}
+        return pd.DataFrame(columns | metrics)
+
+    def save(self, path: PathLike) -> None:
+        """Write a .csv, .tsv or .parquet table; under any other suffix, a file for `load`."""
+        from wavemdp.core import frames
+
+        if Path(path).suffix.lower() in frames.SUFFIXES:
+            frames.write_table(self.to_frame(), path)
+        else:
+            storage.write(self, path)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Log of {len(self):,} transitions: states {self.space}, actions {self.action_space}>"
+        )
+
+    def _columns(self) -> dict[str, Any]:
+        names = ["states", "costs", "next_states", "terminated"]
+        return {
+            name: getattr(self, name) for name in names + ["actions"] * (self.actions is not None)
+        }
+
+
+def _array(kind: str, given: Any, rows: int | None) -> np.ndarray:
+    try:
+        data = np.array(given)
+    except ValueError as error:
+        raise DataError(f"The {kind} column is not a rectangular array: {error}") from None
+    if data.dtype.kind not in "biuf" or data.ndim == 0:
+        raise DataError(f"The {kind} column must be an array of numbers, not {given!r:.80}.")
+    if rows is not None and len(data) != rows:
+        raise DataError(f"The {kind} column has {len(data):,} rows, and the costs have {rows:,}.")
+    return data
+
+
+def _numbers(kind: str, given: Any, rows: int | None) -> np.ndarray:
+    data = _array(kind, given, rows).astype(np.float64, copy=False)
+    if data.ndim != 1:
+        raise DataError(f"The {kind} column must be flat; its shape is {data.shape}.")
+    if not (finite := np.isfinite(data)).all():
+        row = finite.argmin()
+        raise DataError(f"Row {row}: the {kind} is {data[row]}, which is not a finite number.")
+    return data
+
+
+def _indices(kind: str, given: Any, rows: int | None) -> np.ndarray:
+    data = _array(kind, given, rows)
+    data = data[:, None] if data.ndim == 1 else data
+    if data.ndim != 2 or not data.shape[1]:
+        raise DataError(f"The {kind} column must be (rows, variables); its shape is {data.shape}.")
+    good = (data >= 0) & (data <= _MOST_VALUES)
+    if data.dtype.kind == "f":
+        good &= data == data.round()
+    if not good.all():
+        row = good.all(axis=1).argmin()
+        raise DataError(
+            f"Row {row}: the {kind} {data[row].tolist()} must be value indices, which are whole "
+            f"numbers from 0 to {_MOST_VALUES:,}."
+        )
+    return data.astype(np.int64, copy=False)
+
+
+def _check_inside(kind: str, data: np.ndarray, sizes: Sequence[int]) -> None:
+    if data.shape[1] != len(sizes):
+        raise DataError(f"Each {kind} has {data.shape[1]} numbers, and should have {len(sizes)}.")
+    if (outside := data >= np.array(sizes)).any():
+        row = outside.any(axis=1).argmax()
+        raise DataError(
+            f"Row {row}: the {kind} {data[row].tolist()} lies outside the sizes {list(sizes)}."
+        )

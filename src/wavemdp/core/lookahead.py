@@ -1,0 +1,156 @@
+"""Values, Q-values and actions of an exact solution, read off its small vector of kept states."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.arrays import StateArray
+from wavemdp.core.expectation import Term
+from wavemdp.core.model import Model
+from wavemdp.core.operator import Operator
+from wavemdp.core.policy import Policy
+from wavemdp.core.space import Space
+from wavemdp.core.storage import stored
+from wavemdp.core.sweep import Costs
+from wavemdp.core.tensor import Tensor, combine
+
+TIE = 1e-9  # actions whose Q-values are closer than this count as equally good
+
+
+@stored("lookahead")
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookahead:
+    """Q is the cost, less `offset`, plus the discounted mean of `after` one slot on.
+
+    `after` runs over the operator's kept states, with a leading time axis for a horizon.
+    `weights` replaces the model's costs by a weighted sum of costs and metrics.
+    """
+
+    model: Model
+    after: np.ndarray
+    discount: float
+    offset: float = 0.0
+    weights: Mapping[str, float] | None = None
+    reduce: bool = True
+
+    @property
+    def operator(self) -> Operator:
+        return Operator.of(self.model.network, self.reduce)
+
+    @cached_property
+    def costs(self) -> Costs:
+        return (
+            self.operator.objective if self.weights is None else self.operator.costs(self.weights)
+        )
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return self.operator.terms(self.weights)
+
+    @cached_property
+    def tie(self) -> float:
+        """`TIE`, made smaller for tiny costs and larger where rounding calls for it."""
+        scale = float(abs(self.after).max())
+        return TIE * min(scale, 1) + 1e-14 * scale
+
+    def ahead(self, time: int) -> np.ndarray:
+        time = time if self.after.ndim == 2 else 0
+        latest = self.__dict__.get("latest")
+        if latest is None or latest[0] != time:
+            after = self.after[time] if self.after.ndim == 2 else self.after
+            ahead = self.operator.ahead(after, self.discount)
+            ahead -= self.offset
+            latest = self.__dict__["latest"] = time, ahead
+        return latest[1]
+
+    def q(self, members: np.ndarray, time: int) -> np.ndarray:
+        """The Q-values of some states, in costs; infinite where the action is not allowed."""
+        network, kept = self.model.network, self.operator.kept
+        ranks = network.states.ranks(members)
+        columns = {axis: rank[:, None] for axis, rank in ranks.items()}
+        columns |= network.actions.named(network.actions.members())
+        flat = np.zeros(len(members), np.int64)
+        for axis, size in kept.items():
+            flat = flat * size + ranks[axis]
+        q = self.ahead(time)[:, flat].T
+        for term in self.terms:
+            q = q + reduce(np.multiply, (factor.at(columns) for factor in term))
+        return q
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _View(StateArray):
+    source: Lookahead
+
+    @property
+    def states(self) -> Space:
+        return self.source.model.network.states
+
+    @property
+    def horizon(self) -> int | None:
+        return len(self.source.after) if self.source.after.ndim == 2 else None
+
+    def _signed(self, costs: np.ndarray) -> np.ndarray:
+        return 0.0 - costs if self.source.model.rewards else costs
+
+
+@stored("exact q")
+@dataclass(frozen=True, eq=False, repr=False)
+class ExactQ(_View):
+    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
+        return self._signed(self.source.q(members, time))
+
+    def full(self, time: int = 0) -> np.ndarray:
+        operator, network = self.source.operator, self.source.model.network
+        sizes = network.states.shape | network.actions.shape
+        self._require(16 * math.prod(sizes.values()))
+        order = network.actions.shape | operator.kept
+        q = Tensor(tuple(order), self.source.ahead(time).reshape(tuple(order.values()))).filled(
+            sizes
+        )
+        for term in self.source.terms:
+            q += combine(np.multiply, term).on(tuple(sizes))
+        return self._signed(q.reshape(operator.states, -1))
+
+
+@stored("exact values")
+@dataclass(frozen=True, eq=False, repr=False)
+class ExactValues(_View):
+    """The least Q-value or, given a `policy`, the one that it takes."""
+
+    policy: Policy | None = None
+
+    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
+        q = self.source.q(members, time)
+        if self.policy is None:
+            return self._signed(q.min(axis=1))
+        rule = self.policy.choices.at(members, time)
+        if rule.ndim == 1:
+            return self._signed(q[np.arange(len(q)), rule])
+        return self._signed((np.where(rule > 0, q, 0.0) * rule).sum(axis=1))
+
+    def full(self, time: int = 0) -> np.ndarray:
+        if self.policy is not None:
+            return super().full(time)
+        return self._signed(self.source.operator.least(self.source.ahead(time), self.source.costs))
+
+
+@stored("greedy actions")
+@dataclass(frozen=True, eq=False, repr=False)
+class GreedyActions(_View):
+    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
+        # The same test as the sweep's: an action wins if it beats all before it by the tie.
+        q = self.source.q(members, time)
+        wins = q[:, 1:] + self.source.tie < np.minimum.accumulate(q, axis=1)[:, :-1]
+        return (wins * np.arange(1, q.shape[1])).max(axis=1, initial=0)
+
+    def full(self, time: int = 0) -> np.ndarray:
+        source = self.source
+        return source.operator.greedy(source.ahead(time), source.costs, source.tie)

@@ -1,0 +1,78 @@
+"""The exact model of a Gymnasium environment that publishes its transitions."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.errors import ModelError
+from wavemdp.core.model import Model
+
+_RESETS = 1000
+
+
+def from_gymnasium(env: Any, *, discount: float | None = None) -> Model:
+    """A model in rewards, from `env.unwrapped.P`. A time limit is not part of it.
+
+    The start is `initial_state_distrib` or, without that, the mix seen in 1,000 seeded resets.
+
+    >>> import gymnasium, wavemdp as wm
+    >>> model = wm.from_gymnasium(gymnasium.make("CliffWalking-v1"), discount=0.9)
+    >>> round(wm.solve(model).start_value, 4)
+    -7.4581
+    """
+    from scipy import sparse
+
+    from wavemdp.gym.spaces import variables_of
+
+    inner: Any = getattr(env, "unwrapped", None)
+    if not hasattr(inner, "P"):
+        raise ModelError(
+            f"{env} does not publish its transitions as env.unwrapped.P, so it cannot be solved "
+            "exactly. Use learn."
+        )
+    spaces = (
+        variables_of(inner.observation_space, "state")[0],
+        variables_of(inner.action_space, "action")[0],
+    )
+    if any(len(space.names) != 1 for space in spaces):
+        raise ModelError("from_gymnasium needs Discrete observation and action spaces.")
+    states, actions = (next(iter(space.variables.values())) for space in spaces)
+    outcomes: dict[tuple[Any, float, bool], int] = {}
+    try:
+        entries = [
+            (
+                p,
+                i * len(actions) + j,
+                outcomes.setdefault((to, float(reward), bool(ends)), len(outcomes)),
+            )
+            for i, state in enumerate(states)
+            for j, action in enumerate(actions)
+            for p, to, reward, ends in inner.P[state][action]
+        ]
+    except (LookupError, TypeError, ValueError) as error:
+        raise ModelError(
+            "env.unwrapped.P[state][action] must list (probability, next state, reward, "
+            f"terminated) for every state and action: {error!r}."
+        ) from None
+    chances, rows, columns = zip(*entries, strict=True)
+    shape = len(states) * len(actions), len(outcomes)
+    reached, rewards, ended = zip(*outcomes, strict=True)
+
+    m = Model(discount, rewards=True)
+    m.state("state", states)
+    m.action("action", actions)
+    m.event(
+        "outcome", sparse.coo_array((chances, (rows, columns)), shape), inputs=["state", "action"]
+    )
+    m.next("state", lambda outcome: reached[outcome])
+    m.cost("reward", lambda outcome: rewards[outcome])
+    if any(ended):
+        m.stop(lambda outcome: ended[outcome])
+    if (start := getattr(inner, "initial_state_distrib", None)) is not None:
+        m.start(state={states[i]: start[i] for i in np.flatnonzero(start).tolist()})
+    else:
+        seen = Counter(int(inner.reset(seed=seed)[0]) for seed in range(_RESETS))
+        m.start(state={state: count / _RESETS for state, count in seen.items()})
+    m.check()
+    return m

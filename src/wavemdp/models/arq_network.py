@@ -1,0 +1,55 @@
+"""The ARQ network of Levorato, Mitra and Goldsmith (EURASIP JWCN 2012)."""
+
+from wavemdp.core.distributions import bernoulli, poisson
+from wavemdp.core.errors import number, whole
+from wavemdp.core.model import Model
+
+
+def arq(
+    terminals: int = 2,
+    buffer_size: int = 5,
+    max_attempts: int = 4,
+    arrival: float = 0.25,
+    access: float = 0.5,
+    success: float = 0.9,
+    capture: float = 0.4,
+    discount: float = 0.9,
+) -> Model:
+    """Terminals that queue packets, send at random, and retry a limited number of times.
+
+    Each further sender multiplies the chance of `success` by `capture`. The cost is the number
+    of terminals that deliver nothing. There is no action: this is a Markov chain.
+
+    >>> arq().network.states.size
+    1681
+    """
+    terminals = whole("terminals", terminals, 1, 20)
+    size, last = whole("buffer_size", buffer_size), whole("max_attempts", max_attempts)
+    for name, chance in ("access", access), ("success", success), ("capture", capture):
+        number(name, chance, 0, 1)
+
+    part = Model()
+    part.state("queue", range(size + 1))
+    part.state("attempt", range(1, last + 1))
+    part.state("sending", [0, 1])
+    part.valid(lambda queue, attempt, sending: queue > 0 or (attempt == 1 and not sending))
+    part.input("senders", range(terminals + 1))
+    part.event(
+        "delivered",
+        lambda sending, senders: bernoulli(success * capture ** (senders - 1)) if sending else 0,
+    )
+    part.event(
+        "left", lambda sending, delivered, attempt: delivered or (sending and attempt == last)
+    )
+    part.event("arrived", poisson(number("arrival", arrival, 0), size))
+    part.next("queue", lambda queue, left, arrived: min(queue - left + arrived, size))
+    part.next("attempt", lambda attempt, sending, left: 1 if left else attempt + sending)
+    part.next("sending", lambda next_queue: bernoulli(access) if next_queue else 0)
+    part.cost("loss", lambda delivered: 1 - delivered)
+    part.metric("throughput", lambda delivered: delivered)
+    part.metric("backlog", lambda queue: queue)
+
+    m = Model(discount=discount)
+    m.add(part, copies=terminals)
+    m.event("senders", lambda sending: sum(sending))
+    return m

@@ -1,0 +1,97 @@
+"""Finding a model by its name: a built-in, a Python file, a saved model, or `gym:ID`."""
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from wavemdp.core.errors import DataError, ModelError, number, unknown
+from wavemdp.core.model import Model
+from wavemdp.models import BUILT_IN
+
+GYM = "gym:"
+ASSUMED_DISCOUNT = 0.99  # for environments and logs, which have none of their own
+
+
+def open_model(name: str, parameters: Mapping[str, Any] | None = None) -> Model:
+    """The model that a command line's MODEL and `name=value` words describe.
+
+    >>> open_model("arq", {"terminals": 1}).network.states.size
+    41
+    """
+    given = dict(parameters or {})
+    if name.startswith(GYM):
+        from wavemdp.gym.tabular import from_gymnasium
+
+        return from_gymnasium(
+            open_env(name, given), discount=given.get("discount", ASSUMED_DISCOUNT)
+        )
+    if (key := name.lower().replace("_", "-")) in BUILT_IN:
+        return _built(key, BUILT_IN[key], given)
+    path = Path(name)
+    if not path.is_file():
+        if path.suffix or path.exists():
+            raise ModelError(f"There is no file {name}.")
+        raise ModelError(f"{unknown('model', name, BUILT_IN)} A file or gym:ID also serves.")
+    if path.suffix.lower() != ".py":
+        return _built(name, lambda: _saved(path), given)
+    with _users_code(path):
+        function = runpy.run_path(name).get("model")
+        if not callable(function):
+            raise ModelError("it must define a function `model(...)` that returns a wavemdp.Model.")
+        return _built(name, function, given)
+
+
+def open_env(name: str, parameters: Mapping[str, Any] | None = None) -> Any:
+    """The environment named `gym:ID`; parameters other than `discount` go to its constructor."""
+    import gymnasium
+
+    given = {key: value for key, value in (parameters or {}).items() if key != "discount"}
+    try:
+        return gymnasium.make(name.removeprefix(GYM), **given)
+    except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
+        raise ModelError(f"Cannot make {name}: {error}") from None
+
+
+def _built(name: str, function: Callable[..., Any], given: dict[str, Any]) -> Model:
+    known = inspect.signature(function).parameters
+    discount = None
+    if not any(each.kind is each.VAR_KEYWORD for each in known.values()):
+        discount = None if "discount" in known else given.pop("discount", None)
+        for parameter in given.keys() - known.keys():
+            raise ModelError(unknown("parameter", parameter, [*known, "discount"]))
+    model = function(**given)
+    if not isinstance(model, Model):
+        raise ModelError(f"{name} must give a wavemdp.Model, not {model!r:.80}.")
+    if discount is not None:
+        model.discount = number("discount", discount, 0, 1)
+    return model
+
+
+def _saved(path: Path) -> Any:
+    from wavemdp.api import load
+
+    saved = load(path)
+    return getattr(saved, "model", None) or saved  # a result holds its solved or fitted model
+
+
+@contextmanager
+def _users_code(path: Path) -> Iterator[None]:
+    """Let the file import its neighbours, keep its prints off the results, and place errors."""
+    sys.path.insert(0, folder := str(path.parent.resolve()))
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if Path(f.filename) == path
+        ]
+        where = f"{path}, line {lines[-1]}" if lines else str(path)
+        kind = "" if isinstance(error, ModelError | DataError) else f"{type(error).__name__}: "
+        raise ModelError(f"{where}: {kind}{error}") from error
+    finally:
+        sys.path.remove(folder)

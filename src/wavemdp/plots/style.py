@@ -1,0 +1,60 @@
+"""What all figures share: axes, colours, users' text and saving."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from wavemdp.core.errors import DataError
+from wavemdp.core.files import PathLike, atomic
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, then two more.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"),
+    *("#56B4E9", "#000000", "#999999", "#882255", "#999933"),
+)
+
+
+class Picture(Figure):
+    """A figure that notebooks show without pyplot, whose global state a library should leave."""
+
+    def _repr_png_(self) -> bytes:
+        from io import BytesIO
+
+        self.savefig(buffer := BytesIO(), format="png", dpi=110)
+        return buffer.getvalue()
+
+
+def new_figure(width: float = 6.0, height: float = 4.0) -> Figure:
+    """An empty figure, sized in inches."""
+    return Picture(figsize=(width, height), layout="constrained")
+
+
+def styled(ax: Axes) -> Axes:
+    """Give new axes the library's look."""
+    ax.set_prop_cycle(color=COLOURS)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def axes(ax: Axes | None) -> tuple[Figure, Axes]:
+    """The caller's axes and their figure, or new ones."""
+    ax = styled(new_figure().add_subplot()) if ax is None else ax
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    return figure, ax
+
+
+def plain(text: Any) -> str:
+    """Users' text as a label: never read as mathematics, and never hidden from a legend."""
+    text = str(text).replace("$", r"\$")
+    return " " + text if text.startswith("_") else text
+
+
+def save(figure: Figure, path: PathLike) -> None:
+    """Write a figure atomically, in the format that the suffix names."""
+    if Path(path).suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
+        raise DataError(f"Cannot draw to {path}: use .png, .pdf or .svg.")
+    with atomic(path) as scratch:
+        figure.savefig(scratch, dpi=200)

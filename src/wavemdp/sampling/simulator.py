@@ -1,0 +1,206 @@
+"""A model as a source of samples."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core import memory, progress
+from wavemdp.core.blocks import Block
+from wavemdp.core.errors import whole
+from wavemdp.core.kernels import kernel
+from wavemdp.core.log import Log
+from wavemdp.core.model import Model, as_model
+from wavemdp.core.network import Network
+from wavemdp.core.policy import Policy, RuleChoices
+from wavemdp.core.source import LiveSource
+from wavemdp.core.structure import Structure
+from wavemdp.core.tables import Draws
+from wavemdp.core.tensor import Tensor, distinct_rows
+from wavemdp.sampling import sampler as slots
+from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE, TRAJECTORY, Sampler
+from wavemdp.sampling.stages import (
+    Stages,
+    compile_stages,
+    draw,
+    generator,
+    new_registers,
+    uniform,
+)
+
+CHUNK = 1 << 19  # steps in one kernel call, which Ctrl-C has to wait for
+_TIME = "#time"
+
+
+class ModelSource(LiveSource):
+    """The compiled simulator. Learners' kernels may drive `sampler` and `registers` directly.
+
+    It restarts from a uniformly drawn state every `trajectory` steps or, if that is None,
+    follows one path from the start.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        rng: np.random.Generator,
+        trajectory: int | None = None,
+        structure: Structure | None = None,
+        metrics: Sequence[str] = (),
+    ) -> None:
+        self._network = network = model.network
+        super().__init__(
+            structure or Structure(network.states, network.actions, network.allowed), model.rewards
+        )
+        self._names = slots.register_names(network) | {_TIME: AGE}
+        self._metrics, self._discount = metrics, model.discount
+        self._random = compile_stages(_uniform_blocks(network), self._names)
+        self.sampler = slots.compile_sampler(network, trajectory is not None, metrics)
+        self.registers = new_registers(max(self._names.values()) + 1, rng)
+        self.registers[TRAJECTORY] = 0 if trajectory is None else whole("trajectory", trajectory)
+        slots.begin(self.sampler, self.registers)
+
+    @property
+    def state(self) -> int:
+        return slots.flat_state(self.sampler, self.registers)
+
+    @property
+    def age(self) -> int:
+        return int(self.registers[AGE])
+
+    def step(self, action: int) -> tuple[float, int, bool]:
+        self.samples += 1
+        return slots.step(self.sampler, self.registers, int(action))[:3]
+
+    def restart(self) -> None:
+        slots.begin(slots.compile_sampler(self._network, False, self._metrics), self.registers)
+        self.registers[DEADLINE] = 0
+
+    def allowed(self, state: int) -> np.ndarray:
+        return self.structure.mask(self.structure.states.members([state]))[0]
+
+    def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
+        network, count = self._network, len(self._network.states.names)
+        memory.require(
+            20 * steps * (2 * count + 3 + len(self._metrics)), f"A log of {steps:,} steps"
+        )
+        chosen = (
+            self._random
+            if policy is None
+            else compile_stages([_block(policy, network)], self._names)
+        )
+        states, reached = np.empty((2, steps, count), np.int64)
+        actions, ended = np.empty(steps, np.int64), np.empty(steps, np.bool_)
+        measures = np.empty((1 + len(self._metrics), steps))
+        sizes = np.array(network.actions.sizes, np.int64)
+        chunk = max(CHUNK // len(self._names) * 8, 1)
+        for low in range(0, steps, chunk):
+            given = self.sampler, self.registers, chosen, self._random, float(epsilon), sizes
+            _record(low, min(low + chunk, steps), *given, states, actions, measures, reached, ended)
+            progress.report("Simulating", low, steps)
+        self.samples += steps
+        return Log(
+            states,
+            actions if network.actions.names else None,
+            measures[0],
+            reached,
+            terminated=ended,
+            metrics=dict(zip(self._metrics, measures[1:], strict=True)),
+            space=self.structure.states,
+            action_space=self.structure.actions,
+            discount=self._discount,
+            rewards=self.rewards,
+        )
+
+
+def simulate(model: Model, policy: Any = None, *, steps: int, seed: Any = None) -> Log:
+    """Follow one path from the start, and begin again whenever an episode ends.
+
+    With no policy, actions are drawn uniformly from the allowed ones. The log holds every cost
+    and metric of every slot.
+
+    >>> import wavemdp as wm
+    >>> log = wm.simulate(wm.models.arq(), steps=100_000, seed=1)
+    >>> round(float(log.metrics["throughput"].mean()), 1)
+    0.5
+    """
+    network = as_model(model).network
+    fitted = None if policy is None else network.decisions.policy(policy)
+    source = ModelSource(model, generator(seed), metrics=list(network.declared.measures))
+    if fitted is not None and fitted.horizon:
+        source.registers[[DEADLINE, TRAJECTORY]] = fitted.horizon
+    return source.collect(whole("steps", steps), fitted)
+
+
+def _uniform_blocks(network: Network) -> list[Block]:
+    """Blocks that draw a uniformly chosen allowed action."""
+    blocks = []
+    for choice in network.choices:
+        actions = {n: size for n, size in choice.sizes.items() if n in network.actions.variables}
+        states = {n: size for n, size in choice.sizes.items() if n not in actions}
+        if actions:
+            outcomes = np.argwhere(np.ones(tuple(actions.values())))
+            masks, rows = distinct_rows(choice.filled(states | actions).reshape(-1, len(outcomes)))
+            masks[~masks.any(axis=1)] = True  # only in invalid states
+            draws = Draws.from_dense(masks / masks.sum(axis=1, keepdims=True))
+            where = Tensor(tuple(states), rows.reshape(tuple(states.values())))
+            blocks.append(Block(tuple(actions), outcomes, where, draws))
+    return blocks
+
+
+def _block(policy: Policy, network: Network) -> Block:
+    """The block that draws a policy's action."""
+    space, actions = network.states, network.actions
+    if isinstance(policy.choices, RuleChoices):
+        rows, draws = policy.choices.table.rows, policy.choices.table.distributions
+    else:
+        sizes = ({_TIME: policy.horizon} if policy.horizon else {}) | space.shape
+        memory.require(
+            64 * space.size * (policy.horizon or 1), f"A policy for {space.size:,} states"
+        )
+        data, draws = np.asarray(policy.choices), Draws.certain(actions.size)
+        if policy.randomised:
+            draws = Draws.from_dense(data.reshape(-1, actions.size))
+            data = np.arange(len(draws))
+        spread = {
+            axis.name: Tensor(
+                tuple(space.names[i] for i in axis.positions), np.maximum(axis.ranks, 0)
+            )
+            for axis in space.axes
+            if axis.name not in space.variables
+        }
+        rows = Tensor(tuple(sizes), data.reshape(tuple(sizes.values()))).take(spread)
+    return Block(actions.names, actions.members(), rows, draws)
+
+
+@kernel
+def _record(
+    low: int,
+    high: int,
+    sampler: Sampler,
+    registers: np.ndarray,
+    chosen: Stages,
+    random: Stages,
+    epsilon: float,
+    sizes: np.ndarray,
+    states: np.ndarray,
+    actions: np.ndarray,
+    measures: np.ndarray,
+    reached: np.ndarray,
+    ended: np.ndarray,
+) -> None:
+    count = states.shape[1]
+    for row in range(low, high):
+        draw(random if uniform(registers) < epsilon else chosen, registers)
+        actions[row] = 0
+        for variable, size in enumerate(sizes):
+            actions[row] = actions[row] * size + registers[STATE + 2 * count + variable]
+        for variable in range(count):
+            states[row, variable] = registers[STATE + variable]
+        slots.move(sampler, registers)
+        for variable in range(count):
+            reached[row, variable] = registers[STATE + variable]
+        for which in range(len(measures)):
+            measures[which, row] = slots.measure(sampler, registers, which)
+        ended[row] = registers[ENDED]
+        if slots.is_over(registers):
+            slots.begin(sampler, registers)

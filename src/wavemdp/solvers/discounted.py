@@ -1,0 +1,115 @@
+"""The discounted criterion: policy iteration with inexact evaluation and two-sided bounds."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from wavemdp.core import progress
+from wavemdp.core.errors import ConvergenceError
+from wavemdp.core.operator import Operator
+from wavemdp.core.program import Program
+from wavemdp.core.sweep import Costs
+from wavemdp.solvers import linear
+
+Backup = Callable[[np.ndarray], tuple[np.ndarray, Program]]
+ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the largest number in it
+_MOST_ROUNDS = 20_000
+_FORCING = 0.03  # an evaluation shrinks the residual at least this much
+
+
+def optimise(
+    operator: Operator,
+    discount: float,
+    tol: float,
+    costs: Costs | None = None,
+    start: np.ndarray | None = None,
+) -> tuple[np.ndarray, float]:
+    """The optimal values of the kept states, and a bound on their error."""
+    return _iterate(
+        lambda values: operator.backup(values, discount, costs),
+        operator,
+        discount,
+        tol,
+        start,
+        improving=operator.actions > 1,
+    )
+
+
+def follow(
+    operator: Operator, chain: Program, means: np.ndarray, discount: float, tol: float
+) -> tuple[np.ndarray, float]:
+    """The values of the kept states under a fixed chain and cost, and a bound on their error."""
+    return _iterate(
+        lambda values: (means + discount * chain.apply(values), chain),
+        operator,
+        discount,
+        tol,
+        None,
+        improving=False,
+    )
+
+
+def occupancy(chain: Program, discount: float, start: np.ndarray) -> np.ndarray:
+    """The discounted number of visits to each kept state, from the weights `start`."""
+    visits, left = np.zeros(len(start)), start
+    for _ in range(20):
+        if abs(left).sum() <= 1e-10 + ROUNDING * abs(visits).sum():
+            return visits
+        visits += linear.solve(
+            chain, discount, left, 1e-11 / math.sqrt(len(start)) * 1e-2, transpose=True
+        )
+        left = start + discount * chain.push(visits) - visits
+    raise ConvergenceError("The occupancy of the states did not converge.")
+
+
+def _iterate(
+    backup: Backup,
+    operator: Operator,
+    discount: float,
+    tol: float,
+    start: np.ndarray | None,
+    improving: bool,
+) -> tuple[np.ndarray, float]:
+    """Newton's method on the Bellman equation.
+
+    If one backup changes the values by between `low` and `high`, the fixed point lies between
+    `low / (1 - discount)` and `high / (1 - discount)` above them (MacQueen 1966). An ended
+    episode is one more state, whose change is zero. Otherwise a constant does not matter, so
+    the values are kept near zero, where rounding is least.
+    """
+    centre = not operator.can_stop
+    values = np.zeros(operator.size) if start is None else start - centre * start.mean()
+    first, best, stalls = 0.0, math.inf, 0
+    for _ in range(_MOST_ROUNDS):
+        backed, chain = backup(values)
+        change = backed - values
+        low, high = float(change.min()), float(change.max())
+        low, high = (low, high) if centre else (min(low, 0.0), max(high, 0.0))
+        middle, spread = (low + high) / 2, (high - low) / 2
+        largest = float(abs(backed).max())
+        scale = largest + abs(middle) / (1 - discount)
+        noise = ROUNDING * (largest / (1 - discount) + scale)
+        bound = spread / (1 - discount) + noise
+        # With tiny costs, an absolute tolerance would accept any policy.
+        wanted = min(tol, max(tol * scale, 2 * noise))
+        if bound <= wanted:
+            return values + middle / (1 - discount), bound
+        if not math.isfinite(bound) or (noise > tol / 2 and bound <= 4 * noise and stalls > 2):
+            break
+        first = first or spread
+        best, stalls = (spread, 0) if spread < best / 2 else (best, stalls + 1)
+        goal = wanted * (1 - discount)
+        progress.report("Solving", math.log(first / best), math.log(max(first / goal, 2)))
+        if not improving:
+            accuracy = goal / 2
+        elif stalls > 8:  # exact evaluation cannot cycle
+            accuracy = goal / 1000
+        else:  # near the end, overshoot: ties between actions then show as ties
+            accuracy = spread * min(_FORCING, spread / first)
+            accuracy = accuracy if accuracy > 30 * goal else goal / 1000
+        values += linear.solve(chain, discount, change - centre * middle, accuracy, centre=centre)
+    raise ConvergenceError(
+        f"The error bound stopped at {bound:.2g}, above tol={tol:g}. Values reach {scale:.3g}, "
+        "which limits their precision: raise tol, or scale the costs down."
+    )

@@ -1,0 +1,148 @@
+"""Solving `x = b + discount * P x`, the linear system behind every policy's cost."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from wavemdp.core.kernels import kernel, reducing
+from wavemdp.core.program import Program
+
+_PATIENCE = 60  # Krylov iterations without halving the residual
+_MOST_FACTORISED = 3_000_000  # entries of a matrix that is built when Krylov stalls
+_PLAIN_SWEEPS = 2_000
+
+
+def solve(
+    chain: Program,
+    discount: float,
+    rhs: np.ndarray,
+    accuracy: float,
+    *,
+    centre: bool = False,
+    transpose: bool = False,
+) -> np.ndarray:
+    """An x whose residual is at most `accuracy` in every entry, or the best that was found.
+
+    Callers measure the true residual, and solve again for what is left. With `centre`, which
+    needs rows that sum to one, the system gains the term `discount * mean(x)` on the left. That
+    shifts x by a constant, removes the slowest mode, and at discount 1 makes the system regular
+    for a chain with one closed class: mean(x) is then the gain. `transpose` solves for a row
+    vector, such as an occupancy.
+    """
+    apply = chain.push if transpose else chain.apply
+    x, reached = _bicgstab(apply, discount, discount * centre / len(rhs), rhs, accuracy)
+    if reached:
+        return x
+    # Krylov methods stall on near-deterministic chains, whose matrices factorise cheaply.
+    if chain.entries() <= _MOST_FACTORISED:
+        matrix = chain.matrix()
+        return _factorised(matrix.T if transpose else matrix, discount, rhs, centre)
+    for _ in range(_PLAIN_SWEEPS):
+        change = rhs + discount * (apply(x) - centre * x.mean()) - x
+        if abs(change).max() <= accuracy:
+            break
+        x += change if discount < 1 else change / 2  # damped, or a periodic chain would cycle
+    return x
+
+
+def _factorised(matrix: object, discount: float, rhs: np.ndarray, centre: bool) -> np.ndarray:
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve
+
+    size = len(rhs)
+    system = sparse.eye_array(size) - discount * sparse.csr_array(matrix)
+    if centre:  # a border keeps the system sparse: the last unknown is mean(x)
+        column, row = np.full((size, 1), discount), np.full((1, size), 1 / size)
+        system = sparse.block_array([[system, column], [row, [[-1.0]]]])
+        rhs = np.append(rhs, 0.0)
+    return np.atleast_1d(spsolve(system.tocsc(), rhs))[:size]
+
+
+def _bicgstab(
+    apply: Callable[[np.ndarray], np.ndarray],
+    discount: float,
+    centring: float,
+    rhs: np.ndarray,
+    accuracy: float,
+) -> tuple[np.ndarray, bool]:
+    """BiCGStab (van der Vorst 1992), and whether it got there.
+
+    SciPy's spends longer in Python than a small model's whole backup takes, and its dot products
+    depend on the number of BLAS threads.
+    """
+    x, residual, direction = np.zeros(len(rhs)), rhs.copy(), rhs.copy()
+    first = mark = float(abs(rhs).max())
+    accuracy = max(accuracy, 1e-14 * first)
+    if first <= accuracy:
+        return x, True
+    rho, waited = _dot(rhs, rhs), 0
+    while waited < _PATIENCE:
+        _system(v := apply(direction), direction, discount, centring)
+        alpha = _ratio(rho, _dot(rhs, v))
+        if _advance(x, residual, alpha, direction, v, accuracy) == 0:
+            return x, True
+        _system(t := apply(residual), residual, discount, centring)
+        omega = _ratio(_dot(t, residual), _dot(t, t))
+        if _advance(x, residual, omega, residual, t, accuracy) == 0:
+            return x, True
+        previous, rho = rho, _dot(rhs, residual)
+        beta = _ratio(rho * alpha, previous * omega)
+        size = math.sqrt(_turn(direction, residual, v, beta, omega) / len(x))
+        if not size < 1e8 * first:  # a breakdown
+            break
+        mark, waited = (size, 0) if size < mark / 2 else (mark, waited + 1)
+    return np.zeros(len(rhs)), False
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return top / bottom if bottom else math.nan
+
+
+@reducing
+def _dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@reducing
+def _system(moved: np.ndarray, x: np.ndarray, discount: float, centring: float) -> None:
+    """Turn `moved`, which is P x, into the system's left side."""
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i]
+    for i in range(len(x)):
+        moved[i] = x[i] - discount * moved[i] + centring * total
+
+
+@kernel
+def _advance(
+    x: np.ndarray,
+    residual: np.ndarray,
+    length: float,
+    direction: np.ndarray,
+    image: np.ndarray,
+    accuracy: float,
+) -> int:
+    """Take a step, and count the entries of the residual that are still too large."""
+    for i in range(len(x)):
+        x[i] += length * direction[i]
+    large = 0
+    for i in range(len(x)):
+        residual[i] -= length * image[i]
+        large += not abs(residual[i]) <= accuracy
+    return large
+
+
+@reducing
+def _turn(
+    direction: np.ndarray, residual: np.ndarray, v: np.ndarray, beta: float, omega: float
+) -> float:
+    """Set the next direction, and return the squared length of the residual."""
+    total = 0.0
+    for i in range(len(direction)):
+        direction[i] = residual[i] + beta * (direction[i] - omega * v[i])
+        total += residual[i] * residual[i]
+    return total
