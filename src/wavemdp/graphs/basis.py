@@ -1,16 +1,21 @@
 """Wavelet bases on a state space: of its whole graph, or a product over its sub-chains."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wavemdp.core.arrays import StateArray
 from wavemdp.core.errors import ModelError, whole
-from wavemdp.graphs.lookup import States, StateSet
+from wavemdp.core.space import Space
+from wavemdp.core.storage import stored
+from wavemdp.graphs.lookup import Lookup, States, StateSet
 from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, finite_array
 
 Atoms = NDArray[np.intp]
+PRODUCT_ATOMS = 1000
 
 
 @runtime_checkable
@@ -24,6 +29,10 @@ class Basis(Protocol):
 
     def at(self, states: States, atoms: Atoms) -> NDArray[np.float64]:
         """The `(states, atoms)` matrix of values."""
+        ...
+
+    def combine(self, space: Space, coefficients: NDArray[np.float64]) -> StateArray:
+        """The sum of the atoms with these coefficients, as a lazy array."""
         ...
 
 
@@ -61,6 +70,11 @@ class GraphBasis:
         """The `(states, atoms)` matrix of values."""
         return self._table[:, atoms][self._nodes.find(states)]
 
+    def combine(self, space: Space, coefficients: NDArray[np.float64]) -> StateArray:
+        """The sum of the atoms with these coefficients, as a lazy array."""
+        values = self._table @ coefficients
+        return Lookup(space, self._nodes.states, values[:-1], float(values[-1]))
+
 
 class ProductBasis:
     """The Kronecker product of the wavelets of each variable's own graph. It is never built.
@@ -74,7 +88,7 @@ class ProductBasis:
     (2, 1000)
     """
 
-    def __init__(self, graphs: Sequence[Any], *, atoms: int = 1000) -> None:
+    def __init__(self, graphs: Sequence[Any], *, atoms: int = PRODUCT_ATOMS) -> None:
         if not isinstance(graphs, Sequence) or not graphs:
             raise ModelError("graphs must be a list with one square matrix for each variable.")
         if whole("atoms", atoms) > MAX_NODES:
@@ -93,11 +107,14 @@ class ProductBasis:
 
     def at(self, states: States, atoms: Atoms) -> NDArray[np.float64]:
         """The `(states, atoms)` matrix of values."""
-        values = np.ones((len(atoms), len(states)))
-        for factor, ranks, column in zip(self._factors, self.ranks[atoms].T, states.T, strict=True):
-            varying = np.flatnonzero(ranks)
-            values[varying] *= factor.T[ranks[varying]].take(column, axis=1)
-        return values.T
+        return _products(self._factors, self.ranks[atoms], states)
+
+    def combine(self, space: Space, coefficients: NDArray[np.float64]) -> StateArray:
+        """The sum of the atoms with these coefficients, as a lazy array."""
+        used = np.flatnonzero(coefficients)
+        tops = self.ranks[used].max(axis=0, initial=0)
+        factors = [factor[:, : top + 1] for factor, top in zip(self._factors, tops, strict=True)]
+        return ProductSum(space, factors, self.ranks[used], coefficients[used])
 
     def analyze(self, signal: ArrayLike) -> NDArray[np.float64]:
         """All coefficients of an array with one axis per variable, indexed by ranks."""
@@ -116,6 +133,38 @@ class ProductBasis:
         for tree in self.trees:  # each pass moves the first axis to the end
             grid = transform(tree, grid.reshape(len(tree), -1)).T
         return grid.reshape(self.sizes)
+
+
+@stored("product sum")
+@dataclass(frozen=True, eq=False, repr=False)
+class ProductSum(StateArray):
+    """A few atoms of a product basis, added up where they are asked for."""
+
+    space: Space
+    factors: list[NDArray[np.float64]]
+    ranks: NDArray[np.intp]
+    coefficients: NDArray[np.float64]
+
+    @property
+    def states(self) -> Space:
+        return self.space
+
+    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
+        values = np.empty(len(members))
+        for start in range(0, len(members), 2048):  # blocks that stay in the cache
+            block = slice(start, start + 2048)
+            values[block] = _products(self.factors, self.ranks, members[block]) @ self.coefficients
+        return values
+
+
+def _products(
+    factors: Sequence[NDArray[np.float64]], ranks: NDArray[np.intp], states: States
+) -> NDArray[np.float64]:
+    values = np.ones((len(ranks), len(states)))
+    for factor, own, column in zip(factors, ranks.T, states.T, strict=True):
+        varying = np.flatnonzero(own)  # rank 0 is the constant 1
+        values[varying] *= factor.T[own[varying]].take(column, axis=1)
+    return values.T
 
 
 def _simplest(sizes: Sequence[int], count: int) -> NDArray[np.intp]:

@@ -2,9 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+
+from wavemdp.core.arrays import StateArray
+from wavemdp.core.space import Space
+from wavemdp.core.storage import stored
 
 States = NDArray[np.integer]  # (rows, variables)
 
@@ -38,3 +44,26 @@ class StateSet:
             return states @ np.cumprod((1, *self.sizes[:0:-1]))[::-1]
         # Too many states for an integer: big-endian bytes sort in the same order.
         return np.ascontiguousarray(states, ">u4").view(f"S{4 * len(self.sizes)}").ravel()
+
+
+@stored("lookup")
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(StateArray):
+    """One value for each of the states `seen`, which are in C order, and a default elsewhere."""
+
+    space: Space
+    seen: States
+    data: NDArray[np.float64]
+    default: float
+
+    @property
+    def states(self) -> Space:
+        return self.space
+
+    @cached_property
+    def _set(self) -> StateSet:
+        return StateSet(self.seen, self.space.sizes)
+
+    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
+        places = self._set.find(members)
+        return np.where(places < 0, self.default, self.data[places])

@@ -1,0 +1,51 @@
+"""How far an estimated cost-to-go is from the exact one."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.errors import ModelError
+from wavemdp.core.results import Result, Solution
+from wavemdp.graphs.wavelets import finite_array
+
+
+def estimation_error(estimate: Any, exact: Solution) -> float:
+    """The RMS error of an estimate over the standard deviation of the exact cost-to-go.
+
+    Both weigh states by the stationary distribution, so the best constant scores 1. `estimate` is
+    a result or a flat array, and `exact` comes from `evaluate`. Where the exact cost-to-go is
+    itself constant, there is no scale and the answer is NaN.
+
+    >>> import wavemdp as wm
+    >>> exact = wm.evaluate(wm.models.arq(terminals=1))
+    >>> mean = exact.stationary @ np.asarray(exact.values)
+    >>> round(estimation_error(np.full(41, mean), exact), 6)
+    1.0
+    """
+    guess, truth, weights = side_by_side(estimate, exact)
+    spread = math.sqrt(weights @ (truth - weights @ truth) ** 2)
+    if spread <= exact.error_bound:
+        return math.nan
+    return math.sqrt(weights @ (guess - truth) ** 2) / spread
+
+
+def side_by_side(estimate: Any, exact: Solution) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The estimated values, the exact ones and the stationary distribution, in one order."""
+    if not isinstance(exact, Solution):
+        raise ModelError(f"exact must be a result of evaluate, not {exact!r:.80}.")
+    space = exact.values.states
+    if isinstance(estimate, Result):
+        if estimate.discount != exact.discount:
+            raise ModelError(f"The discounts differ: {estimate.discount} and {exact.discount}.")
+        own = estimate.values.states
+        if own.size == space.size and (len(own.sizes) == 1 or own.matches(space)):
+            estimate = estimate.values
+        elif len(own.sizes) == len(space.sizes) and own.resembles(space):
+            estimate = estimate.values.at(own.adopt(space.members(), space))
+        else:
+            raise ModelError(f"The estimate is over {own}, and the exact values over {space}.")
+    guess = finite_array("estimate", estimate)
+    if guess.shape != (space.size,):
+        raise ModelError(f"estimate must have shape ({space.size},), not {guess.shape}.")
+    return guess, np.asarray(exact.values), exact.stationary

@@ -1,0 +1,108 @@
+"""Sparse approximation of a cost-to-go that is known exactly (equations 10-11)."""
+
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.errors import ModelError, choose, whole
+from wavemdp.core.model import Model, as_model
+from wavemdp.core.operator import Operator
+from wavemdp.core.results import Learned, Solution
+from wavemdp.core.structure import Structure
+from wavemdp.estimation.accuracy import estimation_error
+from wavemdp.estimation.bellman import Bellman
+from wavemdp.estimation.counts import Counts
+from wavemdp.estimation.estimator import Setting, expansion
+from wavemdp.graphs.basis import Atoms
+from wavemdp.solvers.exact import evaluate
+
+_CERTAIN = 1e12  # exact probabilities, as so many observations that no prior counts
+_MOST_ROWS = 20_000
+_MOST_ENTRIES = 20_000_000
+
+
+def approximate(
+    model: Model,
+    policy: Any = None,
+    *,
+    sparsity: int = 15,
+    method: str = "omp",
+    target: str = "values",
+    basis: Any = "product",
+    atoms: int | None = None,
+    discount: float | None = None,
+) -> Learned:
+    """Represent a model's exact cost-to-go by `sparsity` atoms, the constant included.
+
+    `method` picks them: "omp" or "lasso". `target` is what they fit: the "values", or the
+    "bellman" equation, as in the paper. States weigh as often as they are visited in the long
+    run; beyond 20,000 of them, a fixed sample stands for all. The result has `.error`, `.support`
+    and `.coefficients`.
+
+    >>> import wavemdp as wm
+    >>> wm.approximate(wm.models.arq(), sparsity=15).error < 0.2
+    True
+    """
+    pick = choose("method", method, {"omp": Bellman.omp, "lasso": _lasso_path})
+    bellman = choose("target", target, {"values": False, "bellman": True})
+    sparsity = whole("sparsity", sparsity)
+    exact = evaluate(as_model(model), policy, discount=discount)
+    assert exact.discount is not None
+    setting = Setting(Structure.of(model), exact.discount * bellman)
+    chosen = setting.basis(basis, atoms)
+    # Values are their own Bellman equation, with discount zero.
+    system = Bellman(_exact_counts(exact, setting), chosen, setting.discount)
+    coefficients = system.refit(pick(system, min(sparsity, len(chosen)) - 1))
+    values, details = expansion(setting.space, chosen, coefficients)
+    details["error"] = estimation_error(values, exact)
+    return Learned(
+        method=method, samples=0, discount=exact.discount, values=values, details=details
+    )
+
+
+def _lasso_path(system: Bellman, count: int) -> Atoms:
+    """The largest LASSO support of at most `count` atoms, by bisection on the penalty."""
+    high = float(np.linalg.norm(system.target))
+    low, best = high * 1e-5, np.zeros(0, np.intp)
+    for _ in range(16):
+        middle = (low * high) ** 0.5
+        support = np.flatnonzero(system.lasso(system.target, middle))
+        if len(support) > count:
+            low = middle
+        else:
+            high, best = middle, max(support, best, key=len)
+        if len(best) == count:
+            break
+    return best
+
+
+def _exact_counts(exact: Solution, setting: Setting) -> Counts:
+    """What endless observation would count, at the states that matter."""
+    from scipy import sparse
+
+    weights = np.where(exact.stationary > 1e-12, exact.stationary, 0)
+    if np.count_nonzero(weights) > _MOST_ROWS:
+        weights = np.random.default_rng(0).multinomial(_MOST_ROWS, weights / weights.sum())
+    rows = np.flatnonzero(weights)
+    visits, values = weights[rows] * (_CERTAIN / weights.sum()), np.asarray(exact.values)
+    moves = sparse.csr_array((len(rows), len(values)))
+    if setting.discount:
+        assert exact.policy is not None
+        operator = Operator.of(exact.model.network, reduce=False)
+        chain = operator.chain(exact.policy.choices.full()).select(rows)
+        if (entries := chain.entries()) > _MOST_ENTRIES:
+            raise ModelError(
+                f"The Bellman equations have {entries:,} entries, and the limit is "
+                f"{_MOST_ENTRIES:,}. Use target='values'."
+            )
+        moves = chain.matrix()
+    costs = values[rows] - setting.discount * (moves @ values)
+    involved = np.union1d(rows, moves.indices)
+    spread = sparse.csr_array(
+        (visits, (np.searchsorted(involved, rows), np.arange(len(rows)))),
+        (len(involved), len(rows)),
+    )
+    counts = Counts(setting.space.sizes)
+    counts.states, counts.moves = setting.space.members(involved), spread @ moves[:, involved]
+    counts.visits, counts.costs = spread.sum(axis=1), spread @ costs
+    return counts

@@ -1,0 +1,99 @@
+"""What the estimators keep of their observations: equations 7-8, as weighted sums."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wavemdp.core.log import Log
+from wavemdp.graphs.lookup import States, StateSet
+
+_FORGOTTEN = 1e-6  # a state whose visits weigh less is dropped
+
+
+class Steps(NamedTuple):
+    """Observed transitions, oldest first."""
+
+    states: States
+    costs: NDArray[np.float64]
+    next_states: States
+    terminated: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, log: Log) -> "Steps":
+        """The rows of a log. A cost-to-go is linear, so rewards serve as costs unchanged."""
+        return cls(
+            log.states, -log.costs if log.rewards else log.costs, log.next_states, log.terminated
+        )
+
+    def part(self, rows: slice) -> "Steps":
+        return Steps._make(column[rows] for column in self)
+
+
+class Counts:
+    """Sums over the states seen so far. Each slot multiplies earlier ones by `forgetting`.
+
+    Attributes:
+        states: The states seen, in C order.
+        visits: For each, the weight of the transitions that left it.
+        costs: For each, the weighted sum of their costs.
+        moves: The sparse matrix of weights by next state. Ends of episodes are left out.
+    """
+
+    def __init__(self, sizes: Sequence[int], forgetting: float = 1.0) -> None:
+        from scipy.sparse import csr_array
+
+        self.sizes, self.forgetting = tuple(sizes), forgetting
+        self.states: States = np.zeros((0, len(self.sizes)), np.int32)
+        self.visits: np.ndarray = np.zeros(0)
+        self.costs: np.ndarray = np.zeros(0)
+        self.moves: Any = csr_array((0, 0))
+        self._squares = 0.0  # of the costs about their mean
+
+    def add(self, steps: Steps) -> None:
+        from scipy.sparse import csr_array
+
+        count, before = len(steps.costs), len(self.states)
+        weights = self.forgetting ** np.arange(count - 1.0, -1, -1)
+        decay = self.forgetting**count
+        self._add_squares(steps.costs, weights, decay)
+        seen = StateSet(np.concatenate([self.states, steps.states, steps.next_states]), self.sizes)
+        old, sources, targets = np.split(seen.numbers, [before, before + count])
+        rows, going, moves = np.r_[old, sources], ~steps.terminated, self.moves.tocoo()
+        self.states = seen.states
+        self.visits = np.bincount(rows, np.r_[decay * self.visits, weights], len(seen))
+        self.costs = np.bincount(rows, np.r_[decay * self.costs, weights * steps.costs], len(seen))
+        places = np.r_[old[moves.row], sources[going]], np.r_[old[moves.col], targets[going]]
+        self.moves = csr_array(
+            (np.r_[decay * moves.data, weights[going]], places), (len(seen),) * 2
+        )
+        if self.forgetting < 1:
+            self._drop_forgotten()
+
+    def constant(self, discount: float) -> float:
+        """The best guess for a state never visited: mean cost / (1 - discount), if nothing ends."""
+        return float(self.costs.sum() / (self.visits.sum() - discount * self.moves.sum()))
+
+    def noise(self, discount: float) -> float:
+        """The standard deviation of a slot's cost, and of the value lost when an episode ends."""
+        total = self.visits.sum()
+        going = min(self.moves.sum() / total, 1)
+        ending = (discount * self.constant(discount)) ** 2 * going * (1 - going)
+        return float(np.sqrt(self._squares / total + ending))
+
+    def _add_squares(self, costs: np.ndarray, weights: np.ndarray, decay: float) -> None:
+        old, new = decay * self.visits.sum(), weights.sum()
+        mean = weights @ costs / new
+        self._squares = decay * self._squares + weights @ (costs - mean) ** 2
+        if old > 0:
+            self._squares += (mean - self.costs.sum() / self.visits.sum()) ** 2 / (
+                1 / old + 1 / new
+            )
+
+    def _drop_forgotten(self) -> None:
+        alive = self.visits >= _FORGOTTEN
+        moves = self.moves.multiply(alive[:, None]).tocsr()
+        kept = np.flatnonzero(alive | (moves.sum(axis=0) > 0))
+        self.states, self.moves = self.states[kept], moves[kept][:, kept]
+        self.visits, self.costs = (self.visits * alive)[kept], (self.costs * alive)[kept]

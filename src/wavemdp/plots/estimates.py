@@ -1,0 +1,82 @@
+"""Estimated cost-to-go functions: against the truth, against time, and as coefficients."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from wavemdp.core.errors import ModelError
+from wavemdp.core.results import Learned, Solution
+from wavemdp.estimation.accuracy import side_by_side
+from wavemdp.plots.style import axes, new_figure, plain, styled
+
+_MOST_POINTS = 3000
+
+
+def against_truth(estimate: Any, exact: Solution, *, ax: Axes | None = None) -> Figure:
+    """Estimated against exact values, for the likeliest states. Larger dots are likelier."""
+    guess, truth, weights = side_by_side(estimate, exact)
+    shown = np.argsort(weights, kind="stable")[-_MOST_POINTS:]
+    figure, ax = axes(ax)
+    sizes = 2 + 120 * np.sqrt(np.maximum(weights[shown], 0) / weights.max())
+    ax.scatter(truth[shown], guess[shown], sizes, alpha=0.4, linewidths=0)
+    ax.axline((truth[shown[-1]],) * 2, slope=1, color="grey", linestyle="--", linewidth=1)
+    ax.set(xlabel="Exact cost-to-go", ylabel="Estimate")
+    return figure
+
+
+def error_curve(errors: Mapping[int, float], label: str, *, ax: Axes | None = None) -> Figure:
+    """The error of one run against slots observed. The best constant scores 1."""
+    figure, ax = axes(ax)
+    ax.plot(list(errors), list(errors.values()), "o-", label=plain(label))
+    ax.axhline(1, color="grey", linestyle="--", linewidth=1)
+    ax.set(xscale="log", yscale="log", xlabel="Slots", ylabel="Error (best constant = 1)")
+    ax.legend(frameon=False)
+    return figure
+
+
+def sorted_coefficients(result: Learned, *, ax: Axes | None = None) -> Figure:
+    """The sizes of a sparse result's wavelet coefficients, largest first, without the constant."""
+    if "coefficients" not in getattr(result, "details", {}):
+        raise ModelError("Only the results of lasso, ls-cs and approximate have coefficients.")
+    sizes = np.sort(np.abs(result.coefficients[np.setdiff1d(result.support, 0)]))[::-1]
+    figure, ax = axes(ax)
+    ax.plot(np.arange(1, len(sizes) + 1), sizes, "o-", markersize=3)
+    ax.locator_params(axis="x", integer=True)
+    ax.set(yscale="log" if len(sizes) else "linear", xlabel="Rank", ylabel="|Coefficient|")
+    return figure
+
+
+def sorted_values(result: Learned, *, ax: Axes | None = None) -> Figure:
+    """The estimated values in rising order, of all states or of a fixed sample of many."""
+    space = result.values.states
+    if space.size <= _MOST_POINTS:
+        members = space.members()
+    else:
+        rng = np.random.default_rng(0)
+        members = np.hstack([rng.choice(axis.rows, _MOST_POINTS) for axis in space.axes])
+    figure, ax = axes(ax)
+    ax.plot(np.linspace(0, 1, len(members)), np.sort(result.values.at(members)))
+    ax.set(xlabel="Share of states", ylabel="Estimated cost-to-go")
+    return figure
+
+
+def estimate_overview(
+    result: Learned, exact: Solution | None = None, errors: Mapping[int, float] | None = None
+) -> Figure:
+    """Those of the plots above that apply, side by side."""
+    sparse = "coefficients" in result.details
+    count = 1 + bool(errors) + sparse
+    figure = new_figure(4.2 * count, 3.6)
+    panels = (styled(figure.add_subplot(1, count, place + 1)) for place in range(count))
+    if exact is None:
+        sorted_values(result, ax=next(panels))
+    else:
+        against_truth(result, exact, ax=next(panels))
+    if errors:
+        error_curve(errors, result.method, ax=next(panels))
+    if sparse:
+        sorted_coefficients(result, ax=next(panels))
+    return figure
