@@ -141,7 +141,7 @@ class Decisions:
             if where is not None:
                 fault = Tensor(table.parents, table.faults).at(self.states.named(where))
                 raise ModelError(
-                    f"{label} {table.messages[fault]}, at {self.states.describe(where)}."
+                    f"{label} {table.messages[int(fault)]}, at {self.states.describe(where)}."
                 )
         return RuleChoices(self.states, table)
 

@@ -112,7 +112,7 @@ class Log:
     def joined(logs: Sequence["Log"]) -> "Log":
         """The rows of several logs of one source, in order."""
         parts = [log._columns() for log in logs]
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        columns: Any = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         shared = [name for name in logs[0].metrics if all(name in log.metrics for log in logs)]
         metrics = {name: np.concatenate([log.metrics[name] for log in logs]) for name in shared}
         return replace(logs[0], metrics=metrics, **columns)

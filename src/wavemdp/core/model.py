@@ -157,7 +157,7 @@ class Model:
 
     def add(self, part: "Model | Sequence[Model]", *, copies: int | None = None) -> None:
         """Add a part under its own names, or number several: `copies` of one, or a list."""
-        parts = list(part) if isinstance(part, list | tuple) else [part]
+        parts: list[Any] = list(part) if isinstance(part, list | tuple) else [part]
         if not parts or not all(isinstance(each, Model) for each in parts):
             raise ModelError(f"add takes a Model or a list of them, not {part!r}.")
         if copies is not None and not isinstance(part, Model):

@@ -165,7 +165,7 @@ class Operator:
     def _layers(self, rule: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """A rule as one or more arrays of actions, each with its weights."""
         if rule.ndim == 1:
-            yield np.require(rule, self._action_type, "CW"), _NO_VECTOR
+            yield np.require(rule, self._action_type, ["C", "W"]), _NO_VECTOR
         else:
             for action, weights in enumerate(rule.T):
                 yield np.full(self.states, action, self._action_type), weights.astype(np.float64)

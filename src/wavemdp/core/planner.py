@@ -95,7 +95,8 @@ def _finished(events: Mapping[str, Table], blocks: list[Block], random: bool) ->
     """An event that nothing still to come reads."""
     if not events:
         return None
-    read = {name for each in (*blocks, *events.values()) for name in each.rows.axes}
+    read = {name for block in blocks for name in block.rows.axes}
+    read |= {name for table in events.values() for name in table.parents}
     ready = (n for n, table in events.items() if n not in read and (random or table.draws is None))
     return next(ready, None)
 

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
+from typing import Any
+
 import numpy as np
 
 from wavemdp.core import progress
@@ -97,5 +99,5 @@ def _recast(log: Log, structure: Structure) -> Log:
     if actions is not None and not log.action_space.is_anonymous:
         members = structure.actions.adopt(log.action_space.members(actions), log.action_space)
         actions = structure.actions.index(members)
-    spaces = {"space": structure.states, "action_space": structure.actions}
+    spaces: Any = {"space": structure.states, "action_space": structure.actions}
     return replace(log, states=states, next_states=next_states, actions=actions, **spaces)

@@ -60,7 +60,7 @@ def write(thing: Any, path: PathLike) -> None:
                 written[id(value)] = value, {"object": len(objects) - 1}
             else:
                 raise DataError(
-                    f"Cannot save {value!r}: saved values are numbers, text, None or tuples of them."
+                    f"Cannot save {value!r}: values must be numbers, text or tuples of them."
                 )
         return written[id(value)][1]
 

@@ -59,7 +59,7 @@ class Tensor:
             first = data[(*before, slice(1))]
             corner = data[(0,) * len(kept) + (-1,) + (0,) * (data.ndim - len(kept) - 1)]
             if corner == data.flat[0] and (data == first).all():
-                data = data[(*before, 0, ...)]
+                data = first.squeeze(len(kept))
             else:
                 kept.append(axis)
         return self if len(kept) == len(self.axes) else Tensor(tuple(kept), data.copy())

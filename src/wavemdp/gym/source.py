@@ -45,6 +45,7 @@ class GymSource(LiveSource):
         self._digits = [(values[0], len(values)) for values in states.variables.values()]
         self._env, self._rng = env, rng
         self.masks: dict[int, np.ndarray] = {}
+        self._state = self._age = 0
         self._reset(int(rng.integers(1 << 31)))
 
     @property

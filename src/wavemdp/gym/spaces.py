@@ -62,7 +62,7 @@ def _layout(space: spaces.Space[Any], name: str, kind: str) -> Layout:
     what = "observation" if kind == "state" else "action"
     raise ModelError(
         f"The {what} space holds {space}, which is continuous or unbounded. Bin it into Discrete "
-        f"or MultiDiscrete values first, for example with gymnasium.wrappers.Discretize{what.title()}."
+        f"or MultiDiscrete values first, as gymnasium.wrappers.Discretize{what.title()} does."
     )
 
 

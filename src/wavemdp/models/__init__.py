@@ -1,5 +1,8 @@
 """Built-in networks, and ready-made sub-chains for your own."""
 
+from collections.abc import Callable
+
+from wavemdp.core.model import Model
 from wavemdp.models.arq_network import arq
 from wavemdp.models.multi_access_network import multi_access
 from wavemdp.models.parts import (
@@ -11,7 +14,7 @@ from wavemdp.models.parts import (
     rayleigh,
 )
 
-BUILT_IN = {"multi-access": multi_access, "arq": arq}
+BUILT_IN: dict[str, Callable[..., Model]] = {"multi-access": multi_access, "arq": arq}
 
 __all__ = [
     "BUILT_IN",

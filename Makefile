@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test bench docs
+
+# Learn the paper's 3,600-state network, then set the default learner beside the paper's.
+demo: $(VENV)/.installed
+	$(BIN)/wavemdp learn multi-access --samples 5000
+	mkdir -p out
+	$(BIN)/wavemdp compare multi-access combine=sum --plot out/demo.png --force
+
+# Numba's cache misses an edit to a kernel's callee, so tests compile afresh.
+test: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict --quiet
+	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
+		NUMBA_CACHE_DIR="$$cache" $(BIN)/pytest -q -n 2
+
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.speed
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
