@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wavemdp.core import progress
-from wavemdp.core.errors import DataError
+from wavemdp.core.errors import DataError, ModelError
 from wavemdp.core.log import Log
 from wavemdp.core.policy import Policy
 from wavemdp.core.results import Learned
@@ -44,6 +44,10 @@ def _method(name: str) -> Callable[..., Iterator[Learned]]:
         policy: Policy | None = None,
         **options: Any,
     ) -> Iterator[Learned]:
+        if policy is not None and policy.horizon:
+            raise ModelError(
+                "This policy changes with time, so it has no one cost-to-go to estimate."
+            )
         seed = int(rng.integers(1 << 62))
 
         def build(log: Log | None) -> Estimator:

@@ -1,0 +1,69 @@
+"""`wavemdp estimate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from wavemdp.cli import options as shared
+from wavemdp.cli.output import emit, progress_bars
+from wavemdp.cli.sources import open_source
+
+_POLICY = "A saved policy or result, or FILE.py:RULE. A chain or a log needs none."
+
+
+def estimate(
+    source: shared.SourceName,
+    parameters: shared.Parameters = None,
+    method: Annotated[str, Option(help="auto, lasso, ls-cs, td or plug-in.")] = "auto",
+    policy: Annotated[str | None, Option(metavar="FILE", help=_POLICY)] = None,
+    samples: shared.Samples = None,
+    seed: shared.Seed = 0,
+    discount: shared.Discount = None,
+    structure: shared.StructureName = None,
+    option: shared.MethodOptions = None,
+    state: shared.StateColumns = None,
+    action: shared.ActionColumns = None,
+    cost: shared.CostColumn = None,
+    read: shared.LogOptions = None,
+    out: shared.Out = None,
+    plot: shared.Plot = None,
+    force: shared.Force = False,
+    json: shared.Json = False,
+) -> None:
+    """Estimate a cost-to-go from one path, with its error where the model is small enough to solve.
+
+    An error of 1 is that of the best constant. --plot draws the estimate against the truth, the
+    error against slots, and the sorted wavelet coefficients, as far as they apply.
+    """
+    import wavemdp as wm
+    from wavemdp.api import rising_budgets
+
+    shared.check_outputs(force, out, plot=plot)
+    columns = {"state": state, "action": action, "cost": cost}
+    opened = open_source(source, shared.settings(parameters), structure, discount, read, **columns)
+    goal = {"policy": _open_policy(policy) if policy else None, "discount": opened.discount}
+    given = shared.settings(option) | goal | {"method": method, "seed": seed}
+    budgets = rising_budgets(opened.source, samples, 8 if plot and opened.truth else 1)
+    with progress_bars():
+        exact, errors = None, {}
+        for result in wm.estimation_curve(
+            opened.source, budgets, **given | {"structure": opened.structure}
+        ):
+            if opened.truth:
+                exact = exact or wm.evaluate(opened.truth, **goal)
+                errors[result.samples] = wm.estimation_error(result, exact)
+    if out:
+        result.save(out)
+    if plot:
+        wm.plots.save(wm.plots.estimate_overview(result, exact, errors), plot)
+    facts = {"seed": seed, "error": errors.get(result.samples), "found": result.notes}
+    emit(result.summary() | facts, json)
+
+
+def _open_policy(name: str) -> Any:
+    import wavemdp as wm
+    from wavemdp.named import open_function
+
+    path, _, rule = name.rpartition(":")
+    return open_function(Path(path), rule) if path.lower().endswith(".py") else wm.load(name)
