@@ -1,7 +1,6 @@
 """Values, Q-values and actions of an exact solution, read off its small vector of kept states."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -9,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.expectation import Term
 from wavemdp.core.model import Model
 from wavemdp.core.operator import Operator
 from wavemdp.core.policy import Policy
 from wavemdp.core.space import Space
 from wavemdp.core.storage import stored
-from wavemdp.core.sweep import Costs
 from wavemdp.core.tensor import Tensor, combine
 
 TIE = 1e-9  # actions whose Q-values are closer than this count as equally good
@@ -26,42 +23,30 @@ TIE = 1e-9  # actions whose Q-values are closer than this count as equally good
 class Lookahead:
     """Q is the cost, less `offset`, plus the discounted mean of `after` one slot on.
 
-    `after` runs over the operator's kept states, with a leading time axis for a horizon.
-    `weights` replaces the model's costs by a weighted sum of costs and metrics.
+    `after` runs over the operator's kept states. For a horizon it has a row for the start of
+    each slot, and one for the end.
     """
 
     model: Model
     after: np.ndarray
     discount: float
     offset: float = 0.0
-    weights: Mapping[str, float] | None = None
-    reduce: bool = True
 
     @property
     def operator(self) -> Operator:
-        return Operator.of(self.model.network, self.reduce)
-
-    @cached_property
-    def costs(self) -> Costs:
-        return (
-            self.operator.objective if self.weights is None else self.operator.costs(self.weights)
-        )
-
-    @cached_property
-    def terms(self) -> list[Term]:
-        return self.operator.terms(self.weights)
+        return Operator.of(self.model.network)
 
     @cached_property
     def tie(self) -> float:
         """`TIE`, made smaller for tiny costs and larger where rounding calls for it."""
-        scale = float(abs(self.after).max())
+        scale = float(abs(self.after).max()) + abs(self.offset)
         return TIE * min(scale, 1) + 1e-14 * scale
 
     def ahead(self, time: int) -> np.ndarray:
         time = time if self.after.ndim == 2 else 0
         latest = self.__dict__.get("latest")
         if latest is None or latest[0] != time:
-            after = self.after[time] if self.after.ndim == 2 else self.after
+            after = self.after[time + 1] if self.after.ndim == 2 else self.after
             ahead = self.operator.ahead(after, self.discount)
             ahead -= self.offset
             latest = self.__dict__["latest"] = time, ahead
@@ -77,7 +62,7 @@ class Lookahead:
         for axis, size in kept.items():
             flat = flat * size + ranks[axis]
         q = self.ahead(time)[:, flat].T
-        for term in self.terms:
+        for term in self.operator.terms():
             q = q + reduce(np.multiply, (factor.at(columns) for factor in term))
         return q
 
@@ -95,7 +80,7 @@ class _View(StateArray):
 
     @property
     def horizon(self) -> int | None:
-        return len(self.source.after) if self.source.after.ndim == 2 else None
+        return len(self.source.after) - 1 if self.source.after.ndim == 2 else None
 
     def _signed(self, costs: np.ndarray) -> np.ndarray:
         return 0.0 - costs if self.source.model.rewards else costs
@@ -115,7 +100,7 @@ class ExactQ(_View):
         q = Tensor(tuple(order), self.source.ahead(time).reshape(tuple(order.values()))).filled(
             sizes
         )
-        for term in self.source.terms:
+        for term in operator.terms():
             q += combine(np.multiply, term).on(tuple(sizes))
         return self._signed(q.reshape(operator.states, -1))
 
@@ -139,7 +124,7 @@ class ExactValues(_View):
     def full(self, time: int = 0) -> np.ndarray:
         if self.policy is not None:
             return super().full(time)
-        return self._signed(self.source.operator.least(self.source.ahead(time), self.source.costs))
+        return self._signed(self.source.operator.least(self.source.ahead(time)))
 
 
 @stored("greedy actions")
@@ -153,4 +138,4 @@ class GreedyActions(_View):
 
     def full(self, time: int = 0) -> np.ndarray:
         source = self.source
-        return source.operator.greedy(source.ahead(time), source.costs, source.tie)
+        return source.operator.greedy(source.ahead(time), tie=source.tie)

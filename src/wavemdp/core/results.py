@@ -4,12 +4,12 @@ import html
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from wavemdp.core import lookahead, storage  # noqa: F401  (lookahead's classes must be loadable)
-from wavemdp.core.arrays import StateArray
+from wavemdp.core.arrays import Dense, StateArray
 from wavemdp.core.errors import ModelError, unknown
 from wavemdp.core.files import PathLike
 from wavemdp.core.model import Model
@@ -54,6 +54,7 @@ class Result:
     discount: float | None = None
     model: Model | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def value(self, time: int = 0, /, **state: Any) -> float:
         """The cost-to-go of one state, given by its values."""
@@ -78,11 +79,26 @@ class Result:
         return {name: _written(value) for name, value in facts.items()}
 
     def __repr__(self) -> str:
-        lines = [f"  {name}: {text}" for name, text in self._facts().items()]
-        return "\n".join([type(self).__name__, *lines])
+        lines = [f"{name}: {text}" for name, text in self._facts().items()]
+        return "\n  ".join([type(self).__name__, *lines, *self.notes])
 
     def _repr_html_(self) -> str:
-        return html_table(type(self).__name__, self._facts())
+        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
+        return html_table(type(self).__name__, self._facts()) + notes
+
+
+class Criterion(Protocol):
+    """What a solution asks of the criterion that it was found under."""
+
+    @property
+    def criterion(self) -> str: ...
+
+    @property
+    def horizon(self) -> int | None: ...
+
+    def metrics(self, model: Model, policy: Policy) -> Metrics: ...
+
+    def stationary(self, model: Model, policy: Policy) -> np.ndarray: ...
 
 
 @storage.stored("solution")
@@ -90,25 +106,59 @@ class Result:
 class Solution(Result):
     """An exact answer: no value is off by more than `error_bound`.
 
-    `metrics` holds each cost and metric as a per-slot mean from the start. `gain` is the
-    long-run cost per slot.
+    Under the average criterion the bound is on `gain`, the long-run cost per slot. That is one
+    number, or an array over the states where it depends on where one starts.
     """
 
     error_bound: float
     model: Model
-    metrics: Mapping[str, float]
-    criterion: str = "discounted"
-    horizon: int | None = None
-    gain: float | None = None
+    policy: Policy = field()
+    goal: Criterion
+    gain: Any = None
+
+    @property
+    def criterion(self) -> str:
+        """One of "discounted", "total" (discount 1), "horizon" and "average"."""
+        return self.goal.criterion
+
+    @property
+    def horizon(self) -> int | None:
+        return self.goal.horizon
 
     @cached_property
     def start_value(self) -> float:
         """The mean of `values` over the model's start."""
         return self.values.mean_over(self.model.network.start)
 
+    @cached_property
+    def start_gain(self) -> float | None:
+        """The mean of `gain` over the model's start."""
+        if not isinstance(self.gain, np.ndarray):
+            return self.gain
+        return Dense(self.values.states, self.gain).mean_over(self.model.network.start)
+
+    @cached_property
+    def metrics(self) -> Mapping[str, float]:
+        """Each cost and metric from the start: a mean per slot or, at discount 1, a total."""
+        return self.goal.metrics(self.model, self.policy)
+
+    @cached_property
+    def stationary(self) -> np.ndarray:
+        """The long-run share of slots in each state, from the start. Episodes start afresh."""
+        shares = self.goal.stationary(self.model, self.policy)
+        shares.flags.writeable = False
+        return shares
+
     def summary(self) -> dict[str, Any]:
-        names = "criterion", "horizon", "start_value", "gain", "error_bound"
-        return super().summary() | {name: getattr(self, name) for name in names}
+        facts = super().summary() | {"criterion": self.criterion, "horizon": self.horizon}
+        start = self.start_value if self.gain is None else None  # a bias means little by itself
+        facts |= {"start_value": start, "gain": self.start_gain}
+        if isinstance(self.gain, np.ndarray):
+            facts["gain_range"] = float(self.gain.min()), float(self.gain.max())
+        return facts | {"error_bound": self.error_bound}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: self.__dict__[name] for name in self.__dataclass_fields__}
 
 
 @storage.stored("learned")
@@ -121,17 +171,10 @@ class Learned(Result):
 
     method: str
     samples: int
-    notes: tuple[str, ...] = ()
 
     def summary(self) -> dict[str, Any]:
         plain = {k: v for k, v in self.details.items() if isinstance(v, int | float | str | tuple)}
         return {"method": self.method, "samples": self.samples} | super().summary() | plain
-
-    def __repr__(self) -> str:
-        return "\n  ".join([super().__repr__(), *self.notes])
-
-    def _repr_html_(self) -> str:
-        return super()._repr_html_() + "".join(f"<div>{html.escape(n)}</div>" for n in self.notes)
 
 
 @dataclass(frozen=True)

@@ -1,93 +1,141 @@
 """`solve`, `evaluate` and `score`."""
 
-from functools import cache
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError, number
-from wavemdp.core.lookahead import TIE, ExactQ, ExactValues, GreedyActions, Lookahead
+from wavemdp.core.errors import ModelError, choose, number, whole
+from wavemdp.core.lookahead import TIE
 from wavemdp.core.model import Model, as_model
-from wavemdp.core.operator import Operator
 from wavemdp.core.policy import Policy
-from wavemdp.core.results import Metrics, Score, Solution
-from wavemdp.solvers import discounted
+from wavemdp.core.results import Score, Solution
+from wavemdp.solvers.average import Average
+from wavemdp.solvers.discounting import Discounted
+from wavemdp.solvers.episodes import EndlessError, Episodes
+from wavemdp.solvers.goal import Goal
+from wavemdp.solvers.horizon import MOST_SLOTS, Horizon
+from wavemdp.solvers.visits import measure
 
 
-def solve(model: Model, *, discount: float | None = None, tol: float = 1e-6) -> Solution:
+def solve(
+    model: Model,
+    *,
+    discount: float | None = None,
+    criterion: str = "discounted",
+    horizon: int | None = None,
+    subject_to: Mapping[str, Any] | None = None,
+    tol: float = 1e-6,
+) -> Solution:
     """The optimal policy and its cost-to-go, with no value off by more than `tol`.
 
+    It minimises the discounted sum of costs (discount 1 needs episodes that end), the long-run
+    cost per slot with `criterion="average"`, or the total of `horizon` slots. Those two ignore
+    the model's own discount. `subject_to` maps metrics to upper bounds, or to (lower, upper)
+    pairs; the policy may then randomise.
+
     >>> import wavemdp as wm
-    >>> result = wm.solve(wm.models.multi_access(combine="sum"))
-    >>> round(result.value(buffer_0=0, channel_0=0, buffer_1=0, channel_1=0), 4)
+    >>> model = wm.models.multi_access(combine="sum")
+    >>> round(wm.solve(model).value(buffer_0=0, channel_0=0, buffer_1=0, channel_1=0), 4)
     1.4004
+    >>> result = wm.solve(model, criterion="average", subject_to={"airtime": 1.0})
+    >>> round(result.metrics["airtime"], 6)
+    1.0
     """
-    model, discount = _prepared(model, discount)
-    operator = Operator.of(model.network)
-    after, bound = discounted.optimise(operator, discount, number("tol", tol, 1e-300))
-    return _solution(Lookahead(model, after, discount), None, bound)
+    goal, tol = chosen_goal(model, discount, criterion, horizon), number("tol", tol, 1e-300)
+    return goal.solve(model.frozen(), tol)
 
 
 def evaluate(
-    model: Model, policy: Any = None, *, discount: float | None = None, tol: float = 1e-6
+    model: Model,
+    policy: Any = None,
+    *,
+    discount: float | None = None,
+    criterion: str = "discounted",
+    horizon: int | None = None,
+    tol: float = 1e-6,
 ) -> Solution:
-    """The cost-to-go of a policy: a `Policy`, an array or a rule. A chain needs none."""
-    model, discount = _prepared(model, discount)
-    operator = Operator.of(model.network)
-    fitted = model.network.decisions.policy(policy)
-    if operator.actions == 1:
-        return solve(model, discount=discount, tol=tol)
-    rule = fitted.choices.full()
-    chain, means = operator.chain(rule), operator.mean(rule)
-    after, bound = discounted.follow(operator, chain, means, discount, number("tol", tol, 1e-300))
-    return _solution(Lookahead(model, after, discount), fitted, bound)
+    """The cost-to-go of a policy: a `Policy`, a result, an array or a rule. A chain needs none.
+
+    The criteria are those of `solve`. A policy that changes with time brings its own horizon.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(transmitters=1)
+    >>> result = wm.evaluate(model, lambda buffer_0: int(buffer_0 >= 3), criterion="average")
+    >>> round(result.metrics["throughput"], 6), result.stationary.shape
+    (0.9, (60,))
+    """
+    goal, fitted = _fitted(model, policy, discount, criterion, horizon)
+    return goal.evaluate(model.frozen(), fitted, number("tol", tol, 1e-300))
 
 
-def score(model: Model, policy: Any, *, discount: float | None = None) -> Score:
-    """How far a policy is from the optimum."""
-    model, discount = _prepared(model, discount)
+def score(
+    model: Model,
+    policy: Any,
+    *,
+    discount: float | None = None,
+    criterion: str = "discounted",
+    horizon: int | None = None,
+) -> Score:
+    """How far a policy, given as to `evaluate`, is from the optimum under a criterion.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(combine="sum")
+    >>> wm.score(model, wm.solve(model))
+    Score(policy_error=0.0, cost_gap=0.0)
+    """
+    goal, fitted = _fitted(model, policy, discount, criterion, horizon)
     network = model.network
-    if ("optimum", discount) not in network.cache:
-        best = solve(model, discount=discount)
+    if ("optimum", goal) not in network.cache:
+        best = goal.solve(model.frozen(), 1e-6)
         q = network.sign * np.asarray(best.q)
-        network.cache["optimum", discount] = q <= q.min(axis=1)[:, None] + TIE, best.start_value
-    optimal, least = network.cache["optimum", discount]
-    fitted = network.decisions.policy(policy)
-    error = (fitted.probabilities() * ~optimal).sum(axis=1).mean()
-    extra = max(network.sign * (evaluate(model, fitted, discount=discount).start_value - least), 0)
-    return Score(float(error), extra / abs(least) if least else np.inf if extra > 2e-6 else 0.0)
+        least = q.min(axis=-1, keepdims=True)
+        optimal = q <= least + TIE + 1e-13 * abs(least)
+        network.cache["optimum", goal] = optimal, _cost(goal, model, best.policy)
+    optimal, least = network.cache["optimum", goal]
+    error = (fitted.probabilities() * ~optimal).sum(axis=-1).mean()
+    extra = _cost(goal, model, fitted) - least
+    if extra <= 1e-9 * abs(least) + 1e-13:
+        return Score(float(error), 0.0)
+    return Score(float(error), extra / abs(least) if abs(least) > 1e-13 else math.inf)
 
 
-def _prepared(model: Model, discount: float | None) -> tuple[Model, float]:
-    discount = as_model(model).discount if discount is None else number("discount", discount, 0, 1)
-    if discount is None:
-        raise ModelError("Give a discount, to the model or to this call.")
-    return model.frozen(), discount
+def chosen_goal(model: Model, discount: float | None, criterion: str, horizon: int | None) -> Goal:
+    """The criterion that the arguments of a call describe."""
+    own = as_model(model).discount
+    given = None if discount is None else number("discount", discount, 0, 1)
+    if choose("criterion", criterion, {"discounted": False, "average": True}):
+        if horizon is not None or given not in (None, 1):
+            raise ModelError("The average criterion takes neither a horizon nor a discount.")
+        return Average()
+    if horizon is not None:
+        return Horizon(whole("horizon", horizon, 1, MOST_SLOTS), 1.0 if given is None else given)
+    if (given := own if given is None else given) is None:
+        raise ModelError(
+            'Give a discount, to the model or to this call; or criterion="average" (--average), '
+            "or a horizon."
+        )
+    return Episodes() if given == 1 else Discounted(given)
 
 
-def _solution(lookahead: Lookahead, policy: Policy | None, bound: float) -> Solution:
-    model, operator, discount = lookahead.model, lookahead.operator, lookahead.discount
-    network, values = model.network, ExactValues(lookahead, policy)
-    policy = policy or Policy(GreedyActions(lookahead), network.actions)
+def _fitted(
+    model: Model, policy: Any, discount: float | None, criterion: str, horizon: int | None
+) -> tuple[Goal, Policy]:
+    fitted = as_model(model).network.decisions.policy(policy)
+    if fitted.horizon is not None:
+        if criterion == "average" or horizon not in (None, fitted.horizon):
+            raise ModelError(f"This policy changes with time, and is for horizon={fitted.horizon}.")
+        horizon = fitted.horizon
+    if (discount, model.discount, criterion, horizon) == (None, None, "discounted", None):
+        discount = getattr(policy, "discount", None)  # a result knows what it was made for
+    return chosen_goal(model, discount, criterion, horizon), fitted
 
-    @cache
-    def visits() -> tuple[np.ndarray, np.ndarray]:
-        """The rule, and the discounted visits to each kept state after the first slot."""
-        rule = policy.choices.full()
-        second = discount * operator.chain(rule, first=True).push(operator.start)
-        return rule, discounted.occupancy(operator.chain(rule), discount, second)
 
-    def measure(name: str) -> float:
-        (rule, later), costs = visits(), operator.costs({name: 1.0})
-        first = operator.start @ operator.mean(rule, costs, first=True)
-        return (1 - discount) * (first + later @ operator.mean(rule, costs))
-
-    return Solution(
-        values=values,
-        policy=policy,
-        q=ExactQ(lookahead),
-        discount=discount,
-        model=model,
-        error_bound=bound,
-        metrics=Metrics(network.declared.measures, measure),
-    )
+def _cost(goal: Goal, model: Model, policy: Policy) -> float:
+    """The cost from the start, in the units of metrics."""
+    operator = goal.operator(model)
+    try:
+        return measure(operator, goal.visits(operator, goal.rule(policy)), operator.objective)
+    except EndlessError:
+        return math.inf

@@ -1,0 +1,168 @@
+"""The criterion of the long-run cost per slot."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core import progress
+from wavemdp.core.lookahead import ExactValues, Lookahead
+from wavemdp.core.model import Model
+from wavemdp.core.operator import Operator
+from wavemdp.core.policy import Policy
+from wavemdp.core.results import Solution
+from wavemdp.core.storage import stored
+from wavemdp.core.sweep import Costs
+from wavemdp.solvers import howard, linear
+from wavemdp.solvers.discounted import ROUNDING
+from wavemdp.solvers.goal import Goal, Response, Weights
+from wavemdp.solvers.longrun import LongRun
+from wavemdp.solvers.visits import Visits, opening
+
+_POLISH = 1e-5  # of tol; the bias is less accurate than the gain, and ties must show as ties
+_MOST_ROUNDS = 1_000
+_ENDED = "An episode that has ended costs nothing per slot. Discount 1 gives an episode's total."
+
+
+@stored("average")
+@dataclass(frozen=True)
+class Average(Goal):
+    criterion = "average"
+    discount = None
+    horizon = None
+
+    def solve(self, model: Model, tol: float) -> Solution:
+        operator = self.operator(model)
+        bias, gain, bound = relative_values(operator, operator.objective, _POLISH * tol)
+        if bound <= tol:
+            return self._one_gain(model, bias, gain, None, bound)
+        found, bound = _several_gains(operator, None, bias)
+        howard.require_bound(bound, tol, found.bias)
+        return self._listed(model, found, found.keeping, found.first_best(), bound)
+
+    def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution:
+        operator, rule = self.operator(model), self.rule(policy)
+        if not operator.can_stop:
+            run, means = LongRun(operator.chain(rule)), operator.mean(rule)
+            bias = run.gain_and_bias(means)[1]
+            gain, spread, noise = _middle(means + run.chain.apply(bias), bias)
+            if spread + noise <= tol:
+                return self._one_gain(model, bias, gain, policy, spread + noise)
+        whole = Operator.of(model.network, reduce=False)
+        found = howard.Evaluation(whole, howard.cost_table(whole), rule, LongRun.gain_and_bias)
+        bound = _bound(found, found.error)
+        howard.require_bound(bound, tol, found.bias)
+        return self._listed(model, found, found.q, policy, bound)
+
+    def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
+        costs = operator.costs(weights)
+        bias, _, bound = relative_values(operator, costs, tol / 2, warm)
+        if bound <= tol:
+            rule = operator.greedy(operator.ahead(bias, 1.0), costs, tol / 100)
+            return Response(rule, 2 * bound + tol / 100, bias)
+        found, bound = _several_gains(operator, weights, bias)
+        return Response(found.first_best(), bound, None)
+
+    def visits(self, operator: Operator, rule: np.ndarray, quick: bool = False) -> list[Visits]:
+        start = opening(operator, rule, 1.0)[1]
+        return [Visits(rule, LongRun(operator.chain(rule), quick).limit(start, transpose=True))]
+
+    def _one_gain(
+        self, model: Model, bias: np.ndarray, gain: float, policy: Policy | None, bound: float
+    ) -> Solution:
+        sign = model.network.sign
+        first = sign * ExactValues(Lookahead(model, bias, 1.0, gain), policy)[0]
+        lookahead = Lookahead(model, bias - first, 1.0, gain)
+        return self.read_off(lookahead, policy, bound, gain=sign * gain + 0.0)
+
+    def _listed(
+        self,
+        model: Model,
+        found: howard.Evaluation,
+        q: np.ndarray,
+        policy: Policy | np.ndarray,
+        bound: float,
+    ) -> Solution:
+        gains = model.network.sign * found.gains + 0.0
+        same = np.ptp(gains) <= found.gain_tie
+        return howard.listed(
+            self,
+            model,
+            found.bias - found.bias[0],
+            q - found.bias[0],
+            policy,
+            bound + same * float(np.ptp(gains)),
+            gain=float(gains[0]) if same else gains,
+            notes=(_ENDED,) * model.network.can_stop,
+        )
+
+
+def relative_values(
+    operator: Operator,
+    costs: Costs,
+    tol: float,
+    start: np.ndarray | None = None,
+    extra: np.ndarray | float = 0.0,
+) -> tuple[np.ndarray, float, float]:
+    """A bias, the optimal gain, and a bound on its error; `extra` is a cost on kept states.
+
+    If one backup changes the bias by between `low` and `high`, so does every state's optimal
+    gain lie between them (Odoni 1969). The bound stays large where gains differ by state.
+
+    Plain policy iteration breaks down on policies with several closed classes. So each round is
+    one of a discounted problem that pulls towards an `anchor` (a proximal step). Whenever that
+    is roughly solved, the anchor moves up and the pull weakens.
+    """
+    values = np.zeros(operator.size) if start is None else start - start.mean()
+    if operator.can_stop:  # an ended episode is one more closed class
+        return values, 0.0, math.inf
+    anchor, pull, first = values, 1e-2, 0.0
+    best = values, 0.0, math.inf
+    for _ in range(_MOST_ROUNDS):
+        backed, chain = operator.backup(values, 1.0, costs)
+        backed += extra
+        gain, spread, noise = _middle(backed, values)
+        best = min(best, (values, gain, spread + noise), key=lambda found: found[2])
+        first = first or spread
+        wanted = max(tol * min(1.0, first + abs(gain)), 2 * noise)  # tiny costs need a tiny tol
+        if not spread > wanted:
+            break
+        progress.report("Solving", math.log(first / best[2]), math.log(max(first / wanted, 2)))
+        change = backed - values - gain
+        left = change - pull * (values - anchor)
+        if np.ptp(left) < spread:
+            anchor, left, pull = values, change, pull / 10
+            if pull < 1e-13:
+                break
+        discount = 1 / (1 + pull)
+        left = discount * (left - left.mean())
+        accuracy = max(spread * min(0.03, spread / first), wanted / 4)
+        values = values + linear.solve(chain, discount, left, accuracy, centre=True)
+    return best
+
+
+def _middle(backed: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
+    """The middle of the changes of one backup, half their range, and their rounding."""
+    change = backed - values
+    low, high = float(change.min()), float(change.max())
+    return (low + high) / 2, (high - low) / 2, 2 * ROUNDING * float(abs(backed).max())
+
+
+def _several_gains(
+    operator: Operator, weights: Weights | None, bias: np.ndarray
+) -> tuple[howard.Evaluation, float]:
+    """The optimum where gains differ by state, from the greedy rule of a rough bias."""
+    guess = operator.greedy(operator.ahead(bias, 1.0), operator.costs(weights))
+    whole = Operator.of(operator.network, reduce=False)
+    table = howard.cost_table(whole, whole.costs(weights))
+    found = howard.iterate(
+        lambda rule: howard.Evaluation(whole, table, rule, LongRun.gain_and_bias), guess
+    )
+    return found, _bound(found, found.shortfall())
+
+
+def _bound(found: howard.Evaluation, errors: np.ndarray) -> float:
+    """Errors of one slot count as often as their states recur."""
+    drift = abs(found.run.limit(found.gains) - found.gains).max()
+    return float(2 * (found.run.limit(errors).max() + drift) + found.gain_tie)

@@ -1,0 +1,53 @@
+"""The criterion of a discounted sum over all slots."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.lookahead import Lookahead
+from wavemdp.core.model import Model
+from wavemdp.core.operator import Operator
+from wavemdp.core.policy import Policy
+from wavemdp.core.results import Solution
+from wavemdp.core.storage import stored
+from wavemdp.solvers import discounted
+from wavemdp.solvers.goal import Goal, Response, Weights
+from wavemdp.solvers.visits import Visits, opening
+
+
+@stored("discounted")
+@dataclass(frozen=True)
+class Discounted(Goal):
+    discount: float
+    horizon = None
+
+    @property
+    def slots(self) -> float:
+        return 1 / (1 - self.discount)
+
+    def solve(self, model: Model, tol: float) -> Solution:
+        after, bound = discounted.optimise(self.operator(model), self.discount, tol)
+        return self.read_off(Lookahead(model, after, self.discount), None, bound)
+
+    def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution:
+        operator = self.operator(model)
+        if operator.actions == 1:
+            return self.solve(model, tol)
+        rule = self.rule(policy)
+        chain, means = operator.chain(rule), operator.mean(rule)
+        after, bound = discounted.follow(operator, chain, means, self.discount, tol)
+        return self.read_off(Lookahead(model, after, self.discount), policy, bound)
+
+    def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
+        costs = operator.costs(weights)
+        after, bound = discounted.optimise(
+            operator, self.discount, tol * self.slots / 2, costs, warm
+        )
+        rule = operator.greedy(operator.ahead(after, self.discount), costs, tol / 100)
+        return Response(rule, 2 * bound / self.slots + tol / 100, after)
+
+    def visits(self, operator: Operator, rule: np.ndarray, quick: bool = False) -> list[Visits]:
+        first, start = opening(operator, rule, self.discount)
+        later = Visits(rule, discounted.occupancy(operator.chain(rule), self.discount, start))
+        return [each._replace(weights=each.weights / self.slots) for each in (*first, later)]

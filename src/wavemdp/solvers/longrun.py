@@ -1,0 +1,91 @@
+"""Where a chain goes in the long run, whatever its periods and closed classes."""
+
+import numpy as np
+
+from wavemdp.core.errors import ConvergenceError
+from wavemdp.core.program import Program
+from wavemdp.solvers import linear
+from wavemdp.solvers.classes import Classes
+
+_SMALL = 2_000  # states; such a chain is factorised at once
+_MOST_FACTORISED = 5_000_000  # entries of a matrix that is built when Krylov stalls
+_PRECISION = 2e-14  # of a residual, relative to the numbers in its system
+_SWEEPS = 8, 100, 400, 1600  # that smooth a vector before each attempt
+
+
+class LongRun:
+    """The limit P* of the mean of a chain's powers, and solves with I - P.
+
+    Large chains need no matrix. I - P is singular, but a Krylov method that starts in its range
+    stays there, so each closed class keeps its own share. `quick` tries that on small ones too.
+    With `transpose`, vectors multiply from the left, as distributions do.
+    """
+
+    def __init__(self, chain: Program, quick: bool = False) -> None:
+        self.chain = chain
+        self.classes = Classes(chain) if chain.columns <= _SMALL and not quick else None
+
+    def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """P* times `vector`: the gains of a cost or, transposed, where a start leads."""
+        if self.classes is None:
+            zero = np.zeros(len(vector))
+            if (found := self._refine(vector, zero, transpose)) is not None:
+                return found
+        return self._factorised().limit(vector, transpose)
+
+    def deviation(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """The x with (I - P) x = `vector` and P* x = 0. It needs P* `vector` = 0."""
+        if self.classes is None and (found := self._refine(vector, vector, transpose)) is not None:
+            return found
+        return self._factorised().deviation(vector, transpose)
+
+    def gain_and_bias(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The long-run cost per slot from each state, and the total in excess of it."""
+        iterated = self.classes is None
+        gains = self.limit(means)
+        bias = self.deviation(means - gains)
+        return self.gain_and_bias(means) if iterated and self.classes else (gains, bias)
+
+    def _refine(self, x: np.ndarray, rhs: np.ndarray, transpose: bool) -> np.ndarray | None:
+        """Solve (I - P) x = rhs from a guess, whose limit stays as it is."""
+        move = self.chain.push if transpose else self.chain.apply
+        least = 1e-3 * float(abs(x).max()) if self.chain.layout.min() < 0 else 0.0  # x may vanish
+        for attempt, sweeps in enumerate(_SWEEPS):
+            for _ in range(sweeps):
+                x = (x + rhs + move(x)) / 2
+            left = rhs + move(x) - x
+            for _ in range(3):
+                size = max(float(abs(x).max()), least)
+                # The part of rhs that rounding leaves outside the range can never be removed.
+                accuracy = max(_PRECISION * size, 1e-10 * float(abs(left).max()))
+                step, reached = linear._bicgstab(move, 1.0, 0.0, left, accuracy)
+                if not reached or abs(step).max() > 1e9 * size:
+                    break
+                x = x + step
+                left = rhs + move(x) - x
+                if abs(left).max() <= 5 * _PRECISION * max(float(abs(x).max()), least):
+                    return x
+            if not attempt and self.chain.entries() <= _MOST_FACTORISED:
+                return None
+        raise ConvergenceError(
+            f"This chain of {self.chain.columns:,} states mixes too slowly to find its long run "
+            "without its matrix, which is too large. Use a discount, or fewer levels."
+        )
+
+    def _factorised(self) -> Classes:
+        self.classes = self.classes or Classes(self.chain)
+        return self.classes
+
+
+def distances(chain: Program, targets: np.ndarray) -> np.ndarray:
+    """The fewest slots in which each state can reach one of the `targets`; inf if it cannot."""
+    found = np.where(targets, 0.0, np.inf)
+    slots = 0
+    while (new := (chain.apply(np.isfinite(found) * 1.0) > 0) & np.isinf(found)).any():
+        found[new] = slots = slots + 1
+        if slots == 100 and chain.entries() <= _MOST_FACTORISED:  # a long, thin graph
+            from scipy.sparse.csgraph import dijkstra
+
+            edges = (chain.matrix() > 0).T
+            return dijkstra(edges, indices=targets.nonzero()[0], unweighted=True, min_only=True)
+    return found
