@@ -1,0 +1,104 @@
+"""Which actions are known to be available, and how many rows speak for each of them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wavemdp.core.decisions import Decisions
+from wavemdp.core.errors import DataError
+from wavemdp.core.tensor import Tensor, combine, distinct_rows, sizes_of
+from wavemdp.fitting.children import MOST_CELLS
+from wavemdp.fitting.rows import Rows
+
+THIN = 5  # fewer rows than this are thin evidence
+_MOST_RULE_CELLS = 1 << 25
+_MOST_CHECKED = 1 << 18  # pairs; past this, shares come from a random choice of states
+
+
+def mask_rule(decisions: Decisions, masks: Mapping[int, np.ndarray]) -> list[Tensor]:
+    """An allow rule that gives the action masks seen, and reads as few variables as it can."""
+    table = np.array(list(masks.values()))
+    if table.all():  # or empty
+        return []
+    states, actions = decisions.states, decisions.actions
+    members, kinds = states.members(list(masks)), distinct_rows(table.astype(np.int64))[1]
+    kept = list(range(len(states.names)))
+    for spot in sorted(kept, key=lambda spot: -states.sizes[spot]):
+        rest = [each for each in kept if each != spot]
+        with_kinds = np.column_stack([members[:, rest], kinds])
+        if len(distinct_rows(with_kinds)[0]) == len(distinct_rows(members[:, rest])[0]):
+            kept = rest
+    shape = [states.sizes[spot] for spot in kept]
+    _check_size(math.prod(shape) * actions.size, "The action masks")
+    rule = np.ones((math.prod(shape), actions.size), np.bool_)
+    rule[np.ravel_multi_index(members[:, kept].T, shape) if kept else [0] * len(table)] = table
+    names = (*(states.names[spot] for spot in kept), *actions.names)
+    return [Tensor(names, rule.reshape(*shape, *actions.sizes))]
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """A pair's evidence is the least number of rows that agree with it on one of some scopes."""
+
+    decisions: Decisions
+    counts: Sequence[Tensor]
+
+    @classmethod
+    def of(cls, decisions: Decisions, rows: Rows, scopes: Sequence[Sequence[str]]) -> "Coverage":
+        """Each scope of state variables is taken together with the joint action."""
+        actions = decisions.actions.names
+        scopes = [(), *scopes]
+        names = {tuple(n for n in decisions.states.names if n in s) + actions for s in scopes}
+        small = [
+            each for each in sorted(names) if each == actions or rows.cells(each) <= MOST_CELLS
+        ]
+        return cls(decisions, [rows.table(each) for each in small])
+
+    def rule(self) -> list[Tensor]:
+        """An allow rule that keeps the actions with evidence.
+
+        A state that has none keeps those that were taken anywhere or, failing that, all.
+        """
+        gaps = [Tensor(each.axes, each.data > 0) for each in self.counts if not each.data.all()]
+        if not gaps:
+            return []
+        actions, allowed = self.decisions.actions.names, list(self.decisions.allowed)
+        sizes = sizes_of(gaps + allowed)
+        _check_size(math.prod(sizes.values()), "The gaps in the samples")
+        axes = tuple(sizes)
+        spots = tuple(axes.index(name) for name in actions)
+        anywhere = [Tensor(actions, c.data > 0) for c in self.counts if c.axes == actions]
+        keep = np.ones(tuple(sizes.values()), np.bool_)
+        for tests in anywhere, gaps:
+            passes = combine(np.logical_and, tests + allowed).filled(sizes)
+            keep = np.where(passes.any(axis=spots, keepdims=True), passes, keep)
+        if allowed:  # what is forbidden anyway need not be forbidden again
+            keep |= ~combine(np.logical_and, allowed).on(axes)
+        return [] if keep.all() else [Tensor(axes, keep).trimmed()]
+
+    def at(self, members: np.ndarray) -> np.ndarray:
+        """The evidence for each action in some states; infinite where it is not allowed."""
+        states, actions = self.decisions.states, self.decisions.actions
+        columns = states.named(members[:, None]) | actions.named(actions.members())
+        least = np.full((len(members), actions.size), np.inf)
+        for counts in self.counts:
+            least = np.minimum(least, counts.at(columns))
+        return np.where(self.decisions.mask(members), least, np.inf)
+
+    def checked(self) -> np.ndarray:
+        """The states over which shares are taken."""
+        states = self.decisions.states
+        most = max(_MOST_CHECKED // self.decisions.actions.size, 1000)
+        if states.size <= most:
+            return states.members()
+        return states.members(np.random.default_rng(0).integers(states.size, size=most))
+
+
+def _check_size(cells: int, what: str) -> None:
+    if cells > _MOST_RULE_CELLS:
+        raise DataError(
+            f"{what} span {cells:,} pairs of state and action, and the limit is "
+            f"{_MOST_RULE_CELLS:,}. Use fewer variables or levels."
+        )

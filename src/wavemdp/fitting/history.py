@@ -1,0 +1,82 @@
+"""What `learn` and `estimate` share around the fit: the samples so far, and the final remarks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.errors import DataError, ModelError
+from wavemdp.core.log import Log
+from wavemdp.core.results import Learned
+from wavemdp.core.source import LiveSource, LogSource, Source
+from wavemdp.fitting.coverage import THIN
+
+FEWEST_SAMPLES = 10
+
+
+class History:
+    """The transitions and action masks seen so far, those of a resumed result included."""
+
+    def __init__(self, source: Source, budgets: Sequence[int], resume: Learned | None) -> None:
+        self._source, self._logs, self._earlier = source, list[Log](), 0
+        self.masks: dict[int, np.ndarray] = getattr(source, "masks", {})
+        if resume is not None:
+            self._resume(resume)
+        elif isinstance(source, LiveSource) and budgets[0] < FEWEST_SAMPLES:
+            raise DataError(
+                f"samples={budgets[0]} is too few to say anything: give at least "
+                f"{FEWEST_SAMPLES}, and expect to need thousands."
+            )
+
+    def __len__(self) -> int:
+        return sum(map(len, self._logs))
+
+    def add(self, log: Log) -> None:
+        self._logs.append(log)
+
+    @property
+    def log(self) -> Log:
+        if len(self._logs) > 1:
+            self._logs = [Log.joined(self._logs)]
+        return self._logs[0]
+
+    @property
+    def samples(self) -> int:
+        """Every real transition so far, rollouts too."""
+        return self._earlier + self._source.samples
+
+    def kept(self) -> dict[str, Any]:
+        """The details that let a result be resumed."""
+        masks = [np.array(list(self.masks)), np.array(list(self.masks.values()))]
+        return {"log": self.log} | ({"masks": masks} if self.masks else {})
+
+    def _resume(self, result: Any) -> None:
+        if not isinstance(result, Learned) or "log" not in result.details:
+            kind = f"one of {result.method!r}" if isinstance(result, Learned) else f"{result!r:.60}"
+            raise ModelError(f"resume takes a result of the method 'auto', not {kind}.")
+        log, structure = result.details["log"], self._source.structure
+        if not (
+            structure.states.matches(log.space) and structure.actions.matches(log.action_space)
+        ):
+            raise ModelError(
+                f"The result to resume has {log.space} and {log.action_space}, and this source "
+                f"has {structure.states} and {structure.actions}."
+            )
+        log = LogSource(log, structure).log
+        self._logs, self._earlier = [replace(log, rewards=self._source.rewards)], result.samples
+        states, masks = result.details.get("masks", np.empty((2, 0)))
+        self.masks.update(zip(states.tolist(), masks, strict=True))
+
+
+def tolerance(log: Log) -> float:
+    """The accuracy to which a fitted model is solved. It grows with large costs."""
+    return 1e-6 * max(1.0, float(abs(log.costs).max()))
+
+
+def remarks(thin_share: float, rows: int) -> list[str]:
+    """What to say about thin evidence."""
+    if not thin_share:
+        return []
+    note = f"evidence is thin (an action with under {THIN} samples) in {thin_share:.1%} of states"
+    return [note] + [f"{rows:,} samples are too few to say much"] * (thin_share > 0.9)
