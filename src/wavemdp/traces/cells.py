@@ -64,7 +64,7 @@ def kind_of(cells: Sequence[str]) -> Kind:
     if any(_ISO.fullmatch(cell) or _time_formats(cell) for cell in cells[:3]):
         return "time"
     cells = [cell for cell in cells if cell.lower() not in NO_NUMBER]
-    numbers = sum(bool(_NUMBER.fullmatch(cell.lower())) for cell in cells)
+    numbers = sum(cell.isdecimal() or bool(_NUMBER.fullmatch(cell.lower())) for cell in cells)
     return "number" if 2 * numbers > len(cells) else "text"
 
 

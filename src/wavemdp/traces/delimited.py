@@ -36,22 +36,31 @@ class Layout:
     names: list[str]
     skip: int
 
-    def sql(self, multiline: bool) -> str:
-        """Select the cells as text columns c0, c1, ...; fail at a row of the wrong length."""
-        width = len(self.names)
+    def sql(self, multiline: bool, keep: str) -> str:
+        """Select the cells as text columns c0, c1, ...; fail at a row of the wrong length.
+
+        Rows that begin with a digit are data. The others must pass the test `keep`.
+        """
+        width, digit = len(self.names), "c0 BETWEEN '0' AND ':'"
+        keep = f"NOT c0 ^@ '# ' AND {keep}"
         if width == 1:  # each line is one cell, and an empty line is a missing value
             rows = self._read(["c0"], "\x1f", multiline)
-            return f"SELECT c0 FROM {rows} WHERE c0 IS NULL OR NOT c0 ^@ '# '"
-        columns = [f"c{i}" for i in range(width + 1)]  # one more, to catch long rows
+            test = f"CASE WHEN {digit} OR c0 IS NULL THEN true ELSE {keep} END"
+            return f"SELECT c0 FROM {rows} WHERE {test}"
+        *columns, extra = (f"c{i}" for i in range(width + 1))  # one more, to catch long rows
         last = columns[max((i for i, name in enumerate(self.names) if name), default=width - 1)]
-        whole = f"{last} IS NOT NULL AND (c{width} IS NULL OR trim(c{width}) = '')"
-        remark = "c0 ^@ '#' OR c0 ^@ '```' OR (c1 IS NULL AND trim(coalesce(c0, ''), ' \t') = '')"
-        fail = f"error('{RAGGED}' || concat_ws('', {', '.join(columns)}))"
-        keep = f"WHEN {whole} THEN NOT c0 ^@ '# ' WHEN {remark} THEN false ELSE {fail}"
-        if not multiline:  # a quote left open would swallow the rest of the file
-            keep = f"WHEN contains({columns[-2]}, chr(10)) THEN error('{MULTILINE}') {keep}"
-        rows = self._read(columns, self.delimiter, multiline)
-        return f"SELECT {', '.join(columns[:-1])} FROM {rows} WHERE CASE {keep} END"
+        cases = {
+            # A quote left open would swallow the rest of the file.
+            f"{not multiline} AND contains({columns[-1]}, chr(10))": f"error('{MULTILINE}')",
+            f"{last} IS NOT NULL AND {extra} IS NULL AND {digit}": "true",
+            f"{last} IS NOT NULL AND ({extra} IS NULL OR trim({extra}) = '')": keep,
+            "c0 ^@ '#' OR c0 ^@ '```'": "false",
+            "c1 IS NULL AND trim(coalesce(c0, ''), ' \t') = ''": "false",
+            "true": f"error('{RAGGED}' || concat_ws('', {', '.join(columns)}, {extra}))",
+        }
+        test = " ".join(f"WHEN {when} THEN {then}" for when, then in cases.items())
+        rows = self._read([*columns, extra], self.delimiter, multiline)
+        return f"SELECT {', '.join(columns)} FROM {rows} WHERE CASE {test} END"
 
     def _read(self, columns: list[str], delimiter: str, multiline: bool) -> str:
         # With a null string that never occurs, NULL means that the row had ended.

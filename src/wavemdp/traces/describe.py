@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.traces.runs import Names, Step, Time, listed, read_runs, time_columns
-from wavemdp.traces.table import Column, Table
+from wavemdp.traces.column import Column
+from wavemdp.traces.names import Names
+from wavemdp.traces.report import aligned, timing
+from wavemdp.traces.runs import Step, Time, read_runs, time_columns
+from wavemdp.traces.table import Table
 
 BATCH = 12  # columns held in memory at once
 
@@ -25,6 +28,13 @@ class ColumnSummary:
     high: float | None = None
     labels: tuple[str, ...] = ()
 
+    def cells(self) -> list[str]:
+        """The column's line in a table."""
+        counts = self.missing, self.placeholders, self.unreadable, self.distinct
+        values = ", ".join(self.labels) + ", ..." * (self.distinct > len(self.labels) > 0)
+        values = values[:60] if self.low is None else f"{self.low:.6g} to {self.high:.6g}"
+        return [self.name, self.kind, *(f"{count:,}" for count in counts), values]
+
 
 @dataclass(frozen=True)
 class TraceSummary:
@@ -40,6 +50,15 @@ class TraceSummary:
     columns: tuple[ColumnSummary, ...]
     notes: tuple[str, ...]
 
+    def __repr__(self) -> str:
+        head = ["column", "kind", "missing", "placeholders", "unreadable", "distinct", "values"]
+        runs = timing(self.time, self.step, self.unit, self.gaps, self.runs)
+        longest = f" Longest gap: {self.longest_gap:,.10g} {self.unit}".rstrip() + "."
+        table = aligned([head, *(column.cells() for column in self.columns)])
+        return "\n".join(
+            [*table, f"Rows: {self.rows:,}.", runs + longest * bool(self.gaps), *self.notes]
+        )
+
 
 def describe_trace(
     source: Any, *, by: Names = None, time: Time = None, step: Step = None
@@ -50,7 +69,7 @@ def describe_trace(
     >>> summary.runs, summary.columns[1].missing
     (2, 1)
     """
-    table = Table(source, listed(by))
+    table = Table(source)
     notes = []
     if time is None and len(entries := time_columns(table)) > 1:
         names = ", ".join(repr(table.names[each[-1]]) for each in entries)

@@ -5,11 +5,14 @@ from typing import Literal
 
 import numpy as np
 
+from wavemdp.core.storage import stored
+
 CHECKED = 0.3  # the share of rows on which the held-out check is scored
 BLOCKS = 20  # stretches of those rows; neighbouring pairs are not independent, stretches nearly are
 FEWEST_CHECKED = 50
 
 
+@stored("held-out check")
 @dataclass(frozen=True)
 class Check:
     """How well a chain and an i.i.d. channel, fitted on earlier rows, predict the later ones.
@@ -54,7 +57,9 @@ def count_pairs(codes: np.ndarray, levels: int) -> np.ndarray:
     >>> count_pairs(pair_codes(np.array([0, 0, 1, -1, 1, 0]), np.ones(5, bool), 2), 2).tolist()
     [[1, 1], [1, 0]]
     """
-    return np.bincount(codes, minlength=levels**2 + 1)[:-1].reshape(levels, levels)
+    parts = np.array_split(codes, 1 + len(codes) // max(1 << 17, 8 * levels**2))  # fit the cache
+    counts = np.sum([np.bincount(part, minlength=levels**2 + 1) for part in parts], axis=0)
+    return counts[:-1].reshape(levels, levels)
 
 
 def intervals(counts: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Turning a column into a few levels."""
 
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from wavemdp.core.errors import DataError
+from wavemdp.core.storage import stored
+from wavemdp.traces.column import Column
 from wavemdp.traces.names import folded
-from wavemdp.traces.table import Column
 
 MOST_LEVELS = 1000
 MOST_UNBINNED = 32  # distinct numbers that a channel may have without bins
 
-Bins = int | float | Sequence[float] | np.ndarray | None
+Bins = int | float | str | Sequence[float] | np.ndarray | None
 
 
+@stored("levels")
 @dataclass(frozen=True)
 class Levels:
     """The values that a state takes, and the cut points between them if they are bins.
@@ -67,17 +68,20 @@ class Levels:
         return np.array([*(known[_key(cell)] for cell in cells), -1], np.int32)[codes]
 
 
-def find_levels(column: Column, bins: Bins, most: int = MOST_UNBINNED) -> Levels:
-    """Cut at `bins`, or into that many equally full bins, or else take the values as they are."""
+def find_levels(
+    column: Column, bins: Bins, rows: np.ndarray | None = None, most: int = MOST_UNBINNED
+) -> Levels:
+    """Cut at `bins`, or into that many bins that `rows` fill equally, or else keep the values."""
     if np.isnan(np.fmax.reduce(column.values)):
         raise DataError(f"Column {column.name!r} has no values: all its cells are missing.")
     if bins is None:
         return _own_levels(column, most)
     _require_numbers(column)
-    if isinstance(bins, numbers.Integral):
-        cuts = _quantile_cuts(column, int(bins))
+    # As typed, "4" is a number of levels, while "7,11" and "4.0" are cut points.
+    if str(bins).strip().isdecimal():
+        cuts = _quantile_cuts(column, int(str(bins)), rows)
     else:
-        cuts = _given_cuts(bins)
+        cuts = _given_cuts(bins.strip("[], ").split(",") if isinstance(bins, str) else bins)
     return Levels(tuple(range(len(cuts) + 1)), tuple(cuts.tolist()))
 
 
@@ -92,7 +96,7 @@ def _bin(values: np.ndarray, cuts: Sequence[float]) -> np.ndarray:
 
 
 def _plain(number: float) -> int | float:
-    return int(number) if number == int(number) else float(number)
+    return int(number) if float(number).is_integer() else float(number)
 
 
 def _key(value: Any) -> float | str:
@@ -119,7 +123,8 @@ def _own_levels(column: Column, most: int) -> Levels:
                 f"Column {column.name!r} has {len(column.labels):,} different texts; the limit "
                 f"is {max(most, MOST_LEVELS):,} levels."
             )
-        return Levels(column.labels)
+        truths = {folded(label) for label in column.labels} == {"false", "true"}
+        return Levels((False, True) if truths else column.labels)
     distinct = pd.unique(column.values)
     distinct = np.sort(distinct[~np.isnan(distinct)])
     if len(distinct) > most:
@@ -146,14 +151,16 @@ def _given_cuts(bins: Any) -> np.ndarray:
     return cuts
 
 
-def _quantile_cuts(column: Column, levels: int) -> np.ndarray:
+def _quantile_cuts(column: Column, levels: int, rows: np.ndarray | None) -> np.ndarray:
     if not 2 <= levels <= MOST_LEVELS:
         raise DataError(
             f"The number of levels must be from 2 to {MOST_LEVELS}, not {levels}. For one cut "
             f"point at {levels}, write {levels}.0 or [{levels}]."
         )
-    ordered = np.sort(column.values)
+    ordered = np.sort(column.values if rows is None else column.values[rows])
     ordered = ordered[: np.searchsorted(ordered, np.nan)]
+    if not len(ordered):
+        raise DataError(f"Column {column.name!r} has values only in the rows that are held out.")
     cuts = ordered[np.arange(1, levels) * len(ordered) // levels]
     edges = np.concatenate([ordered[:1], cuts])
     if (np.diff(edges) > 0).all():

@@ -6,6 +6,15 @@ from collections.abc import Sequence
 
 from wavemdp.core.errors import DataError, unknown
 
+Names = str | Sequence[str] | None
+
+
+def listed(names: Names) -> list[str]:
+    """Column names as a list."""
+    if names is None:
+        return []
+    return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
+
 
 def folded(text: str) -> str:
     """`text` without differences of letter case, width, accent encoding or spacing."""

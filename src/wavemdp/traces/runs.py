@@ -8,15 +8,16 @@ import numpy as np
 
 from wavemdp.core.errors import DataError
 from wavemdp.traces.cells import Kind
-from wavemdp.traces.names import folded, unitless
-from wavemdp.traces.table import Column, Table
+from wavemdp.traces.column import Column
+from wavemdp.traces.names import Names, folded, unitless
+from wavemdp.traces.table import Table
 
 GAP = 5  # a step of more than this many median steps is a gap
 
-Names = str | Sequence[str] | None
 Time = str | bool | None
 Step = float | str | None
 
+_ENOUGH_STEPS = 200_000  # drawn from a longer trace to find its median
 _UNITS = {"ns": 1e-9, "us": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
 _TIME_NAME = re.compile(
     r"(unix|utc|gps|sim|elapsed|epoch)?(t|ts|time|timestamp|datetime|date|elapsed|seconds)"
@@ -51,13 +52,6 @@ class Runs:
         return np.repeat(np.tile([False, True], len(sizes)), lengths)
 
 
-def listed(names: Names) -> list[str]:
-    """Column names as a list."""
-    if names is None:
-        return []
-    return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
-
-
 def time_columns(table: Table) -> list[tuple[int, ...]]:
     """The columns that tell a row's time. A date beside a clock is one entry."""
     found = [i for i in range(len(table.names)) if _tells_time(table, i)]
@@ -80,6 +74,7 @@ def read_runs(
     step: Step = None,
     kinds: Mapping[int, Kind] | None = None,
     strict: bool = True,
+    exact: bool = False,
 ) -> tuple[list[Column], Runs]:
     """Read `columns` in time order, one user after another, and find their runs."""
     clock = _chosen_time(table, time)
@@ -87,10 +82,10 @@ def read_runs(
         raise DataError(
             f"A step needs a time column, and {table.title} has none. Name it (--time)."
         )
-    keys = [table.find(name) for name in listed(by)]
+    keys = table.find_all(by)
     as_text: dict[int, Kind] = {i: "text" for i in keys if i not in (*columns, *clock)}
     every = [*columns, *keys, *clock]
-    read = table.read(every, kinds={**as_text, **(kinds or {})}, strict=strict)
+    read = table.read(every, kinds={**as_text, **(kinds or {})}, strict=strict, exact=exact)
     column = dict(zip(every, read, strict=True))
     users = _users([column[i] for i in keys])
     if clock:
@@ -191,20 +186,24 @@ def _timed_runs(clock: list[Column], users: np.ndarray | None, step: Step) -> Ru
         resorted = np.lexsort((rows, times) if users is None else (rows, times, users))
         if newest_first or np.count_nonzero(steps_in(resorted) == 0) < len(steps) / 2:
             order, steps, backward = resorted, steps_in(resorted), 0
+            forward = int(np.count_nonzero(steps > 0))
             notes.append(f"The rows were not in the order of {name!r}, and were sorted by it.")
     if untimed := np.count_nonzero(np.isnan(times)):
         notes.append(f"Rows with no time, which join no pair: {untimed:,}.")
     if backward:
         notes.append(f"Time goes back at {backward:,} rows; each starts a new run.")
-    if 3 * np.count_nonzero(steps == 0) > len(steps):
+    if forward < len(steps) * 2 / 3 and 3 * np.count_nonzero(steps == 0) > len(steps):
         notes.append(
             f"{np.mean(steps == 0):.0%} of rows have the time of the row before. If the file "
             "interleaves users or links, name their column with --by."
         )
-    median = _median_step(steps)
+    median = _median_step(steps, forward)
     second = _seconds_per_unit(clock[0], times)
-    linked = (steps >= 0) & (steps <= GAP * median)
-    gaps = steps[steps > GAP * median]
+    linked = steps <= GAP * median
+    if backward:
+        linked &= steps >= 0
+    breaks = steps[~linked]
+    gaps = breaks[breaks > 0]
     unit = "s" if second else ""
     if step is not None:
         wanted = _parsed_step(step, second, median)
@@ -222,14 +221,11 @@ def _timed_runs(clock: list[Column], users: np.ndarray | None, step: Step) -> Ru
     )
 
 
-def _median_step(steps: np.ndarray) -> float:
-    """The median of the steps forward. A coarse clock repeats itself, which says nothing."""
-    forward = steps[steps > 0]
-    if not len(forward):
-        return 0.0
-    middle = (len(forward) - 1) // 2
-    forward.partition(middle)
-    return float(forward[middle])
+def _median_step(steps: np.ndarray, forward: int) -> float:
+    """The median of the `forward` steps. A coarse clock repeats itself, which says nothing."""
+    if len(steps) > _ENOUGH_STEPS and forward > len(steps) / 10:
+        steps = np.random.default_rng(0).choice(steps, _ENOUGH_STEPS)
+    return float(np.quantile(steps[steps > 0], 0.5, method="lower")) if forward else 0.0
 
 
 def _seconds_per_unit(clock: Column, times: np.ndarray) -> float | None:

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,28 +15,12 @@ import numpy as np
 from wavemdp.core.errors import DataError
 from wavemdp.core.frames import unguarded
 from wavemdp.traces import cells
+from wavemdp.traces.column import Column, clear_placeholders
 from wavemdp.traces.delimited import MULTILINE, RAGGED, Layout, file_sql, find_layout
-from wavemdp.traces.names import folded, position
+from wavemdp.traces.names import Names, folded, listed, matches, position
 
 SAMPLE = 1000  # rows from which a column's kind is judged
-
-# Modems report "no measurement" as the limit of an integer type. A short type's limit can also
-# be a real value, so it counts only when it stands far from all other values.
-_LONG_LIMITS = {2.0**31 - 1, -(2.0**31), 1 - 2.0**31, 2.0**32 - 1, 2.0**63, -(2.0**63), 2.0**64}
-_LONG_LIMITS |= {np.inf, -np.inf}
-_SHORT_LIMITS = {255.0, 32767.0, -32768.0, 65535.0}
-
-
-@dataclass(frozen=True)
-class Column:
-    """One column as floats, NaN where missing: numbers, seconds, or indices into `labels`."""
-
-    name: str
-    kind: cells.Kind
-    values: np.ndarray
-    labels: tuple[str, ...] = ()
-    placeholders: int = 0
-    unreadable: int = 0
+WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
 class Table:
@@ -74,6 +57,11 @@ class Table:
         """The position of a column, whatever the letter case or spacing of its name."""
         return position(name, self.names)
 
+    def find_all(self, names: Names) -> list[int]:
+        """The positions of some columns. One text may name several, parted by commas."""
+        split = [[name] if matches(name, self.names) else name.split(",") for name in listed(names)]
+        return [self.find(name) for each in split for name in each]
+
     def sample(self, i: int) -> list[str]:
         """Cells from the top of column `i` that are not missing."""
         if i not in self._samples:
@@ -92,6 +80,7 @@ class Table:
         *,
         kinds: Mapping[int, cells.Kind] | None = None,
         strict: bool = True,
+        exact: bool = False,
     ) -> list[Column]:
         """Read columns in one pass. Unless `strict`, an unreadable cell is counted as missing."""
         chosen = {i: (kinds or {}).get(i) or self._settled_kind(i) for i in columns}
@@ -104,13 +93,13 @@ class Table:
             if kind == "text":
                 read[i] = self._text(i, readings[0])
             else:
-                read[i] = self._numbers(i, kind, readings, strict)
+                read[i] = self._numbers(i, kind, readings, strict, exact)
         return [read[i] for i in columns]
 
     def _open_file(self, path: Path, wanted: Sequence[str]) -> list[str]:
         if not path.is_file():
             raise DataError(f"Cannot read {path}: there is no such file.")
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        if path.suffix.lower() in WORKBOOKS:
             raise DataError(f"{path} is a workbook. Save the sheet as CSV, or pass a data frame.")
         if path.suffix.lower() in (".parquet", ".pq"):
             query = f"FROM read_parquet({file_sql(path)}, hive_partitioning=false)"
@@ -144,14 +133,14 @@ class Table:
 
     def _rows(self) -> str:
         if self._layout:
-            return self._layout.sql(self._multiline)
+            return self._layout.sql(self._multiline, self._filter)
         return f"FROM source AS t({', '.join(f'c{i}' for i in range(self._width))})"
 
     def _data_rows(self) -> str:
         """The SQL test that drops a spreadsheet's row of totals and its rows of bare separators."""
         tests = ["true"]
         if not any(row[0] in ("Total", "TOTAL", "Totals") for row in self._head[:-1]):
-            tests.append("coalesce(c0, '') NOT IN ('Total', 'TOTAL', 'Totals')")
+            tests.append("c0 NOT IN ('Total', 'TOTAL', 'Totals')")
         # In a table of measurements alone, an empty row is a sample with all of them missing.
         width = len(self.names)
         if width > 1 and any(self.kind(i) == "time" or self.rises(i) for i in range(width)):
@@ -171,8 +160,7 @@ class Table:
         """Select from the data rows, as a list of tuples or a dict of arrays."""
         with self._explained():
             try:
-                rows = f"SELECT * FROM ({self._rows()}) WHERE {self._filter}"
-                result = self._connection.execute(f"SELECT {select} FROM ({rows}) {rest}")
+                result = self._connection.execute(f"SELECT {select} FROM ({self._rows()}) {rest}")
                 return result.fetchnumpy() if arrays else result.fetchall()
             except duckdb.Error as error:
                 if self._multiline or MULTILINE not in str(error):
@@ -218,7 +206,9 @@ class Table:
             return cells.time_sql(f"c{i}::VARCHAR", self.sample(i))
         return [cells.number_sql(f"c{i}::VARCHAR", self.sample(i), self._decimal_comma)]
 
-    def _numbers(self, i: int, kind: cells.Kind, readings: list[Any], strict: bool) -> Column:
+    def _numbers(
+        self, i: int, kind: cells.Kind, readings: list[Any], strict: bool, exact: bool
+    ) -> Column:
         # Day first or month first? A trace is one stretch of time, so take the shorter reading.
         best = readings[0] if len(readings) == 1 else min(readings, key=_faults_then_span)
         unreadable = int(np.ma.count_masked(best)) if np.ma.is_masked(best) else 0
@@ -231,7 +221,7 @@ class Table:
                 f"(such cells: {unreadable:,}). {_remedy(cell, kind)}"
             )
         values = np.ma.filled(best, np.nan)
-        placeholders = _clear_placeholders(values) if kind == "number" else 0
+        placeholders = clear_placeholders(values, exact) if kind == "number" else 0
         return Column(self.names[i], kind, values, (), placeholders, unreadable)
 
     def _text(self, i: int, hashes: np.ndarray) -> Column:
@@ -267,18 +257,3 @@ def _remedy(cell: str, kind: cells.Kind) -> str:
 def _natural_order(label: str) -> list[Any]:
     """A key that puts "16qam" before "256qam"."""
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,18})", label))]
-
-
-def _clear_placeholders(values: np.ndarray) -> int:
-    """Turn placeholders into NaN, in place, and count them."""
-    cleared = 0
-    for extreme in (np.fmax, np.fmin):
-        while (limit := extreme.reduce(values)) in _LONG_LIMITS | _SHORT_LIMITS:
-            hits = values == limit
-            if limit in _SHORT_LIMITS:
-                others = np.abs(values[~hits & np.isfinite(values)])
-                if not (len(others) and others.min() < others.max() < abs(limit) / 8):
-                    break
-            values[hits] = np.nan
-            cleared += int(hits.sum())
-    return cleared

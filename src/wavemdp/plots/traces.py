@@ -1,0 +1,94 @@
+"""A fitted chain beside its trace, and a replay beside its prediction."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
+from wavemdp.traces.fitted import FittedChain
+
+if TYPE_CHECKING:
+    from wavemdp.traces.replay import Replay
+
+MOST_BARS = 6  # levels; a larger chain is drawn as a matrix
+
+
+def chain_fit(chain: FittedChain, *, ax: Axes | None = None) -> Figure:
+    """The trace with its cut points, over the transition probabilities with their intervals.
+
+    On a given `ax`, only the probabilities are drawn.
+    """
+    if ax is None:
+        top, ax = map(styled, new_figure(7.5, 6).subplots(2, height_ratios=[2, 3]))
+        _trace(chain, top)
+    figure, ax = axes(ax)
+    if len(chain.labels) <= MOST_BARS:
+        _bars(chain, ax)
+    else:
+        image = ax.imshow(chain.matrix, cmap="Blues", vmin=0, aspect="auto", origin="lower")
+        figure.colorbar(image, ax=ax, label="Probability")
+        ticks = range(0, len(chain.labels), -(-len(chain.labels) // 16))
+        labels = [plain(chain.labels[i]) for i in ticks]
+        ax.set_xticks(ticks, labels, rotation=45, ha="right")
+        ax.set_yticks(ticks, labels)
+        ax.set(xlabel="Next level", ylabel="Level")
+    return figure
+
+
+def replay_bars(result: "Replay", metric: str | None = None, *, ax: Axes | None = None) -> Figure:
+    """Metrics on the trace, for the policy and its baselines, with the model's prediction.
+
+    A given `ax` shows one `metric`: by default the total cost.
+    """
+    names = list(result.metrics) if metric is None else [metric]
+    if ax is None:
+        names = names[:6]
+        figure = new_figure(2.2 + 2.2 * len(names), 1.6 + 0.35 * len(result.baselines))
+        panels = list(map(styled, figure.subplots(1, len(names), sharey=True, squeeze=False)[0]))
+    else:
+        figure, panels = axes(ax)[0], [ax]
+    rows = {"policy": result.metrics, **result.baselines}
+    for name, panel in zip(names, panels, strict=False):
+        colours = [COLOURS[0], *["0.75"] * len(result.baselines)]
+        panel.barh(range(len(rows)), [each[name] for each in rows.values()], color=colours)
+        panel.plot(result.predicted_range[name], [0, 0], color=COLOURS[1])
+        panel.plot(result.predicted[name], 0, "o", color=COLOURS[1], label="predicted")
+        panel.set_yticks(range(len(rows)), map(plain, rows))
+        panel.set(xlabel=plain(name), ylim=(len(rows) - 0.5, -0.5))
+    panels[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+    return figure
+
+
+def _trace(chain: FittedChain, ax: Axes) -> None:
+    origin, (rows, values) = chain.origin, chain.preview
+    ax.plot(rows, values, linewidth=0.6, drawstyle="steps-post")
+    for cut in origin.levels.cuts or ():
+        ax.axhline(cut, color=COLOURS[1], linewidth=0.8, linestyle="--")
+    if isinstance(origin.levels.values[0], str | bool) and len(chain.labels) <= 16:
+        ax.set_yticks(range(len(chain.labels)), map(plain, chain.labels))
+    if origin.holdout and not origin.by:
+        first = origin.rows * (1 - origin.holdout)
+        ax.axvspan(first, origin.rows, color="0.92", zorder=0)
+        ax.text(first, 1, " held out", transform=ax.get_xaxis_transform(), va="bottom")
+    ax.set(xlabel="Row", ylabel=plain(origin.column), xlim=(0, origin.rows))
+
+
+def _bars(chain: FittedChain, ax: Axes) -> None:
+    count, matrix = len(chain.labels), chain.matrix
+    width = 0.8 / count
+    for level, label in enumerate(chain.labels):
+        places = np.arange(count) + (level - (count - 1) / 2) * width
+        reach = np.abs(chain.intervals[:, level].T - matrix[:, level])
+        ax.bar(places, matrix[:, level], width, yerr=reach, capsize=2, label=f"to {plain(label)}")
+        iid = np.full(count, chain.shares[level])
+        marks = ax.plot(places, iid, "D", color="white", markeredgecolor="black", markersize=4)
+    marks[0].set_label("if i.i.d.")
+    steps = chain.counts.sum(axis=1)
+    ticks = [
+        f"from {plain(label)}\n{n:,} steps" for label, n in zip(chain.labels, steps, strict=True)
+    ]
+    ax.set_xticks(range(count), ticks, fontsize="small" if count > 4 else None)
+    ax.set(ylabel="Probability, with 95% interval", ylim=(0, 1))
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

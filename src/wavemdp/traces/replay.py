@@ -1,0 +1,276 @@
+"""`replay`: how a policy would have done on a measured channel that its model has not seen."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.arrays import Dense
+from wavemdp.core.errors import DataError, ModelError, choose
+from wavemdp.core.model import Model, as_model
+from wavemdp.core.network import Network
+from wavemdp.core.overview import is_small
+from wavemdp.core.policy import Policy
+from wavemdp.sampling.stages import generator
+from wavemdp.solvers.exact import evaluate
+from wavemdp.traces.driven import Driven
+from wavemdp.traces.fitted import Origin, checksum, origins
+from wavemdp.traces.levels import Bins, Levels, find_levels
+from wavemdp.traces.names import Names
+from wavemdp.traces.report import aligned
+from wavemdp.traces.runs import Step, Time, read_runs
+from wavemdp.traces.table import Table
+
+SLOTS = 2_000_000  # simulated for each policy, to average out arrivals and losses
+MOST_PASSES = 2000
+WINDOW = 50_000  # slots; the spread of a longer trace's mean is scaled from this
+FEWEST_SLOTS = 1000
+MOST_FIXED = 8  # joint actions up to which each is a baseline
+
+
+@dataclass(frozen=True, repr=False)
+class Replay:
+    """Per-slot means on the trace (`metrics`), in the model (`predicted`), and for baselines.
+
+    `predicted_range` holds 95% of the model's own runs of `slots` slots. `held_out` is None for a
+    channel that `fit_chain` did not make, whose history is unknown.
+    """
+
+    slots: int
+    passes: int
+    held_out: bool | None
+    metrics: Mapping[str, float]
+    predicted: Mapping[str, float]
+    predicted_range: Mapping[str, tuple[float, float]]
+    baselines: Mapping[str, Mapping[str, float]]
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        def row(label: str, means: Mapping[str, float]) -> list[str]:
+            return [label, *(f"{mean:.4g}" for mean in means.values())]
+
+        ranges = (f"{low:.3g} to {high:.3g}" for low, high in self.predicted_range.values())
+        table = [
+            ["", *self.metrics],
+            row("policy, on the trace", self.metrics),
+            row("policy, predicted", self.predicted),
+            ["  95% of such runs", *ranges],
+            *(row(name, means) for name, means in self.baselines.items()),
+        ]
+        kind = {True: ", held out", False: ", which the fit has seen", None: ""}[self.held_out]
+        title = f"Means per slot over {self.slots:,} slots{kind}"
+        return "\n".join([title, *aligned(table), *self.notes])
+
+
+def replay(
+    model: Model,
+    policy: Any,
+    trace: Any,
+    *,
+    state: str | None = None,
+    column: str | None = None,
+    bins: Bins = None,
+    by: Names = None,
+    time: Time = None,
+    step: Step = None,
+    seen: bool = False,
+    baselines: Mapping[str, Any] | None = None,
+    seed: Any = None,
+) -> Replay:
+    """Run a policy in a model, with the fitted channel's levels read from `trace` instead.
+
+    Of the trace that the channel was fitted on, only the rows held out are used, unless `seen`.
+    Another trace is used whole. It is read as the fit read its own, unless `column`, `by`, `time`
+    or `step` say otherwise. `state` names the one variable to drive; if `fit_chain` did not make
+    it, give its `column` and `bins`. `baselines` adds policies or rules to the built-in ones.
+
+    >>> import wavemdp as wm
+    >>> trace = {"cqi": [3, 3, 12, 12, 12] * 400}
+    >>> m = wm.Model(discount=0.9)
+    >>> m.add(wm.fit_chain(trace, "cqi", [7], holdout=0.25))
+    >>> m.action("send", [False, True])
+    >>> m.cost("loss", lambda channel, send: send != channel)
+    >>> result = wm.replay(m, wm.solve(m).policy, trace, seed=0)
+    >>> result.slots, result.metrics["loss"], round(result.baselines["always send=True"]["loss"], 2)
+    (499, 0.0, 0.4)
+    """
+    network = as_model(model).network
+    fitted = network.decisions.policy(policy)
+    own = {str(name): network.decisions.policy(each) for name, each in (baselines or {}).items()}
+    sources = _sources(model, state, column, bins)
+    reading = {"by": by, "time": time, "step": step}
+    levels, held_out, notes = _recorded(trace, sources, bins, reading, seen)
+    passes = min(-(-SLOTS // len(levels)), MOST_PASSES)
+    driven, rng = Driven(model, list(sources)), generator(seed)
+    shared_seed = rng.integers(1 << 63)  # the same arrivals and losses for every policy
+
+    def measured(rule: Policy | None) -> dict[str, float]:
+        means = driven.means(rule, levels, passes, generator(shared_seed)).mean(axis=0)
+        return _named(network, means)
+
+    metrics = measured(fitted)
+    predicted, ranges = _prediction(model, fitted, len(levels), rng)
+    rivals = _baselines(model, fitted, list(sources), levels) | own
+    margin = {name: 1e-9 * (1 + abs(mean)) for name, mean in metrics.items()}
+    if off := [
+        n for n, (a, b) in ranges.items() if not a - margin[n] <= metrics[n] <= b + margin[n]
+    ]:
+        notes.append(
+            f"Outside the model's range: {', '.join(off)}. These rows differ from the fitted "
+            "channel by more than chance."
+        )
+    if len(levels) < FEWEST_SLOTS:
+        notes.append(f"Too little evidence for fine comparisons: only {len(levels):,} slots.")
+    compared = {name: measured(rule) for name, rule in rivals.items()}
+    return Replay(len(levels), passes, held_out, metrics, predicted, ranges, compared, tuple(notes))
+
+
+def _sources(model: Model, state: str | None, column: str | None, bins: Bins) -> dict[str, Origin]:
+    """The variables to drive, and how each is read."""
+    found = origins(model)
+    if state is not None:
+        values = choose("state", state, model.declared.states)
+        found = {state: found.get(state) or Origin(column or state, Levels(tuple(values)))}
+    if not found:
+        raise ModelError(
+            "No state of this model was fitted from a trace. Name the one to drive (--state), "
+            "with its --column and --bins."
+        )
+    if bins is not None and any(origin.rows for origin in found.values()):
+        raise ModelError("A fitted channel keeps the bins of its fit, so replay takes none.")
+    if column is not None and len({origin.column for origin in found.values()}) > 1:
+        raise ModelError(f"Say which of {', '.join(found)} the column is for (--state).")
+    return {name: replace(each, column=column or each.column) for name, each in found.items()}
+
+
+def _recorded(
+    trace: Any, sources: Mapping[str, Origin], bins: Bins, reading: dict[str, Any], seen: bool
+) -> tuple[np.ndarray, bool | None, list[str]]:
+    """Levels by (slot, variable, now or next), whether they are held out, and remarks."""
+    table = Table(trace, [origin.column for origin in sources.values()])
+    first = next(iter(sources.values()))
+    as_fitted: dict[str, Any] = {"by": list(first.by), "time": first.time, "step": first.step}
+    given = as_fitted | {name: each for name, each in reading.items() if each is not None}
+    chosen = [table.find(origin.column) for origin in sources.values()]
+    columns, runs = read_runs(table, chosen, **given)
+    notes, usable, pairs = list(runs.notes), runs.linked.copy(), []
+    held_out = True if all(origin.rows for origin in sources.values()) else None
+    for (name, origin), column in zip(sources.items(), columns, strict=True):
+        levels = origin.levels if bins is None else find_levels(column, bins)
+        if len(levels) != len(origin.levels):
+            raise DataError(
+                f"The bins give {len(levels)} levels; {name!r} has {len(origin.levels)}."
+            )
+        index = levels.index(column)
+        usable &= (index[:-1] >= 0) & (index[1:] >= 0)
+        pairs.append(np.column_stack([index[:-1], index[1:]]))
+        if given != as_fitted and origin.rows:  # read otherwise, the same rows must still be known
+            used = _fitted_rows(table, origin, column.name, as_fitted, runs.order)
+        else:
+            used = _used(origin, index, runs.last(origin.holdout))
+        if used.any() and seen:
+            held_out = False
+        elif used.any():
+            usable &= ~used[:-1] & ~used[1:]
+            if used.all():
+                raise DataError(
+                    f"{name!r} was fitted on all rows of this trace, so none is held out. Fit "
+                    "with --holdout 0.3 and solve again, replay another trace, or accept "
+                    "optimistic figures with --seen."
+                )
+    if not usable.any():
+        raise DataError("No two consecutive rows are left to replay.")
+    # Copies of one channel each begin elsewhere in the rows, or they would fade together.
+    copies, placed = Counter(chosen), Counter[int]()
+    shifted = []
+    for i, each in zip(chosen, pairs, strict=True):
+        shifted.append(np.roll(each[usable], int(usable.sum()) * placed[i] // copies[i], axis=0))
+        placed[i] += 1
+    if max(copies.values()) > 1:
+        notes.append("Copies of a channel replay the same rows, each from another point.")
+    return np.stack(shifted, axis=1), held_out, notes
+
+
+def _used(origin: Origin, index: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The rows that the fit saw: of its own trace, or of one that has grown since."""
+    used = np.zeros(len(index), bool)
+    if 0 < origin.rows <= len(index) and checksum(index[: origin.rows]) == origin.checksum:
+        if origin.rows == len(index):
+            return ~held
+        used[: origin.rows if origin.by else origin.rows - round(origin.rows * origin.holdout)] = (
+            True
+        )
+    return used
+
+
+def _fitted_rows(
+    table: Table, origin: Origin, column: str, as_fitted: dict[str, Any], order: np.ndarray | None
+) -> np.ndarray:
+    """`_used`, found by reading the table as the fit did, for rows that are now in `order`."""
+    try:
+        (values,), runs = read_runs(table, [table.find(column)], **as_fitted)
+    except DataError:  # it lacks the fit's columns, so it is another trace
+        (values,), runs = read_runs(table, [table.find(column)], time=False)
+    used = _used(origin, origin.levels.index(values), runs.last(origin.holdout))
+    if runs.order is not None:
+        used = used[np.argsort(runs.order)]
+    return used if order is None else used[order]
+
+
+def _named(network: Network, means: np.ndarray) -> dict[str, float]:
+    total = "total_cost" if network.sign > 0 else "total_reward"
+    named = dict(zip(network.declared.measures, means[1:].tolist(), strict=True))
+    return {total: network.sign * float(means[0]) + 0.0} | named
+
+
+def _prediction(
+    model: Model, policy: Policy, slots: int, rng: np.random.Generator
+) -> tuple[dict[str, float], dict[str, tuple[float, float]]]:
+    """The model's means per slot, and the range of the means of its runs of `slots` slots."""
+    network, window = model.network, min(slots, WINDOW)
+    passes = min(max(SLOTS // window, 100), MOST_PASSES)
+    runs = Driven(model).means(policy, np.empty((window, 0, 2)), passes, rng)
+    means = runs.mean(axis=0)
+    ends = means + (np.quantile(runs, [0.025, 0.975], axis=0) - means) * np.sqrt(window / slots)
+    if is_small(model) and not (network.can_stop or policy.horizon):
+        exact = evaluate(model, policy, criterion="average").metrics
+        cost = sum(weight * exact[name] for name, weight in network.objective.items())
+        long_run = np.array([cost, *(exact[name] for name in network.declared.measures)])
+        ends, means = ends + (long_run - means) * (slots > window), long_run
+    low, high = (_named(network, each) for each in ends)
+    ranges = {name: (min(low[name], high[name]), max(low[name], high[name])) for name in low}
+    return _named(network, means), ranges
+
+
+def _baselines(
+    model: Model, policy: Policy, forced: list[str], levels: np.ndarray
+) -> dict[str, Policy | None]:
+    """The policy blind to the channel, each action taken whenever allowed, and random actions."""
+    network = model.network
+    states, actions = network.states, network.actions
+    if actions.size == 1:
+        return {}
+    rivals: dict[str, Policy | None] = {}
+    if is_small(model):
+        if not policy.horizon and set(forced) <= states.shape.keys():
+            rivals["blind to the channel"] = _blind(network, policy, forced, levels)
+        for action, member in enumerate(actions.members() if actions.size <= MOST_FIXED else ()):
+            fixed = Policy(Dense(states, np.full(states.size, action)), actions, guessed=True)
+            rivals[f"always {actions.describe(member)}"] = network.decisions.policy(fixed)
+    return rivals | {"random": None}
+
+
+def _blind(network: Network, policy: Policy, forced: list[str], levels: np.ndarray) -> Policy:
+    """The policy as it acts on a level drawn afresh from those of the trace."""
+    states = network.states
+    chances = policy.probabilities().reshape(*states.shape.values(), -1)
+    for variable, name in enumerate(forced):
+        shares = np.bincount(levels[:, variable, 0], minlength=states.shape[name])
+        mean = np.average(chances, list(states.shape).index(name), shares, keepdims=True)
+        chances = np.broadcast_to(mean, chances.shape)
+    mask = network.decisions.mask()
+    chances = chances.reshape(mask.shape) * mask
+    chances += mask * (chances.sum(axis=1, keepdims=True) == 0)
+    return Policy(Dense(states, chances / chances.sum(axis=1, keepdims=True)), network.actions)
