@@ -41,7 +41,9 @@ class Drawn:
             self.sizes[f"e{i}"] = rng.integers(2, 4)
             self.declare(m.event, f"e{i}", f"e{i}", self.some(pool, 2), self.sizes[f"e{i}"])
             pool.append(f"e{i}")
-        for name in sorted(rng.permutation(list(self.states)).tolist(), key=lambda n: n in tied[:1]):
+        for name in sorted(
+            rng.permutation(list(self.states)).tolist(), key=lambda n: n in tied[:1]
+        ):
             reads = [] if name in fresh else self.some(pool, 3)
             cap = f"next_{tied[1]}" if name in tied[:1] and not faulty else None
             reads = [*(each for each in reads if each != cap), cap] if cap else reads

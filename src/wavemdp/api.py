@@ -39,6 +39,7 @@ ESTIMATORS = {
     "td": "estimation.methods:td",
     "plug-in": "estimation.methods:plug_in",
 }
+_STORING = ["graphs.basis", "solvers.exact", "traces.fitted"]  # more classes that files may hold
 DEFAULT_SAMPLES = 10_000
 _TRAJECTORY = 5
 
@@ -141,6 +142,8 @@ def rising_budgets(source: Any, samples: float | None, count: int = 1) -> list[i
 
 def load(path: PathLike) -> Any:
     """Open a saved model, result, policy or log. No code in the file is ever run."""
+    for module in _STORING:
+        import_module(f"wavemdp.{module}")
     return storage.read(path)
 
 
@@ -160,7 +163,10 @@ def _run(
         raise ModelError(f"Budgets must rise, and {budgets} does not.")
     if isinstance(given, Log) and budgets[-1] > len(given) > 0:
         raise ModelError(f"samples is {budgets[-1]:,}, and the log has {len(given):,} rows.")
-    sampling, learning = generator(seed).spawn(2)
+    rng = generator(seed)
+    if used := getattr(options.get("resume"), "samples", 0):  # or the same seed would replay them
+        rng = generator([int(rng.integers(1 << 63)), used])
+    sampling, learning = rng.spawn(2)
     source = _source(given, structure, sampling, options.pop("trajectory", None))
     known = [
         each.name
@@ -184,12 +190,14 @@ def _imported(place: str) -> Method:
 def _discount(
     discount: float | None, structure: Any, source: Any, options: Mapping[str, Any]
 ) -> float:
+    if discount is None and (
+        options.get("criterion") == "average" or options.get("horizon") is not None
+    ):
+        return 1.0
     holders = getattr(source, "unwrapped", source), structure, options.get("resume")
     for found in discount, *(getattr(holder, "discount", None) for holder in holders):
         if found is not None:
             return number("discount", found, 0, 1)
-    if options.get("criterion") == "average" or options.get("horizon") is not None:
-        return 1.0
     raise ModelError("Give a discount, such as discount=0.99: the source has none of its own.")
 
 

@@ -39,11 +39,18 @@ def open_model(name: str, parameters: Mapping[str, Any] | None = None) -> Model:
         raise ModelError(f"{unknown('model', name, BUILT_IN)} A file or gym:ID also serves.")
     if path.suffix.lower() != ".py":
         return _built(name, lambda: _saved(path), given)
+    function = open_function(path, "model")
     with _users_code(path):
-        function = runpy.run_path(name).get("model")
-        if not callable(function):
-            raise ModelError("it must define a function `model(...)` that returns a wavemdp.Model.")
         return _built(name, function, given)
+
+
+def open_function(path: Path, name: str) -> Callable[..., Any]:
+    """A function from the user's Python file, which is run to find it."""
+    with _users_code(path):
+        function = runpy.run_path(str(path)).get(name)
+    if not callable(function):
+        raise ModelError(f"{path} must define a function `{name}(...)`.")
+    return function
 
 
 def open_env(name: str, parameters: Mapping[str, Any] | None = None) -> Any:

@@ -28,6 +28,7 @@ def learn(
     state: shared.StateColumns = None,
     action: shared.ActionColumns = None,
     cost: shared.CostColumn = None,
+    read: shared.LogOptions = None,
     out: shared.Out = None,
     plot: shared.Plot = None,
     force: shared.Force = False,
@@ -42,7 +43,7 @@ def learn(
 
     shared.check_outputs(force, out, plot=plot)
     columns = {"state": state, "action": action, "cost": cost}
-    opened = open_source(source, shared.settings(parameters), structure, discount, **columns)
+    opened = open_source(source, shared.settings(parameters), structure, discount, read, **columns)
     goal: dict[str, Any] = {"criterion": "average"} if average else {}
     goal |= {} if horizon is None else {"horizon": horizon}
     goal |= {"discount": discount if goal else opened.discount}

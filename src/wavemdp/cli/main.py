@@ -1,6 +1,7 @@
 """The `wavemdp` command."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -47,7 +48,11 @@ def _top(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake gets one message and exit code 2."""
     try:
-        app(arguments, prog_name="wavemdp")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"Note: {message}", file=sys.stderr
+            )
+            app(arguments, prog_name="wavemdp")
     except (ModelError, DataError, ConvergenceError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -37,6 +37,14 @@ ActionColumns = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="A log's action columns.")
 ]
 CostColumn = Annotated[str | None, Option(metavar="COLUMN", help="A log's cost column.")]
+LogOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--read",
+        metavar="NAME=TEXT",
+        help="More about a log: reward, next_state, terminated, bins, by, time or step.",
+    ),
+]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Save the result.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .pdf or .svg.")]
 Force = Annotated[bool, Option("--force", help="Replace output files that exist.")]

@@ -4,6 +4,13 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wavemdp.cli.options import pairs
+from wavemdp.core.errors import choose
+
+# The arguments of `read_log` that --read passes on, and whether each may be repeated.
+_REPEATS = dict.fromkeys(["reward", "next_state", "bins", "by"], True)
+_REPEATS |= dict.fromkeys(["terminated", "time", "step"], False)
+
 
 class Opened(NamedTuple):
     source: Any  # a Model, an environment or a Log
@@ -17,6 +24,7 @@ def open_source(
     parameters: dict[str, Any],
     structure: str | None,
     discount: float | None,
+    reading: list[str] | None = None,
     **columns: Any,
 ) -> Opened:
     """Parameters go to the structure if there is one and the source is no model."""
@@ -26,6 +34,11 @@ def open_source(
 
     path, truth = Path(name), None
     columns = {key: value for key, value in columns.items() if value not in (None, [])}
+    for word in reading or ():
+        ((key, text),) = pairs([word]).items()
+        columns[key] = (
+            [*columns.get(key, []), text] if choose("--read name", key, _REPEATS) else text
+        )
     shape = open_model(structure, parameters) if structure else None
     own = {} if structure else parameters
     if name.startswith(GYM):
@@ -36,7 +49,7 @@ def open_source(
     elif columns or (
         path.is_file() and path.suffix.lower() != ".py" and not zipfile.is_zipfile(path)
     ):
-        source = wm.read_log(path, **columns)
+        source = wm.read_log(path, structure=shape, **columns)
     else:
         source = truth = open_model(name, parameters)
     if isinstance(source, wm.Log) and own.keys() - {"discount"}:

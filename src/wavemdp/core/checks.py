@@ -118,7 +118,9 @@ def check(declared: Declarations, tables: Mapping[str, Table], choices: Sequence
     for choice in choices if allow else ():
         states = tuple(name for name in choice.axes if name in declared.states)
         spots = tuple(i for i, name in enumerate(choice.axes) if name not in states)
-        if (row := example(Relation.where(states, np.logical_not(choice.data.any(spots))), valid)) is not None:
+        if (
+            row := example(Relation.where(states, np.logical_not(choice.data.any(spots))), valid)
+        ) is not None:
             raise ModelError(f"The allow rules leave no allowed action at {describe(states, row)}.")
     for name in valid:
         table = tables[names[name]]

@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 # Kernels allocate nothing, so they can drop reference counting, which costs more than the
 # arithmetic in a short loop. Infinity marks forbidden actions, so full fast-math is out.
@@ -24,8 +26,27 @@ reducing: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
     cache=True, **_OPTIONS | {"fastmath": {"contract", "reassoc"}}
 )  # may reorder sums to use the vector units, so it must not be split over threads
 
-_WORTH_A_THREAD = 600_000  # operations; below this, waking a thread costs more than it saves
-_PIECE = 100_000_000  # operations; under 0.1 s, so that Ctrl-C is answered promptly
+_WORTH_A_THREAD = (
+    400_000  # about nanoseconds of work; below this, waking a thread costs more than it saves
+)
+_PIECE = 100_000_000  # 0.1 s, so that Ctrl-C is answered promptly
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """In a kernel, start loading `array[index]` into the cache. The index may be out of range."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        offset = context.cast(builder, arguments[1], index, numba.intp)
+        place = builder.bitcast(builder.gep(data, [offset]), ir.IntType(8).as_pointer())
+        flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # read, keep close, data
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in (place, *flags)])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind), [place, *flags]
+        )
+
+    return numba.void(array, index), emit
 
 
 @cache

@@ -12,7 +12,7 @@ from wavemdp.core.expectation import Term
 from wavemdp.core.kernels import spread
 from wavemdp.core.network import Network
 from wavemdp.core.planner import Dynamics
-from wavemdp.core.program import Program
+from wavemdp.core.program import Program, gathered, in_order
 from wavemdp.core.sweep import Costs, Tiling
 from wavemdp.core.tensor import Tensor
 
@@ -51,6 +51,7 @@ class Operator:
         if self.states * self.actions > MOST_PAIRS or self.size * self.actions > _MOST_KEPT_PAIRS:
             raise ModelError(f"{what} is too large a job. {remedy}")
         self.program, self.rows = dynamics.plan()
+        self._rows_in_order = in_order(self.rows.reshape(-1), self.program.rows)
         self._terms = self._on_axes(network.terms())
         self._bans = self._on_axes(
             [[Tensor(rule.axes, np.where(rule.data, 0.0, np.inf))] for rule in network.allowed]
@@ -89,7 +90,12 @@ class Operator:
 
     def ahead(self, values: np.ndarray, discount: float) -> np.ndarray:
         """The discounted mean of `values` after one slot, for each action and kept state."""
-        return self.program.apply(discount * values).take(self.rows)
+        if not values.any():  # where solvers begin
+            return np.zeros(self.rows.shape)
+        means = self.program.apply(discount * values)
+        if not self._rows_in_order:
+            means = gathered(means, self.rows.reshape(-1), np.empty(self.rows.size))
+        return means.reshape(self.rows.shape)
 
     def backup(
         self, values: np.ndarray, discount: float, costs: Costs | None = None
@@ -119,7 +125,9 @@ class Operator:
     def chain(self, rule: np.ndarray, first: bool = False) -> Program:
         """The transitions between kept states under a rule; in the `first` slot if asked."""
         if rule.ndim == 1 and not self.memoryless:
-            return self.program.select(self.rows[rule, np.arange(self.size)])
+            return self.program.select(
+                self.rows.take(rule * np.intp(self.size) + np.arange(self.size))
+            )
         shares = np.zeros((self.actions, self.size))
         self._follow(rule, self.objective, first, _NO_VECTOR, shares)
         return self.program.mix(self.rows, shares)

@@ -53,9 +53,7 @@ class Dynamics:
     def plan(self) -> tuple[Program, np.ndarray]:
         """The backup, and its row for each action and kept state."""
         space = self.network.states
-        blocks = [
-            Block(b.names, b.outcomes, b.rows.take(space.columns), b.draws) for b in self.blocks
-        ]
+        blocks = [_on_axes(block, space) for block in self.blocks]
         events = {
             name: Table(name, table.values, table.rows.take(space.columns), table.draws)
             for name, table in self.events.items()
@@ -80,9 +78,21 @@ class Dynamics:
                 pointer = _eliminate(pointer, name, events.pop(name), steps)
         sizes = self.network.actions.shape | self.kept
         steps, needed = pruned(steps, pointer.data)
-        places = Tensor(pointer.axes, needed.astype(np.uint32)).filled(sizes)
+        places = Tensor(pointer.axes, needed.astype(np.int32)).filled(sizes)
         size = math.prod(self.kept.values())
         return Program(size, _layout(order, space, self.kept), steps), places.reshape(-1, size)
+
+
+def _on_axes(block: Block, space: Space) -> Block:
+    """The block as read from the axes, less the outcomes that only invalid states lead to."""
+    rows = block.rows.take(space.columns)
+    if rows is block.rows:
+        return block
+    used, picks = compact(rows.data, len(block.draws))
+    draws = block.draws.picked(used)
+    reached, outcomes = compact(draws.outcomes, len(block.outcomes))
+    draws = Draws(draws.starts, outcomes, draws.probabilities)
+    return Block(block.names, block.outcomes[reached], Tensor(rows.axes, picks), draws)
 
 
 def _growth(block: Block, pointer: Tensor) -> tuple[float, float]:
@@ -103,6 +113,9 @@ def _finished(events: Mapping[str, Table], blocks: list[Block], random: bool) ->
 
 def _pairs(pointer: Tensor, rows: Tensor, count: int) -> tuple[np.ndarray, np.ndarray, Tensor]:
     """The distinct pairs of source row and distribution, and the pointer to them."""
+    if not pointer.axes:
+        picks, ranks = compact(rows.data, count)
+        return np.full(len(picks), pointer.data, np.uint32), picks, Tensor(rows.axes, ranks)
     scaled = Tensor(pointer.axes, np.multiply(pointer.data, count, dtype=np.int64))
     keys = combine(np.add, [scaled, rows])
     distinct, ranks = compact(keys.data, int(scaled.data.max()) + count)

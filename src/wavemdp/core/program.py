@@ -1,21 +1,23 @@
 """A transition matrix that is never built: a few sparse contractions, one after another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from wavemdp.core import memory
-from wavemdp.core.kernels import kernel, spread
+from wavemdp.core import contractions, memory
+from wavemdp.core.contractions import RUN, Contraction
+from wavemdp.core.kernels import spread
 from wavemdp.core.tables import Draws
 from wavemdp.core.tensor import compact
 
-_RUN = 1024  # numbers of a row handled at a time, so that the rows in use stay in cache
+_CACHED = 1 << 17  # entries; more are slow to read out of order
+_SHORT = 20  # numbers in a row; up to here, setting up a vector loop costs more than it saves
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Step:
     """Averages out the leading axis of an array shaped (sources, width, length).
 
@@ -37,17 +39,40 @@ class Step:
     def size(self) -> int:
         return len(self.picks) * self.length
 
-    def run(self, source: np.ndarray, target: np.ndarray) -> None:
+    @cached_property
+    def arrays(self) -> Contraction:
+        """What the kernels read. Rows picked from a long list get a copy, to be read in order."""
         draws, rows = self.draws, len(self.picks)
+        entries = draws.starts, draws.outcomes, draws.probabilities
+        arrays = Contraction(self.sources, self.picks, *entries, self.width, self.length)
+        if len(draws) <= rows or len(draws.outcomes) <= _CACHED:
+            return arrays
+        starts = np.empty(rows + 1, np.int64)
+        contractions.count_picked(draws.starts, self.picks, starts)
+        entries = starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1])
+        picks = np.arange(rows, dtype=np.uint32)
+        copy = Contraction(self.sources, picks, *entries, self.width, self.length)
+        spread(contractions.copy_picked, rows, 3 * starts[-1], arrays, copy)
+        return copy
+
+    @cached_property
+    def _job(self) -> tuple[Callable[..., None], int, float, Contraction]:
+        """The kernel that suits the step's shape, its items, their work, and its arrays."""
+        draws, rows, arrays = self.draws, len(self.picks), self.arrays
         work = rows * self.length * (1 + len(draws.outcomes) / len(draws))
-        shared = self.sources, self.picks, draws.starts, draws.outcomes, draws.probabilities
-        if self.length == 1:
-            spread(_average_numbers, rows, 3 * work, *shared, self.width, source, target)
-        else:
-            runs = -(-self.length // _RUN)
-            spread(
-                _average_rows, rows * runs, work, *shared, self.width, self.length, source, target
-            )
+        if self.length > _SHORT or 1 < self.length < 4:
+            return contractions.average_rows, rows * -(-self.length // RUN), work / 4, arrays
+        if self.length > 1:
+            return contractions.average_short, rows, work / 2, arrays
+        if rows > 64 * len(draws) and 0 < draws.counts.min() <= draws.counts.max() <= 2:
+            entries = np.column_stack([draws.starts[:-1], draws.starts[1:] - 1]).reshape(-1)
+            shares = draws.probabilities[entries] * (draws.counts / 2).repeat(2)
+            arrays = arrays._replace(outcomes=draws.outcomes[entries], probabilities=shares)
+            return contractions.average_pairs, rows, work / 2, arrays
+        return contractions.average_numbers, rows, work, arrays
+
+    def run(self, source: np.ndarray, target: np.ndarray) -> None:
+        spread(*self._job, source, target)
 
     def matrix(self, columns: int) -> Any:
         from scipy import sparse
@@ -72,6 +97,10 @@ class Program:
         self.rows = steps[-1].size
 
     @cached_property
+    def _in_place(self) -> bool:
+        return in_order(self.layout, self.columns)
+
+    @cached_property
     def _scratch(self) -> tuple[np.ndarray, np.ndarray]:
         sizes = [len(self.layout), *(step.size for step in self.steps[:-1])]
         memory.require(8 * (max(sizes[::2]) + max(sizes[1::2], default=0)), "One backup")
@@ -79,11 +108,10 @@ class Program:
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """The matrix times `values`."""
-        source, target = self._scratch
-        spread(_gather, len(self.layout), len(self.layout), self.layout, values, source)
-        for step in self.steps[:-1]:
-            step.run(source, target)
-            source, target = target, source
+        buffers = self._scratch
+        source = values if self._in_place else gathered(values, self.layout, buffers[0])
+        for place, step in enumerate(self.steps[:-1], start=1):
+            step.run(source, source := buffers[place % 2])
         result = np.empty(self.rows)
         self.steps[-1].run(source, result)
         return result
@@ -92,17 +120,35 @@ class Program:
         """`weights` times the matrix: where a distribution over the rows goes in one slot."""
         sizes = [len(self.layout), *(step.size for step in self.steps[:-1])]
         for step, size in zip(reversed(self.steps), reversed(sizes), strict=True):
-            draws, source = step.draws, np.zeros(size)
-            shared = step.sources, step.picks, draws.starts, draws.outcomes, draws.probabilities
-            _scatter(*shared, step.width, step.length, source, weights)
+            source = np.zeros(size)
+            contractions.scatter(step.arrays, source, weights)
             weights = source
+        if self._in_place:
+            return weights
         return np.bincount(self.layout + 1, weights, self.columns + 1)[1:]
+
+    def reordered(self) -> "tuple[Program, np.ndarray] | None":
+        """The square map with its states in the order of `layout`, and that order.
+
+        It needs no gathering. None if the layout is no permutation, or is in order already.
+        """
+        order = self.layout
+        if self._in_place or len(order) != self.columns or order.min() < 0:
+            return None
+        seen = np.zeros(self.columns, np.bool_)
+        seen[order := order.astype(np.intp)] = True
+        if not seen.all():
+            return None
+        program = self.select(order)
+        program.layout, program._in_place = np.arange(self.columns, dtype=np.int32), True
+        return program, order
 
     def select(self, rows: np.ndarray) -> "Program":
         """The map made of the given rows."""
         last = self.steps[-1]
-        chosen = Step(last.sources[rows], last.picks[rows], last.draws, last.width, 1)
-        return Program(self.columns, self.layout, [*self.steps[:-1], chosen])
+        rows = rows.astype(np.intp, copy=False)
+        chosen = Step(last.sources.take(rows), last.picks.take(rows), last.draws, last.width, 1)
+        return self._ending(*self.steps[:-1], chosen)
 
     def mix(self, rows: np.ndarray, shares: np.ndarray) -> "Program":
         """The map whose row i is the sum over k of `shares[k, i]` times row `rows[k, i]`."""
@@ -112,7 +158,12 @@ class Program:
             np.bincount(mixed, minlength=count), rows[parts, mixed], shares[parts, mixed]
         )
         last = Step(np.zeros(count, np.uint32), np.arange(count), draws, 1, 1)
-        return Program(self.columns, self.layout, [*self.steps, last])
+        return self._ending(*self.steps, last)
+
+    def _ending(self, *steps: Step) -> "Program":
+        program = Program(self.columns, self.layout, steps)
+        program._in_place = self._in_place
+        return program
 
     def entries(self) -> int:
         """An upper bound on the non-zeros of `matrix`, found without building it."""
@@ -137,109 +188,28 @@ class Program:
         return result
 
 
+def in_order(places: np.ndarray, count: int) -> bool:
+    """Whether places below `count` are just 0, 1, 2, ..., so that gathering would only copy."""
+    return len(places) == count and places[0] == 0 and bool((places[1:] > places[:-1]).all())
+
+
+def gathered(values: np.ndarray, places: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Fill `target` with `values[places]`, and with zero where a place is -1."""
+    spread(contractions.gather, len(places), len(places), places, values, target)
+    return target
+
+
 def pruned(steps: list[Step], needed: np.ndarray) -> tuple[list[Step], np.ndarray]:
     """Drop the rows that `needed` rows of the last step do not use; renumber `needed`."""
     rows, needed = compact(needed, len(steps[-1].picks))
     kept = []
     for place in reversed(range(len(steps))):
         step = steps[place]
-        sources, picks, draws = step.sources[rows], step.picks[rows], step.draws
+        kept_rows = slice(None) if len(rows) == len(step.picks) else rows
+        sources, picks, draws = step.sources[kept_rows], step.picks[kept_rows], step.draws
         if place and step.width > 1:
             rows, sources = compact(sources, len(steps[place - 1].picks))
         else:  # its outcomes may name rows of the step before, which therefore stays whole
-            rows = np.arange(len(steps[place - 1].picks))
+            rows = steps[place - 1].picks  # only their number is read
         kept.append(Step(sources, picks, draws, step.width, step.length))
     return kept[::-1], needed
-
-
-@kernel
-def _gather(
-    low: int, high: int, layout: np.ndarray, values: np.ndarray, target: np.ndarray
-) -> None:
-    for i in range(np.uint64(low), np.uint64(high)):
-        target[i] = values[np.uint32(layout[i])] if layout[i] >= 0 else 0.0
-
-
-@kernel
-def _average_numbers(
-    low: int,
-    high: int,
-    sources: np.ndarray,
-    picks: np.ndarray,
-    starts: np.ndarray,
-    outcomes: np.ndarray,
-    probabilities: np.ndarray,
-    width: int,
-    source: np.ndarray,
-    target: np.ndarray,
-) -> None:
-    for row in range(np.uint64(low), np.uint64(high)):
-        base = np.uint64(sources[row]) * np.uint64(width)
-        pick = picks[row]
-        entry, end = np.uint64(starts[pick]), np.uint64(starts[pick + 1])
-        total = 0.0
-        while entry < end:
-            total += probabilities[entry] * source[base + outcomes[entry]]
-            entry += np.uint64(1)
-        target[row] = total
-
-
-@kernel
-def _average_rows(
-    low: int,
-    high: int,
-    sources: np.ndarray,
-    picks: np.ndarray,
-    starts: np.ndarray,
-    outcomes: np.ndarray,
-    probabilities: np.ndarray,
-    width: int,
-    length: int,
-    source: np.ndarray,
-    target: np.ndarray,
-) -> None:
-    run, row = divmod(low, len(picks))
-    for _ in range(low, high):
-        count = np.uint64(min(_RUN, length - run * _RUN))
-        base = np.int64(sources[row]) * width * length + run * _RUN
-        out = np.uint64(row * length + run * _RUN)
-        first, end = starts[picks[row]], starts[picks[row] + 1]
-        # Two entries a pass halve the traffic to the target; an odd one is paired with zero.
-        for entry in range(first, end, 2):
-            other = min(entry + 1, end - 1)
-            p, q = probabilities[entry], probabilities[other] if other > entry else 0.0
-            a = np.uint64(base + outcomes[entry] * length)
-            b = np.uint64(base + outcomes[other] * length)
-            if entry == first:
-                for i in range(count):
-                    target[out + i] = p * source[a + i] + q * source[b + i]
-            else:
-                for i in range(count):
-                    target[out + i] += p * source[a + i] + q * source[b + i]
-        row += 1
-        if row == len(picks):
-            run, row = run + 1, 0
-
-
-@kernel
-def _scatter(
-    sources: np.ndarray,
-    picks: np.ndarray,
-    starts: np.ndarray,
-    outcomes: np.ndarray,
-    probabilities: np.ndarray,
-    width: int,
-    length: int,
-    source: np.ndarray,
-    target: np.ndarray,
-) -> None:
-    for row in range(len(picks)):
-        out = np.uint64(row * length)
-        for entry in range(starts[picks[row]], starts[picks[row] + 1]):
-            base = np.uint64((np.int64(sources[row]) * width + outcomes[entry]) * length)
-            p = probabilities[entry]
-            if length == 1:
-                source[base] += p * target[out]
-            else:
-                for i in range(np.uint64(length)):
-                    source[base + i] += p * target[out + i]

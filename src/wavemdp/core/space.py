@@ -179,7 +179,13 @@ class Space:
 
     @property
     def is_anonymous(self) -> bool:
-        return all(re.fullmatch(r"(state|action)(_\d+)?", name) for name in self.names)
+        """Whether the variables have only default names, and count from zero."""
+        return all(
+            re.fullmatch(r"(state|action)(_\d+)?", name)
+            and isinstance(values, range)
+            and values == range(len(values))
+            for name, values in self.variables.items()
+        )
 
     def matches(self, other: "Space") -> bool:
         """Whether value indices mean the same in both. Anonymous variables match by size."""

@@ -147,7 +147,7 @@ class Structure(Decisions):
         allowed = np.ones(len(log), np.bool_)
         for rule in self.allowed:
             allowed &= rule.at(columns)
-        possible = self._possible(log, columns) if self.known else valid
+        possible = self._possible(log) if self.known else valid
         for good, problem in (
             (valid, "has a state that is not valid"),
             (allowed, "takes an action that is not allowed"),
@@ -163,11 +163,26 @@ class Structure(Decisions):
                     f"{under} to {self.states.describe(log.next_states[row])}."
                 )
 
-    def _possible(self, log: Log, given: Mapping[str, np.ndarray]) -> np.ndarray:
+    def _possible(self, log: Log) -> np.ndarray:
+        """Which rows can happen. Within a block, few differ, and only those are traced."""
+        columns = self.states.named(log.states) | self.actions.named(
+            self.actions.members(log.choices)
+        )
+        columns |= {NEXT + name: each for name, each in self.states.named(log.next_states).items()}
+        possible = np.ones(len(log), np.bool_)
+        for block in self.blocks:
+            seen = [NEXT + name for name in block.names]
+            names = [*block.parents, *seen]
+            if seen:
+                distinct, ranks = distinct_rows(np.array([columns[name] for name in names]).T)
+                possible &= self._traced(dict(zip(names, distinct.T, strict=True)), seen)[ranks]
+        return possible
+
+    def _traced(self, given: Mapping[str, np.ndarray], seen: list[str]) -> np.ndarray:
         """Follow each row along every way that its slot can go, and see if one fits."""
-        seen = {NEXT + name: column for name, column in self.states.named(log.next_states).items()}
-        rows, paths = np.arange(len(log)), dict[str, np.ndarray]()
-        waiting = dict(ancestry(self.skeleton, seen))
+        count = len(given[seen[0]])
+        rows, paths = np.arange(count), dict[str, np.ndarray]()
+        waiting = ancestry(self.skeleton, seen)
         for name in list(waiting):
             table = waiting.pop(name)
             columns = {p: paths[p] if p in paths else given[p][rows] for p in table.parents}
@@ -177,14 +192,14 @@ class Structure(Decisions):
             origins = np.arange(len(rows)).repeat(counts)
             values = draws.outcomes[ranges(draws.starts[picks], counts)].astype(np.int64)
             if name in seen:
-                fits = values == seen[name][rows[origins]]
+                fits = values == given[name][rows[origins]]
                 origins, values = origins[fits], values[fits]
             needed = inputs(waiting)
             live = {key: path[origins] for key, path in paths.items() if key in needed}
             live |= {name: values} if name in needed else {}
             merged = distinct_rows(np.column_stack([rows[origins], *live.values()]))[0]
             rows, paths = merged[:, 0], dict(zip(live, merged.T[1:], strict=True))
-        return np.bincount(rows, minlength=len(log)) > 0
+        return np.bincount(rows, minlength=count) > 0
 
 
 def _reads(tables: Mapping[str, Table], keys: Iterable[str], where: Any) -> tuple[str, ...]:

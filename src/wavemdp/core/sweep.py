@@ -200,8 +200,9 @@ def _minimise(
                     label = float(action)  # a float keeps the loop in one vector type
                     for i in range(span):
                         q, old, was = base[i] + shift + scale * tile[i], best[i], chosen[i]
-                        # Labels only grow, so a maximum serves, and avoids slow masked stores.
-                        chosen[i] = max(was, label if q + tie < old else 0.0)
+                        # Labels only grow, so a maximum serves. Adding zero stops the compiler
+                        # from making a masked store of it, which takes twice as long.
+                        chosen[i] = max(was, label if q + tie < old else 0.0) + 0.0
                         best[i] = min(q, old)
                 chance = outer_chances[fresh] * inner_chances[inner]
                 if len(means):

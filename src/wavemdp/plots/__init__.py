@@ -1,7 +1,26 @@
 """Figures. Each function returns a Matplotlib figure, and draws on `ax=` if given."""
 
+from wavemdp.plots.curves import curves, panels
+from wavemdp.plots.estimates import (
+    against_truth,
+    error_curve,
+    estimate_overview,
+    sorted_coefficients,
+    sorted_values,
+)
 from wavemdp.plots.policies import policy_map
 from wavemdp.plots.scores import score_curve
 from wavemdp.plots.style import save
 
-__all__ = ["policy_map", "save", "score_curve"]
+__all__ = [
+    "against_truth",
+    "curves",
+    "error_curve",
+    "estimate_overview",
+    "panels",
+    "policy_map",
+    "save",
+    "score_curve",
+    "sorted_coefficients",
+    "sorted_values",
+]

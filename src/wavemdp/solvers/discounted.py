@@ -7,6 +7,7 @@ import numpy as np
 
 from wavemdp.core import progress
 from wavemdp.core.errors import ConvergenceError
+from wavemdp.core.lookahead import TIE
 from wavemdp.core.operator import Operator
 from wavemdp.core.program import Program
 from wavemdp.core.sweep import Costs
@@ -15,7 +16,6 @@ from wavemdp.solvers import linear
 Backup = Callable[[np.ndarray], tuple[np.ndarray, Program]]
 ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the largest number in it
 _MOST_ROUNDS = 20_000
-_FORCING = 0.03  # an evaluation shrinks the residual at least this much
 
 
 def optimise(
@@ -80,6 +80,8 @@ def _iterate(
     """
     centre = not operator.can_stop
     values = np.zeros(operator.size) if start is None else start - centre * start.mean()
+    # How far an evaluation shrinks the residual: further, the dearer a backup is beside it.
+    forcing = 0.2 * math.sqrt(operator.size / operator.states)
     first, best, stalls = 0.0, math.inf, 0
     for _ in range(_MOST_ROUNDS):
         backed, chain = backup(values)
@@ -105,9 +107,10 @@ def _iterate(
             accuracy = goal / 2
         elif stalls > 8:  # exact evaluation cannot cycle
             accuracy = goal / 1000
-        else:  # near the end, overshoot: ties between actions then show as ties
-            accuracy = spread * min(_FORCING, spread / first)
-            accuracy = accuracy if accuracy > 30 * goal else goal / 1000
+        elif spread / first * max(operator.size, 10_000) > 10 and spread * forcing > 30 * goal:
+            accuracy = spread * forcing * min(1, max(0.1, 50 * spread / first))
+        else:  # few actions can still change, so finish; closely, so that ties show as ties
+            accuracy = min(goal / 2, max(goal / 1000, TIE / 5 * min(scale, 1)))
         values += linear.solve(chain, discount, change - centre * middle, accuracy, centre=centre)
     raise ConvergenceError(
         f"The error bound stopped at {bound:.2g}, above tol={tol:g}. Values reach {scale:.3g}, "

@@ -11,6 +11,8 @@ from wavemdp.core.program import Program
 _PATIENCE = 60  # Krylov iterations without halving the residual
 _MOST_FACTORISED = 3_000_000  # entries of a matrix that is built when Krylov stalls
 _PLAIN_SWEEPS = 2_000
+_FAST = 0.6  # of the residual is left after one sweep
+_SMALL = 4096  # states; reordering fewer saves less than it costs
 
 
 def solve(
@@ -30,20 +32,38 @@ def solve(
     for a chain with one closed class: mean(x) is then the gain. `transpose` solves for a row
     vector, such as an occupancy.
     """
-    apply = chain.push if transpose else chain.apply
-    x, reached = _bicgstab(apply, discount, discount * centre / len(rhs), rhs, accuracy)
+    x, reached = krylov(chain, discount, rhs, accuracy, centre=centre, transpose=transpose)
     if reached:
         return x
     # Krylov methods stall on near-deterministic chains, whose matrices factorise cheaply.
     if chain.entries() <= _MOST_FACTORISED:
         matrix = chain.matrix()
         return _factorised(matrix.T if transpose else matrix, discount, rhs, centre)
+    apply = chain.push if transpose else chain.apply
     for _ in range(_PLAIN_SWEEPS):
         change = rhs + discount * (apply(x) - centre * x.mean()) - x
         if abs(change).max() <= accuracy:
             break
         x += change if discount < 1 else change / 2  # damped, or a periodic chain would cycle
     return x
+
+
+def krylov(
+    chain: Program,
+    discount: float,
+    rhs: np.ndarray,
+    accuracy: float,
+    *,
+    centre: bool = False,
+    transpose: bool = False,
+) -> tuple[np.ndarray, bool]:
+    """`solve` with no fallback: x, and whether it reached `accuracy`."""
+    chain, order = (len(rhs) > _SMALL and chain.reordered()) or (chain, slice(None))
+    apply, x = chain.push if transpose else chain.apply, np.empty(len(rhs))
+    x[order], reached = _bicgstab(
+        apply, discount, discount * centre / len(rhs), rhs[order], accuracy
+    )
+    return x, reached
 
 
 def _factorised(matrix: object, discount: float, rhs: np.ndarray, centre: bool) -> np.ndarray:
@@ -69,24 +89,31 @@ def _bicgstab(
     """BiCGStab (van der Vorst 1992), and whether it got there.
 
     SciPy's spends longer in Python than a small model's whole backup takes, and its dot products
-    depend on the number of BLAS threads.
+    depend on the number of BLAS threads. Adding the last residual is a plain sweep for free.
     """
-    x, residual, direction = np.zeros(len(rhs)), rhs.copy(), rhs.copy()
+    x, residual = np.zeros(len(rhs)), rhs.copy()
     first = mark = float(abs(rhs).max())
     accuracy = max(accuracy, 1e-14 * first)
     if first <= accuracy:
-        return x, True
-    rho, waited = _dot(rhs, rhs), 0
+        return residual, True
+    # On a chain that mixes fast, plain sweeps gain more from each product than BiCGStab does.
+    rho, previous, waited = _dot(rhs, rhs), math.inf, 0
+    while rho < _FAST**2 * previous:
+        _system(v := apply(residual), residual, discount, centring)
+        if _advance(x, residual, 1.0, residual, v, accuracy) == 0:
+            return x + residual, True
+        previous, rho = rho, _dot(residual, residual)
+    shadow, direction = residual.copy(), residual.copy()
     while waited < _PATIENCE:
         _system(v := apply(direction), direction, discount, centring)
-        alpha = _ratio(rho, _dot(rhs, v))
+        alpha = _ratio(rho, _dot(shadow, v))
         if _advance(x, residual, alpha, direction, v, accuracy) == 0:
-            return x, True
+            return x + residual, True
         _system(t := apply(residual), residual, discount, centring)
         omega = _ratio(_dot(t, residual), _dot(t, t))
         if _advance(x, residual, omega, residual, t, accuracy) == 0:
-            return x, True
-        previous, rho = rho, _dot(rhs, residual)
+            return x + residual, True
+        previous, rho = rho, _dot(shadow, residual)
         beta = _ratio(rho * alpha, previous * omega)
         size = math.sqrt(_turn(direction, residual, v, beta, omega) / len(x))
         if not size < 1e8 * first:  # a breakdown

@@ -1,0 +1,41 @@
+"""What the benchmarks share."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+    work: str
+    measured: str
+    target: str
+    met: bool
+
+
+def fastest(job: Callable[[], Any], repeats: int) -> tuple[float, Any]:
+    """The least wall time of some runs, and the last result."""
+    best = float("inf")
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = job()
+        best = min(best, time.perf_counter() - began)
+    return best, result
+
+
+def isolated(module: str, *arguments: Any) -> Any:
+    """What a benchmark module prints as JSON in a process of its own, whose memory is its own."""
+    command = [sys.executable, "-m", module, json.dumps(arguments)]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def show(rows: Iterable[Row]) -> None:
+    """Print a Markdown table, a row as soon as it is measured."""
+    print("| Work | Measured | Target | Met |\n|---|---|---|---|")
+    for row in rows:
+        print(
+            f"| {row.work} | {row.measured} | {row.target} | {'yes' if row.met else 'NO'} |",
+            flush=True,
+        )
