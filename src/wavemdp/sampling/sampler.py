@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from wavemdp.core.blocks import Block, merge
 from wavemdp.core.declarations import NEXT
 from wavemdp.core.kernels import inlined
 from wavemdp.core.network import STOP, Network
-from wavemdp.core.space import Space
 from wavemdp.core.tables import Draws, Table, ancestry, inputs
 from wavemdp.core.tensor import Tensor
+from wavemdp.sampling.generic import generic, version
 from wavemdp.sampling.stages import Stages, compile_stages, draw, indices
 
 # After the generator's, registers hold: the steps since the last restart, the step at which the
@@ -66,19 +66,14 @@ def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sample
         bounds.append(len(factors))
     dynamics = ancestry(network.lean, network.outputs)
     rest = {n: table for n, table in ancestry(network.lean, needed).items() if n not in dynamics}
-    starts = (
-        {n: np.full(size, 1 / size) for n, size in space.shape.items()}
-        if anywhere
-        else network.start
-    )
     digits, begin = [], 0
     for axis in space.axes:
         digits += [(space.sizes[position], 0, 0) for position in axis.positions[:-1]]
         digits.append((axis.ranks.shape[-1], len(axis.rows), begin))
         begin += axis.ranks.size
     return Sampler(
-        compile_stages(_merged(dynamics | rest, set(needed)), registers),
-        compile_stages(_merged(*_start_tables(space, starts)), registers),
+        compile_stages(merged(dynamics | rest, set(needed)), registers),
+        compile_stages(start_blocks(network, anywhere), registers),
         indices(factors).reshape(-1, 3),
         indices(bounds),
         np.concatenate(values),
@@ -88,19 +83,20 @@ def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sample
     )
 
 
-def _start_tables(
-    space: Space, starts: Mapping[str, np.ndarray]
-) -> tuple[dict[str, Table], set[str]]:
-    tables = {}
-    for axis in space.axes:
-        draws = Draws.from_dense(starts[axis.name][None])
-        tables[axis.name] = Table("", range(len(axis.rows)), Tensor((), np.array(0)), draws)
+def start_blocks(network: Network, anywhere: bool) -> list[Block]:
+    """Blocks that draw the model's start or, if `anywhere`, any state with equal chances."""
+    space, tables = network.states, {}
+    for name, size in space.shape.items():
+        draws = Draws.from_dense(
+            (np.full(size, 1 / size) if anywhere else network.start[name])[None]
+        )
+        tables[name] = Table("", range(size), Tensor((), np.array(0)), draws)
     for name, column in space.columns.items():
         tables[name] = Table("", space.variables[name], column)
-    return ancestry(tables, space.names), set(space.names)
+    return merged(ancestry(tables, space.names), set(space.names))
 
 
-def _merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
+def merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
     """Runs of neighbouring tables as single blocks, so that a slot takes few draws."""
     runs: list[dict[str, Table]] = []
     for name, table in tables.items():
@@ -196,3 +192,13 @@ def step(sampler: Sampler, registers: np.ndarray, action: int) -> tuple[float, i
         begin(sampler, registers)
         state = flat_state(sampler, registers)
     return cost, reached, registers[ENDED] != 0, state
+
+
+@generic
+def take_step(world: Any, registers: np.ndarray, action: int) -> Any:
+    """`step`, for any compiled source of samples."""
+
+
+@version(take_step)
+def _take_step(sampler: Sampler, registers: np.ndarray, action: int) -> Any:
+    return step(sampler, registers, action)

@@ -1,6 +1,6 @@
 """A model as a source of samples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.tables import Draws
 from wavemdp.core.tensor import Tensor, distinct_rows
 from wavemdp.sampling import sampler as slots
+from wavemdp.sampling.packed import WORD, compile_packed
 from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE, TRAJECTORY, Sampler
 from wavemdp.sampling.stages import (
     Stages,
@@ -29,7 +30,7 @@ from wavemdp.sampling.stages import (
 )
 
 CHUNK = 1 << 19  # steps in one kernel call, which Ctrl-C has to wait for
-_TIME = "#time"
+TIME = "#time"
 
 
 class ModelSource(LiveSource):
@@ -51,12 +52,13 @@ class ModelSource(LiveSource):
         super().__init__(
             structure or Structure(network.states, network.actions, network.allowed), model.rewards
         )
-        self._names = slots.register_names(network) | {_TIME: AGE}
+        self._names = slots.register_names(network) | {TIME: AGE}
         self._metrics, self._discount = metrics, model.discount
-        self._random = compile_stages(_uniform_blocks(network), self._names)
+        self._random = compile_stages(uniform_blocks(network), self._names)
         self.sampler = slots.compile_sampler(network, trajectory is not None, metrics)
         self.registers = new_registers(max(self._names.values()) + 1, rng)
-        self.registers[TRAJECTORY] = 0 if trajectory is None else whole("trajectory", trajectory)
+        self.trajectory = 0 if trajectory is None else whole("trajectory", trajectory)
+        self.registers[TRAJECTORY] = self.trajectory
         slots.begin(self.sampler, self.registers)
 
     @property
@@ -70,6 +72,20 @@ class ModelSource(LiveSource):
     def step(self, action: int) -> tuple[float, int, bool]:
         self.samples += 1
         return slots.step(self.sampler, self.registers, int(action))[:3]
+
+    def drive(self, loop: Callable[[Any, np.ndarray, int], tuple[int, int]]) -> int:
+        """Run `loop(world, registers, state)`, which calls `take_step` on the fastest simulator.
+
+        The loop returns how many steps it took, which are counted, and the state it ended in.
+        """
+        state, space = self.state, self._network.states
+        variables = self.registers[STATE : STATE + len(space.names)]
+        if compiled := compile_packed(self._network, self.trajectory > 0):
+            self.registers[WORD] = variables @ compiled[1]
+        steps, state = loop(compiled[0] if compiled else self.sampler, self.registers, state)
+        variables[:] = space.members(state)
+        self.samples += steps
+        return steps
 
     def restart(self) -> None:
         slots.begin(slots.compile_sampler(self._network, False, self._metrics), self.registers)
@@ -86,7 +102,7 @@ class ModelSource(LiveSource):
         chosen = (
             self._random
             if policy is None
-            else compile_stages([_block(policy, network)], self._names)
+            else compile_stages([policy_block(policy, network)], self._names)
         )
         states, reached = np.empty((2, steps, count), np.int64)
         actions, ended = np.empty(steps, np.int64), np.empty(steps, np.bool_)
@@ -131,7 +147,7 @@ def simulate(model: Model, policy: Any = None, *, steps: int, seed: Any = None) 
     return source.collect(whole("steps", steps), fitted)
 
 
-def _uniform_blocks(network: Network) -> list[Block]:
+def uniform_blocks(network: Network) -> list[Block]:
     """Blocks that draw a uniformly chosen allowed action."""
     blocks = []
     for choice in network.choices:
@@ -147,13 +163,13 @@ def _uniform_blocks(network: Network) -> list[Block]:
     return blocks
 
 
-def _block(policy: Policy, network: Network) -> Block:
+def policy_block(policy: Policy, network: Network) -> Block:
     """The block that draws a policy's action."""
     space, actions = network.states, network.actions
     if isinstance(policy.choices, RuleChoices):
         rows, draws = policy.choices.table.rows, policy.choices.table.distributions
     else:
-        sizes = ({_TIME: policy.horizon} if policy.horizon else {}) | space.shape
+        sizes = ({TIME: policy.horizon} if policy.horizon else {}) | space.shape
         memory.require(
             64 * space.size * (policy.horizon or 1), f"A policy for {space.size:,} states"
         )

@@ -1,0 +1,82 @@
+"""Virtual chains: worlds made of the estimated transitions and the observed costs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wavemdp.graphs.colink_chain import Chain, move
+from wavemdp.learning.cells import Cells, cell
+from wavemdp.learning.fusion import Journalled
+from wavemdp.learning.tabular import Rules, update, value
+from wavemdp.learning.transitions import Counts, count
+from wavemdp.sampling.aliases import below
+from wavemdp.sampling.generic import version
+from wavemdp.sampling.sampler import AGE, take_step
+from wavemdp.sampling.stages import bits, uniform
+from wavemdp.sampling.sums import Sums, sum_at
+
+PLACE = AGE + 1  # the register that holds a virtual chain's flat state
+
+
+class Observer(NamedTuple):
+    """The learner of the real chain, which also gathers what the virtual ones are made of."""
+
+    learner: Journalled
+    totals: np.ndarray  # (cells, 2): the sum of the costs, and the number of episodes ended
+    moves: Counts
+
+
+class Virtual(NamedTuple):
+    """A chain that restarts from a uniformly drawn state every `trajectory` steps."""
+
+    chain: Chain
+    parts: Sums  # each part's own state
+    offsets: np.ndarray  # (joint actions, parts): where the action's rows begin
+    cells: Cells
+    means: np.ndarray  # (cells, 2): the cost, and the chance that the episode ends
+    states: int
+    trajectory: int
+
+
+def observed_means(totals: np.ndarray, visits: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each cell's mean of `totals`; without samples its group's, or else the overall one."""
+    means, seen = np.empty_like(totals), np.bincount(groups, visits)
+    for column, sums in enumerate(totals.T):
+        pooled = np.bincount(groups, sums)
+        overall = pooled.sum() / max(seen.sum(), 1)
+        means[:, column] = np.where(seen > 0, pooled / np.maximum(seen, 1), overall)[groups]
+        np.divide(sums, visits, out=means[:, column], where=visits > 0)
+    return means
+
+
+@version(value)
+def _value(observer: Observer, state: int, action: int) -> float:
+    return value(observer.learner, state, action)
+
+
+@version(update)
+def _update(observer: Observer, rules: Rules, sample: Any, registers: np.ndarray) -> float:
+    state, action, cost, reached, ended = sample
+    place = cell(observer.learner.table.cells, state, action)
+    observer.totals[place, 0] += cost
+    if ended:
+        observer.totals[place, 1] += 1
+    else:
+        count(observer.moves, state, action, reached)
+    return update(observer.learner, rules, sample, registers)
+
+
+@version(take_step)
+def _take_step(world: Virtual, registers: np.ndarray, action: int) -> tuple[float, int, bool, int]:
+    state = registers[PLACE]
+    for part in range(len(world.chain.rows)):
+        own = sum_at(world.parts, state, part)
+        world.chain.rows[part] = own + world.offsets[np.uint64(action), part]
+    place = cell(world.cells, state, action)
+    reached = state = move(world.chain, registers)
+    ended = world.means[place, 1] > 0 and uniform(registers) < world.means[place, 1]
+    registers[AGE] += 1
+    if ended or registers[AGE] == world.trajectory:
+        state, registers[AGE] = np.int64(below(world.states, bits(registers))), 0
+    registers[PLACE] = state
+    return world.means[place, 0], reached, ended, state

@@ -1,0 +1,95 @@
+"""Alias tables, which draw from any discrete distribution in constant time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wavemdp.core.kernels import inlined, kernel
+from wavemdp.core.tables import Draws
+
+_HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
+_ONE, _TWO, _THREE = np.uint64(1), np.uint64(2), np.uint64(3)
+
+
+class Aliases(NamedTuple):
+    """Numbered distributions. The arrays are flat, so that their strides are constants."""
+
+    rows: np.ndarray  # pairs: first cell, number of cells
+    cells: np.ndarray  # triples: the chance in 2**32 of its own result, that result, its alias
+
+
+class AliasBuilder:
+    """Collects distributions into one `Aliases`."""
+
+    def __init__(self) -> None:
+        self._rows, self._cells = [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
+        self._row_count = self._cell_count = 0
+
+    def add(self, draws: Draws, results: np.ndarray, rows: np.ndarray | None = None) -> int:
+        """Append distributions, and return the number of the first.
+
+        Their weights need not sum to one. Outcome i is drawn as `results[i]`. `rows` picks and
+        orders them.
+        """
+        counts, cells = draws.counts, np.empty((len(draws.outcomes), 3), np.uint32)
+        cells[:, 1] = cells[:, 2] = results[draws.outcomes]
+        work = np.empty(counts.max(), np.int64)
+        _pair_cells(draws.starts, draws.probabilities.copy(), cells, work)
+        spans = np.empty((len(counts), 2), np.uint32)
+        spans[:, 0], spans[:, 1] = draws.starts[:-1] + self._cell_count, counts
+        spans = spans if rows is None else spans[rows.reshape(-1)]
+        self._rows.append(spans.reshape(-1))
+        self._cells.append(cells.reshape(-1))
+        self._row_count += len(spans)
+        self._cell_count += len(cells)
+        return self._row_count - len(spans)
+
+    def finished(self) -> Aliases:
+        return Aliases(np.concatenate(self._rows), np.concatenate(self._cells))
+
+
+@inlined
+def below(count: int, bits: np.uint64) -> np.uint64:
+    """A uniform whole number below `count`, from the high half of 64 random bits."""
+    return ((bits >> _HALF) * np.uint64(count)) >> _HALF
+
+
+@inlined
+def fraction(bits: np.uint64) -> float:
+    """A uniform number in [0, 1), from the low half of 64 random bits."""
+    return np.int64(bits & _LOW) * 2.0**-32
+
+
+@inlined
+def pick(aliases: Aliases, row: np.uint64, bits: np.uint64) -> np.uint64:
+    """The result of one distribution, given 64 random bits."""
+    rows, cells = aliases
+    cell = _THREE * (rows[_TWO * row] + below(rows[_TWO * row + _ONE], bits))
+    return np.uint64(cells[cell + _ONE + np.uint64((bits & _LOW) >= cells[cell])])
+
+
+@kernel
+def _pair_cells(starts: np.ndarray, cuts: np.ndarray, cells: np.ndarray, work: np.ndarray) -> None:
+    """Vose's alias method. `work` holds the light cells from its front, the heavy from its back."""
+    for row in range(len(starts) - 1):
+        light, heavy, total = 0, len(work), 0.0
+        for cell in range(starts[row], starts[row + 1]):
+            total += cuts[cell]
+        for cell in range(starts[row], starts[row + 1]):
+            cuts[cell] *= (starts[row + 1] - starts[row]) / total if total else 0.0
+            cells[cell, 0] = 0
+            if cuts[cell] < 1:
+                work[light] = cell
+                light += 1
+            else:
+                heavy -= 1
+                work[heavy] = cell
+        while light > 0 and heavy < len(work):
+            small, large = work[light - 1], work[heavy]
+            cells[small, 0], cells[small, 2] = max(cuts[small], 0.0) * 2.0**32, cells[large, 1]
+            cuts[large] += cuts[small] - 1
+            if cuts[large] < 1:
+                work[light - 1] = large
+                heavy += 1
+            else:
+                light -= 1

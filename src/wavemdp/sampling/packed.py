@@ -1,0 +1,187 @@
+"""The simulator with a whole slot in one machine word, for the inner loops of learners.
+
+Every index that a slot looks up (the flat state, each stage's row, each cost factor's entry) is a
+sum of one term per quantity. With each index in its own bit field, setting a quantity is a single
+addition to the word, and so is drawing a stage's whole outcome.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wavemdp.core.blocks import Block
+from wavemdp.core.declarations import NEXT
+from wavemdp.core.kernels import inlined
+from wavemdp.core.network import STOP, Network
+from wavemdp.core.tables import ancestry
+from wavemdp.core.tensor import Tensor, combine, sizes_of
+from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
+from wavemdp.sampling.generic import version
+from wavemdp.sampling.sampler import (
+    AGE,
+    DEADLINE,
+    STATE,
+    TRAJECTORY,
+    merged,
+    start_blocks,
+    take_step,
+)
+from wavemdp.sampling.stages import bits, strides
+
+WORD = STATE  # while a packed loop runs, this register holds the word
+_MOST_COSTS = 1 << 14  # entries of the table that the whole cost is merged into
+_MOST_RANKS = 1 << 24
+
+
+class Packed(NamedTuple):
+    """A field is three numbers: its shift, its mask, and where its table begins."""
+
+    stages: np.ndarray  # the fields of a slot's stages
+    restart: np.ndarray
+    factors: np.ndarray  # the fields of the cost's factors, each followed by whether it ends a term
+    aliases: Aliases  # each gives the place of an outcome in `words`
+    words: np.ndarray  # pairs: what an outcome adds to this slot's word, and to the next one's
+    actions: np.ndarray  # the word of each joint action
+    values: np.ndarray
+    ranks: np.ndarray  # the flat state of each combination of values; empty if all are valid
+    state_mask: int  # the combination is the lowest field
+    ended_mask: int
+
+
+def compile_packed(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | None:
+    """The packed simulator and each state variable's word, or None if a word is too short."""
+    key = ("packed", anywhere)
+    if key not in network.cache:
+        network.cache[key] = _compile(network, anywhere)
+    return network.cache[key]
+
+
+class _Word:
+    """Hands out bit fields, and keeps what one unit of each quantity adds to the word."""
+
+    def __init__(self) -> None:
+        self.used = 0
+        self.units = Counter[str]()
+
+    def field(self, sizes: Mapping[str, int]) -> tuple[int, int]:
+        shift, width = self.used, (math.prod(sizes.values()) - 1).bit_length()
+        self.units.update({name: stride << shift for name, stride in strides(sizes).items()})
+        self.used += width
+        return shift, (1 << width) - 1
+
+    def of(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+        return rows.astype(np.uint64) @ np.array([self.units[name] for name in names], np.uint64)
+
+
+def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | None:
+    space, terms, word = network.states, _cost_terms(network), _Word()
+    factors = [(factor, factor is term[-1]) for term in terms for factor in term]
+    needed = {*network.outputs, *(name for factor, _ in factors for name in factor.axes)}
+    slot = merged(ancestry(network.lean, needed), needed)
+    _, state_mask = word.field(dict(zip(space.names, space.sizes, strict=True)))
+    ended_shift, ended_mask = word.field({STOP: 1 + network.can_stop})
+    slot_fields = [word.field(block.rows.sizes) for block in slot]
+    cost_fields = [word.field(factor.sizes) for factor, _ in factors]
+    restart, start_word = start_blocks(network, anywhere), _Word()
+    restart_fields = [start_word.field(block.rows.sizes) for block in restart]
+    if max(word.used, start_word.used) > 63 or (space.valid and state_mask >= _MOST_RANKS):
+        return None
+    builder, words = AliasBuilder(), list[np.ndarray]()
+
+    def add(block: Block, now: _Word, prefix: str) -> int:
+        later = {prefix + name: name for name in space.names}
+        places = 2 * (sum(map(len, words)) + np.arange(len(block.outcomes)))
+        ahead = word.of([later.get(name, "") for name in block.names], block.outcomes)
+        words.append(np.column_stack([now.of(block.names, block.outcomes), ahead]))
+        return builder.add(block.draws, places, block.rows.data)
+
+    stages = [(*at, add(each, word, NEXT)) for at, each in zip(slot_fields, slot, strict=True)]
+    starts = [
+        (*at, add(each, start_word, "")) for at, each in zip(restart_fields, restart, strict=True)
+    ]
+    values, entries = [np.empty(0)], []
+    for at, (factor, last) in zip(cost_fields, factors, strict=True):
+        entries.append((*at, sum(map(len, values)), last))
+        values.append(factor.data.reshape(-1))
+    ranks = np.empty(0, np.uint32)
+    if space.valid:
+        ranks = np.zeros(state_mask + 1, np.uint32)
+        ranks[np.ravel_multi_index(tuple(space.members().T), space.sizes)] = np.arange(space.size)
+    packed = Packed(
+        np.array(stages, np.uint64).reshape(-1),
+        np.array(starts, np.uint64).reshape(-1),
+        np.array(entries, np.uint64).reshape(-1),
+        builder.finished(),
+        np.concatenate(words).reshape(-1),
+        word.of(network.actions.names, network.actions.members()),
+        np.concatenate(values),
+        ranks,
+        state_mask,
+        ended_mask << ended_shift,
+    )
+    return packed, np.array([word.units[name] for name in space.names], np.int64)
+
+
+def _cost_terms(network: Network) -> list[list[Tensor]]:
+    """The realised cost as a sum of products, read straight from the parents of its tables."""
+
+    def factor(key: str, weight: float) -> Tensor:
+        table = network.lean[key]
+        values = Tensor((key,), np.multiply(table.values, weight, dtype=np.float64))
+        return values.take({key: table.rows}) if table.draws is None else values
+
+    terms = [
+        [factor(key, 1 if place else weight) for place, key in enumerate(term)]
+        for name, weight in network.objective.items()
+        for term in network.declared.measures[name]
+    ]
+    sizes = sizes_of(each for term in terms for each in term)
+    if terms and math.prod(sizes.values()) <= _MOST_COSTS:
+        return [[combine(np.add, [combine(np.multiply, term) for term in terms])]]
+    return terms
+
+
+@inlined
+def _draw(
+    packed: Packed, fields: np.ndarray, word: np.uint64, registers: np.ndarray
+) -> tuple[np.uint64, np.uint64]:
+    """Draw some stages. Returns this slot's word and the next one's."""
+    ahead, at = np.uint64(0), np.uint64(0)
+    while at < np.uint64(len(fields)):
+        row = (word >> fields[at] & fields[at + np.uint64(1)]) + fields[at + np.uint64(2)]
+        place = pick(packed.aliases, row, bits(registers))
+        word += packed.words[place]
+        ahead += packed.words[place + np.uint64(1)]
+        at += np.uint64(3)
+    return word, ahead
+
+
+@inlined
+def _state(packed: Packed, word: np.uint64) -> int:
+    combination = word & np.uint64(packed.state_mask)
+    return np.int64(packed.ranks[combination]) if len(packed.ranks) else np.int64(combination)
+
+
+@version(take_step)
+def _take_step(packed: Packed, registers: np.ndarray, action: int) -> tuple[float, int, bool, int]:
+    word = np.uint64(registers[WORD]) + packed.actions[np.uint64(action)]
+    word, ahead = _draw(packed, packed.stages, word, registers)
+    cost, term, fields, at = 0.0, 1.0, packed.factors, np.uint64(0)
+    while at < np.uint64(len(fields)):
+        entry = (word >> fields[at] & fields[at + np.uint64(1)]) + fields[at + np.uint64(2)]
+        term *= packed.values[entry]
+        if fields[at + np.uint64(3)]:
+            cost, term = cost + term, 1.0
+        at += np.uint64(4)
+    reached = state = _state(packed, ahead)
+    ended = word & np.uint64(packed.ended_mask) != 0
+    registers[AGE] += 1
+    if ended or registers[AGE] == registers[DEADLINE]:
+        ahead = _draw(packed, packed.restart, np.uint64(0), registers)[1]
+        state = _state(packed, ahead)
+        registers[AGE], registers[DEADLINE] = 0, registers[TRAJECTORY]
+    registers[WORD] = np.int64(ahead)
+    return cost, reached, ended, state
