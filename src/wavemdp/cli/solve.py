@@ -1,35 +1,92 @@
 """`wavemdp solve`."""
 
-from typing import Annotated
+import math
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
 
 from typer import Option
 
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
+from wavemdp.core.errors import ModelError, number
 
 
 def solve(
     model: shared.ModelName,
     parameters: shared.Parameters = None,
     discount: shared.Discount = None,
+    average: shared.Average = False,
+    horizon: shared.Horizon = None,
+    subject_to: Annotated[
+        list[str] | None,
+        Option(metavar="BOUND", help="Such as 'airtime<=0.35' or 'throughput>=0.2'. Repeatable."),
+    ] = None,
+    frontier: Annotated[
+        str | None, Option(metavar="METRIC", help="Find the best cost for every budget on it.")
+    ] = None,
     tol: Annotated[float, Option(help="The largest error of any value.")] = 1e-6,
     out: shared.Out = None,
     plot: shared.Plot = None,
     force: shared.Force = False,
     json: shared.Json = False,
 ) -> None:
-    """Find the optimal policy and its cost-to-go."""
+    """Find the optimal policy and its cost-to-go.
+
+    With --frontier, --plot draws the curve and --out writes its corners as a table.
+    """
     import wavemdp as wm
     from wavemdp.core.overview import is_small
     from wavemdp.named import open_model
 
     shared.check_outputs(force, out, plot=plot)
+    if frontier is not None and subject_to:
+        raise ModelError("Give either --frontier or --subject-to.")
+    limits = bounds(subject_to or ())
     network = open_model(model, shared.settings(parameters))
+    criterion = "average" if average else "discounted"
+    goal = {"discount": discount, "criterion": criterion, "horizon": horizon, "tol": tol}
     with progress_bars():
-        result = wm.solve(network, discount=discount, tol=tol)
-        facts = result.summary() | {"metrics": dict(result.metrics) if is_small(network) else None}
+        if frontier is not None:
+            result, draw = wm.frontier(network, frontier, **goal), "frontier_curve"
+            facts = result.summary()
+        else:
+            result, draw = wm.solve(network, subject_to=limits, **goal), "policy_map"
+            facts = result.summary() | _extras(result, is_small(network) or bool(limits))
         if out:
             result.save(out)
     if plot:
-        wm.plots.save(wm.plots.policy_map(result), plot)
+        wm.plots.save(getattr(wm.plots, draw)(result), plot)
     emit(facts, json)
+
+
+def bounds(words: Iterable[str]) -> dict[str, tuple[float | None, float | None]]:
+    """The (lower, upper) bounds that words such as `airtime<=0.35` set.
+
+    >>> bounds(["airtime <= 0.35, drops<=1e-3", "airtime>=0.1"])
+    {'airtime': (0.1, 0.35), 'drops': (None, 0.001)}
+    """
+    found: dict[str, list[Any]] = {}
+    for word in (part for each in words for part in re.split(r",(?=[^,]*[<>])", each)):
+        if not (match := re.fullmatch(r"\s*([^<>=]+?)\s*([<>])=?([^<>=]+)", word)):
+            raise ModelError(f"Expected a bound in quotes, such as 'airtime<=0.35', not {word!r}.")
+        name, side, text = match.groups()
+        pair = found.setdefault(name, [None, None])
+        if pair[side == "<"] is not None:
+            raise ModelError(f"{name} {side}= is given twice.")
+        given = text if "," in text else shared.literal(text)
+        pair[side == "<"] = number(f"The bound on {name}", given)
+    return {name: (low, high) for name, (low, high) in found.items()}
+
+
+def _extras(result: Any, with_metrics: bool) -> dict[str, Any]:
+    """What needs a pass over all states, where that is quick."""
+    from wavemdp.core.thresholds import MOST_STATES
+
+    policy = result.policy
+    told = math.prod(policy.states.sizes) <= MOST_STATES and policy.horizon is None
+    return {
+        "metrics": dict(result.metrics) if with_metrics else None,
+        "thresholds": policy.thresholds() if told else None,
+        "notes": result.notes,
+    }

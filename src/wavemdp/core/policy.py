@@ -1,13 +1,14 @@
 """What to do in each state."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from wavemdp.core import memory, storage
+from wavemdp.core import memory, storage, thresholds
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.errors import ModelError
+from wavemdp.core.errors import ModelError, whole
 from wavemdp.core.files import PathLike
 from wavemdp.core.space import Space
 from wavemdp.core.tables import Table
@@ -65,6 +66,22 @@ class Policy:
         size = 9 * self.states.size * self.actions.size * (self.horizon or 1)
         memory.require(size, f"The action probabilities of {self.states.size:,} states")
         return (np.asarray(self.choices)[..., None] == np.arange(self.actions.size)).astype(float)
+
+    def thresholds(self, time: int = 0) -> list[str]:
+        """The policy in words, such as "send when queue >= 3"; empty if it has no such form.
+
+        >>> import wavemdp as wm
+        >>> model = wm.models.multi_access(transmitters=1)
+        >>> wm.evaluate(model, lambda buffer_0: int(buffer_0 > 2)).policy.thresholds()
+        ['send_0 when buffer_0 >= 3']
+        """
+        if (size := math.prod(self.states.sizes)) > thresholds.MOST_STATES:
+            raise ModelError(
+                f"Thresholds are sought in up to {thresholds.MOST_STATES:,} combinations of state "
+                f"values, and this policy has {size:,}. Draw a slice with plots.policy_map."
+            )
+        time = whole("time", time, 0, self.horizon - 1) if self.horizon else 0
+        return thresholds.describe(self.states, self.actions, self.choices.full(time))
 
     def save(self, path: PathLike) -> None:
         """Write the policy to a file that `wavemdp.load` opens."""

@@ -155,7 +155,7 @@ class Solution(Result):
         facts |= {"start_value": start, "gain": self.start_gain}
         if isinstance(self.gain, np.ndarray):
             facts["gain_range"] = float(self.gain.min()), float(self.gain.max())
-        return facts | {"error_bound": self.error_bound}
+        return facts | {"error_bound": self.error_bound} | dict(self.details)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for name in self.__dataclass_fields__}
@@ -197,6 +197,8 @@ def html_table(title: str, facts: Mapping[str, str]) -> str:
 
 
 def _written(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name} {_written(each)}" for name, each in value.items())
     if isinstance(value, tuple):
         return f"({', '.join(map(_written, value))})"
     if isinstance(value, float | np.floating):

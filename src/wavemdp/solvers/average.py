@@ -1,6 +1,7 @@
 """The criterion of the long-run cost per slot."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,31 +43,46 @@ class Average(Goal):
         return self._listed(model, found, found.keeping, found.first_best(), bound)
 
     def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution:
+        rule = self.rule(policy)
+        return self._follow(model, policy, rule, LongRun(self.operator(model).chain(rule)), tol)
+
+    def trial(
+        self, model: Model, policy: Policy, tol: float, quick: bool
+    ) -> tuple[list[Visits], Callable[[], Solution]]:
         operator, rule = self.operator(model), self.rule(policy)
-        if not operator.can_stop:
-            run, means = LongRun(operator.chain(rule)), operator.mean(rule)
-            bias = run.gain_and_bias(means)[1]
-            gain, spread, noise = _middle(means + run.chain.apply(bias), bias)
-            if spread + noise <= tol:
-                return self._one_gain(model, bias, gain, policy, spread + noise)
+        run = LongRun(operator.chain(rule), quick)
+        return _visits(operator, rule, run), lambda: self._follow(model, policy, rule, run, tol)
+
+    def _follow(
+        self, model: Model, policy: Policy, rule: np.ndarray, run: LongRun, tol: float
+    ) -> Solution:
+        if not model.network.can_stop:
+            means = self.operator(model).mean(rule)
+            gains, bias = run.gain_and_bias(means)
+            if run.classes:
+                gain, bound = float(gains[0]), float(np.ptp(gains)) + _direct_bound(means)
+            else:
+                gain, spread, noise = _middle(means + run.chain.apply(bias), bias)
+                bound = spread + noise
+            if bound <= tol and np.ptp(gains) <= 1e-9 * abs(means).max():
+                return self._one_gain(model, bias, gain, policy, bound)
         whole = Operator.of(model.network, reduce=False)
         found = howard.Evaluation(whole, howard.cost_table(whole), rule, LongRun.gain_and_bias)
-        bound = _bound(found, found.error)
+        bound = _direct_bound(whole.mean(rule)) if found.run.classes else _bound(found, found.error)
         howard.require_bound(bound, tol, found.bias)
         return self._listed(model, found, found.q, policy, bound)
 
     def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
         costs = operator.costs(weights)
         bias, _, bound = relative_values(operator, costs, tol / 2, warm)
-        if bound <= tol:
+        if bound <= max(tol, 1e-13 * abs(bias).max()):
             rule = operator.greedy(operator.ahead(bias, 1.0), costs, tol / 100)
             return Response(rule, 2 * bound + tol / 100, bias)
         found, bound = _several_gains(operator, weights, bias)
         return Response(found.first_best(), bound, None)
 
     def visits(self, operator: Operator, rule: np.ndarray, quick: bool = False) -> list[Visits]:
-        start = opening(operator, rule, 1.0)[1]
-        return [Visits(rule, LongRun(operator.chain(rule), quick).limit(start, transpose=True))]
+        return _visits(operator, rule, LongRun(operator.chain(rule), quick))
 
     def _one_gain(
         self, model: Model, bias: np.ndarray, gain: float, policy: Policy | None, bound: float
@@ -117,7 +133,7 @@ def relative_values(
     values = np.zeros(operator.size) if start is None else start - start.mean()
     if operator.can_stop:  # an ended episode is one more closed class
         return values, 0.0, math.inf
-    anchor, pull, first = values, 1e-2, 0.0
+    anchor, pull, first = values, 1e-3, 0.0
     best = values, 0.0, math.inf
     for _ in range(_MOST_ROUNDS):
         backed, chain = operator.backup(values, 1.0, costs)
@@ -128,18 +144,23 @@ def relative_values(
         wanted = max(tol * min(1.0, first + abs(gain)), 2 * noise)  # tiny costs need a tiny tol
         if not spread > wanted:
             break
-        progress.report("Solving", math.log(first / best[2]), math.log(max(first / wanted, 2)))
+        done = math.log(max(first / best[2], 1))
+        progress.report("Solving", done, math.log(max(first / wanted, 2)))
         change = backed - values - gain
         left = change - pull * (values - anchor)
         if np.ptp(left) < spread:
-            anchor, left, pull = values, change, pull / 10
-            if pull < 1e-13:
+            anchor, left, pull = values, change, pull / 100
+            if pull < 1e-14:
                 break
         discount = 1 / (1 + pull)
         left = discount * (left - left.mean())
-        accuracy = max(spread * min(0.03, spread / first), wanted / 4)
+        accuracy = max(spread * min(0.01, spread / first), wanted / 4)
         values = values + linear.solve(chain, discount, left, accuracy, centre=True)
     return best
+
+
+def _visits(operator: Operator, rule: np.ndarray, run: LongRun) -> list[Visits]:
+    return [Visits(rule, run.limit(opening(operator, rule, 1.0)[1], transpose=True))]
 
 
 def _middle(backed: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
@@ -160,6 +181,11 @@ def _several_gains(
         lambda rule: howard.Evaluation(whole, table, rule, LongRun.gain_and_bias), guess
     )
     return found, _bound(found, found.shortfall())
+
+
+def _direct_bound(means: np.ndarray) -> float:
+    """A factorisation without subtractions rounds each probability about once per state."""
+    return float(ROUNDING * (len(means) + 1) * abs(means).max())
 
 
 def _bound(found: howard.Evaluation, errors: np.ndarray) -> float:

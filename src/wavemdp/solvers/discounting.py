@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from wavemdp.core.errors import ConvergenceError
 from wavemdp.core.lookahead import Lookahead
 from wavemdp.core.model import Model
 from wavemdp.core.operator import Operator
@@ -41,9 +42,14 @@ class Discounted(Goal):
 
     def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
         costs = operator.costs(weights)
-        after, bound = discounted.optimise(
-            operator, self.discount, tol * self.slots / 2, costs, warm
-        )
+        try:
+            after, bound = discounted.optimise(
+                operator, self.discount, tol * self.slots / 2, costs, warm
+            )
+        except ConvergenceError:  # rounding forbids it; the loss tells the caller so
+            if tol > 1e100:
+                raise
+            return self.respond(operator, weights, 100 * tol, warm)
         rule = operator.greedy(operator.ahead(after, self.discount), costs, tol / 100)
         return Response(rule, 2 * bound / self.slots + tol / 100, after)
 

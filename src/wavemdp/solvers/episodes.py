@@ -20,7 +20,7 @@ from wavemdp.core.storage import stored
 from wavemdp.solvers import discounted, howard
 from wavemdp.solvers.classes import stop_chances
 from wavemdp.solvers.goal import Goal, Response, Weights
-from wavemdp.solvers.longrun import LongRun, distances
+from wavemdp.solvers.longrun import FEW_SWEEPS, LongRun, distances
 from wavemdp.solvers.visits import Visits
 
 _GUIDE = 0.999  # the discount whose optimal rule is the first guess
@@ -114,10 +114,15 @@ def _proper(
 
 def _nearer(operator: Operator, away: np.ndarray) -> np.ndarray:
     """Which actions can lead to a state that is less far `away`."""
-    found = np.zeros(operator.rows.shape, np.bool_)
-    for level in range(int(away.max())):
-        found |= (away == level + 1) & (operator.ahead((away == level) * 1.0, 1.0) > 0)
-    return found
+    program, levels = operator.program, int(away.max())
+    nearest = np.full(program.rows, np.inf)
+    if levels > FEW_SWEEPS:
+        rows, columns = program.matrix().nonzero()
+        np.minimum.at(nearest, rows, away[columns])
+    else:
+        for level in reversed(range(levels)):
+            nearest[program.apply(1.0 * (away == level)) > 0] = level
+    return nearest.take(operator.rows) < away
 
 
 def _ending(chain: Program, costly: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from wavemdp.core.model import Model, as_model
 from wavemdp.core.policy import Policy
 from wavemdp.core.results import Score, Solution
 from wavemdp.solvers.average import Average
+from wavemdp.solvers.constrained import read_bounds, solve_within
 from wavemdp.solvers.discounting import Discounted
 from wavemdp.solvers.episodes import EndlessError, Episodes
 from wavemdp.solvers.goal import Goal
@@ -44,6 +45,8 @@ def solve(
     1.0
     """
     goal, tol = chosen_goal(model, discount, criterion, horizon), number("tol", tol, 1e-300)
+    if subject_to is not None and (bounds := read_bounds(model, subject_to)):
+        return solve_within(model.frozen(), goal, bounds, tol)
     return goal.solve(model.frozen(), tol)
 
 

@@ -1,12 +1,13 @@
 """What every criterion provides, and what follows from that alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wavemdp.core.arrays import Dense
 from wavemdp.core.lookahead import ExactQ, ExactValues, GreedyActions, Lookahead
 from wavemdp.core.model import Model
 from wavemdp.core.operator import Operator
@@ -55,9 +56,18 @@ class Goal(ABC):
     def visits(self, operator: Operator, rule: np.ndarray, quick: bool = False) -> list[Visits]:
         """The weights that turn a cost into its metric. `quick` avoids direct solves."""
 
+    def trial(
+        self, model: Model, policy: Policy, tol: float, quick: bool
+    ) -> tuple[list[Visits], Callable[[], Solution]]:
+        """A policy's visits, and a call that evaluates it; they may share their work."""
+        visits = self.visits(self.operator(model), self.rule(policy), quick)
+        return visits, lambda: self.evaluate(model, policy, tol)
+
     def rule(self, policy: Policy) -> Any:
         """A policy in the form that `visits` takes."""
-        return policy.choices.full()
+        choices = policy.choices
+        rule = choices.data if isinstance(choices, Dense) else choices.full()
+        return np.asfortranarray(rule)  # probabilities are read action by action
 
     def metrics(self, model: Model, policy: Policy) -> Metrics:
         operator = self.operator(model)

@@ -62,7 +62,7 @@ class Horizon(Goal):
 
     def rule(self, policy: Policy) -> Sequence[np.ndarray]:
         if policy.horizon is None:
-            return [policy.choices.full()] * self.horizon
+            return [super().rule(policy)] * self.horizon
         return list(np.asarray(policy.choices))
 
     def visits(self, operator: Operator, rule: Any, quick: bool = False) -> list[Visits]:

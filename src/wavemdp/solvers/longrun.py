@@ -7,7 +7,8 @@ from wavemdp.core.program import Program
 from wavemdp.solvers import linear
 from wavemdp.solvers.classes import Classes
 
-_SMALL = 2_000  # states; such a chain is factorised at once
+FEW_SWEEPS = 100  # a graph that is deeper is searched on its matrix
+_TINY, _SMALL = 200, 2_000  # states; such a chain is factorised at once
 _MOST_FACTORISED = 5_000_000  # entries of a matrix that is built when Krylov stalls
 _PRECISION = 2e-14  # of a residual, relative to the numbers in its system
 _SWEEPS = 8, 100, 400, 1600  # that smooth a vector before each attempt
@@ -23,7 +24,7 @@ class LongRun:
 
     def __init__(self, chain: Program, quick: bool = False) -> None:
         self.chain = chain
-        self.classes = Classes(chain) if chain.columns <= _SMALL and not quick else None
+        self.classes = Classes(chain) if chain.columns <= (_TINY if quick else _SMALL) else None
 
     def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
         """P* times `vector`: the gains of a cost or, transposed, where a start leads."""
@@ -49,7 +50,9 @@ class LongRun:
     def _refine(self, x: np.ndarray, rhs: np.ndarray, transpose: bool) -> np.ndarray | None:
         """Solve (I - P) x = rhs from a guess, whose limit stays as it is."""
         move = self.chain.push if transpose else self.chain.apply
-        least = 1e-3 * float(abs(x).max()) if self.chain.layout.min() < 0 else 0.0  # x may vanish
+        can_stop = self.chain.layout.min() < 0
+        conserved = transpose and not can_stop
+        least = 1e-3 * float(abs(x).max()) * can_stop  # x may vanish
         for attempt, sweeps in enumerate(_SWEEPS):
             for _ in range(sweeps):
                 x = (x + rhs + move(x)) / 2
@@ -58,11 +61,15 @@ class LongRun:
                 size = max(float(abs(x).max()), least)
                 # The part of rhs that rounding leaves outside the range can never be removed.
                 accuracy = max(_PRECISION * size, 1e-10 * float(abs(left).max()))
-                step, reached = linear._bicgstab(move, 1.0, 0.0, left, accuracy)
+                step, reached = linear.krylov(self.chain, 1.0, left, accuracy, transpose=transpose)
                 if not reached or abs(step).max() > 1e9 * size:
                     break
                 x = x + step
                 left = rhs + move(x) - x
+                # A near breakdown can leave the range with no trace in the residual.
+                if conserved and abs(step.sum()) > 1e-11 * abs(x).sum():
+                    x = x - step
+                    break
                 if abs(left).max() <= 5 * _PRECISION * max(float(abs(x).max()), least):
                     return x
             if not attempt and self.chain.entries() <= _MOST_FACTORISED:
@@ -83,7 +90,7 @@ def distances(chain: Program, targets: np.ndarray) -> np.ndarray:
     slots = 0
     while (new := (chain.apply(np.isfinite(found) * 1.0) > 0) & np.isinf(found)).any():
         found[new] = slots = slots + 1
-        if slots == 100 and chain.entries() <= _MOST_FACTORISED:  # a long, thin graph
+        if slots == FEW_SWEEPS and chain.entries() <= _MOST_FACTORISED:
             from scipy.sparse.csgraph import dijkstra
 
             edges = (chain.matrix() > 0).T

@@ -1,0 +1,31 @@
+"""Trade-off curves."""
+
+from collections.abc import Mapping
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from wavemdp.core.results import Solution
+from wavemdp.plots.style import axes, plain
+from wavemdp.solvers.frontier import Frontier
+
+
+def frontier_curve(
+    frontier: Frontier, others: Mapping[str, Solution] | None = None, *, ax: Axes | None = None
+) -> Figure:
+    """The best cost against the budget, with `others`, such as evaluated heuristics, as points.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(transmitters=1)
+    >>> greedy = wm.evaluate(model, lambda buffer_0: int(buffer_0 > 0))
+    >>> figure = frontier_curve(wm.frontier(model, "airtime"), {"greedy": greedy})
+    """
+    figure, ax = axes(ax)
+    ax.plot(frontier.budgets, frontier.costs, "o-", markersize=3.5, label="optimal")
+    for label, result in (others or {}).items():
+        cost = sum(result.metrics[name] for name in result.model.network.declared.costs)
+        ax.plot(result.metrics[frontier.metric], cost, "s", label=plain(label))
+    ax.set(xlabel=plain(frontier.metric), ylabel=plain(frontier.objective))
+    if others:
+        ax.legend(frameon=False)
+    return figure
