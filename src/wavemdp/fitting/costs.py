@@ -1,77 +1,84 @@
-"""The mean cost of a state and an action: monomials, small tables, and what is left per pair."""
+"""The mean cost of a slot: monomials, small tables, and what is left for each pair."""
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from wavemdp.core.declarations import NEXT
 from wavemdp.core.expectation import Term
 from wavemdp.core.kernels import kernel
 from wavemdp.core.structure import Structure
-from wavemdp.core.tensor import Tensor, combine, compact, sizes_of
+from wavemdp.core.tensor import Tensor, combine, sizes_of
 from wavemdp.fitting.children import MOST_CELLS
-from wavemdp.fitting.polynomial import EXACT, Monomial, Monomials, scale
-from wavemdp.fitting.rows import Rows, searched
+from wavemdp.fitting.polynomial import EXACT, Monomials, scale
+from wavemdp.fitting.regression import CostShape, Regression, Scope
+from wavemdp.fitting.rows import ENDED, Rows, searched
 
-Scope = tuple[str, ...]
 _MOST_TABLE_CELLS = 1 << 16
 _MOST_SCOPES = 4_000  # tried at one size
 _RIDGES = np.array([0.03, 1.0, 16.0])
 _SIGNIFICANT = 2.5  # standard errors by which a table must predict better
 
 
-@dataclass(eq=False)
-class CostShape:
-    """The terms of a cost. Each table has a ridge, which shrinks its cells towards zero."""
-
-    monomials: list[Monomial] = field(default_factory=lambda: [Monomial()])
-    tables: dict[Scope, float] = field(default_factory=dict)
-
-    def scopes(self) -> list[Scope]:
-        """What each term reads."""
-        read = [(*term.powers, *dict(term.gate)) for term in self.monomials]
-        return [*(tuple(dict.fromkeys(names)) for names in read), *self.tables]
+def search(structure: Structure, rows: Rows, flat: bool) -> CostShape:
+    """The terms of the cost. They read the next state if that explains most of the noise."""
+    plain = Costs(structure, rows, ahead=False)
+    shape, error = plain.search()
+    if flat or error <= 10 * EXACT * plain.unit**2 or _noise(plain.rows) <= EXACT * plain.unit**2:
+        return shape
+    further = Costs(structure, rows, ahead=True)
+    repeats = further.rows.weights.sum() - len(further.rows)
+    if further.names == plain.names or (repeats > 50 and _noise(further.rows) > 0.7 * error):
+        return shape
+    other, left = further.search()
+    return other if other.ahead and left < 0.5 * min(error, _noise(plain.rows)) else shape
 
 
 class Costs:
-    """The costs seen at each pair, that is, at each combination of what a cost may read."""
+    """The costs seen at each combination of what they may read; if `ahead`, next values too."""
 
-    def __init__(self, structure: Structure, rows: Rows) -> None:
+    def __init__(self, structure: Structure, rows: Rows, ahead: bool) -> None:
         variables = {**structure.states.variables, **structure.actions.variables}
         declared = [scope for scopes in structure.cost_reads.values() for scope in scopes]
         # A structure with no cost describes the dynamics alone.
-        read = set().union(*declared) if declared else variables.keys()
-        self.names = tuple(n for n in variables if n in read and len(variables[n]) > 1)
+        read = set().union(*declared) if declared else set(variables)
+        self._given = self.names = tuple(
+            n for n in variables if n in read and len(variables[n]) > 1
+        )
+        if ahead:
+            following = {
+                NEXT + name: values
+                for name, values in structure.states.variables.items()
+                if len(values) > 1 and (not declared or read >= set(structure.parents(name)))
+            }
+            following |= {ENDED: range(2)} if rows.columns[ENDED].any() else {}
+            variables, self.names = variables | following, (*self._given, *following)
         self._declared = [tuple(n for n in self.names if n in scope) for scope in declared]
         self._actions = tuple(name for name in self.names if name in structure.actions.variables)
         self._scales = {name: scale(variables[name]) for name in self.names}
-        self.pairs = pairs = rows.merged(self.names)
         self._range = float(rows.costs.min()), float(rows.costs.max())
+        self.rows = rows = rows.merged(self.names)
         # The search works on costs of mean zero and unit spread, whatever their unit.
-        self._centre, self._unit = float(pairs.costs.mean()), float(pairs.costs.std())
-        if self._unit <= 1e-13 * abs(self._centre):
-            self._unit = abs(self._centre) or 1.0
-        self._target = (pairs.costs - self._centre) / self._unit
-        self._repeats = (pairs.weights - 1).clip(0)
-        scatter = pairs.scatter / self._unit**2
-        self._noise = scatter.sum() / self._repeats.sum() if self._repeats.any() else math.inf
-        # Each pair's own variance counts for more as its visits grow.
-        self._doubt = (scatter + 2 * self._noise) / (self._repeats + 2) / pairs.weights
-        self._weights = pairs.weights if self._noise > EXACT else np.ones(len(pairs))
+        self._centre, self.unit = float(rows.costs.mean()), float(rows.costs.std())
+        if self.unit <= 1e-13 * abs(self._centre):
+            self.unit = abs(self._centre) or 1.0
+        self._target = (rows.costs - self._centre) / self.unit
+        noisy = _noise(rows) > EXACT * self.unit**2
+        self._weights = rows.weights if noisy else np.ones(len(rows))
 
-    def search(self) -> CostShape:
-        """Add monomials and tables in turn, until neither helps."""
-        picks = searched(len(self.pairs))
-        rows, target, weights = self.pairs.picked(picks), self._target[picks], self._weights[picks]
+    def search(self) -> tuple[CostShape, float]:
+        """Add monomials and tables in turn until neither helps. Also the mean squared error."""
+        picks = searched(len(self.rows))
+        rows, target, weights = self.rows.picked(picks), self._target[picks], self._weights[picks]
         candidates = Monomials(rows, weights, self._scales, self._actions)
         shape, tried, rest = CostShape(), set[Scope](), target
         while True:
             grown = candidates.extended(shape.monomials, rest)
             shape.monomials, before = candidates.pruned(grown, rest), len(tried)
             while True:
-                fit = _Regression(shape, rows, self._scales, target, weights).tuned()
+                fit = Regression(shape, rows, self._scales, target, weights).tuned()
                 rest = target - fit.tabled
                 found = None if fit.exact else self._table(shape, tried, rows, fit.left, weights)
                 if found is None:
@@ -80,56 +87,39 @@ class Costs:
                 shape.tables[found[0]] = found[1]
             if len(tried) == before or fit.exact:
                 shape.monomials = candidates.pruned(shape.monomials, rest)
-                return shape
+                squares = rows.weights @ (fit.left * self.unit) ** 2 + rows.scatter.sum()
+                return shape, squares / rows.weights.sum()
 
-    def terms(self, shape: CostShape) -> tuple[list[Term], bool]:
+    def terms(self, shape: CostShape, flat: bool) -> tuple[list[Term], bool]:
         """The fitted cost as a sum of products, and whether single pairs add to it."""
-        pairs = self.pairs
-        fit = _Regression(shape, pairs, self._scales, self._target, self._weights)
+        rows, unit = self.rows, self.unit
+        fit = Regression(shape, rows, self._scales, self._target, self._weights)
         terms = [[Tensor((), np.array(self._centre))]]
         for monomial, weight in zip(shape.monomials, fit.weights, strict=True):
-            terms.append(
-                [Tensor((), np.array(weight * self._unit)), *monomial.factors(self._scales)]
-            )
-        terms += [[Tensor(table.axes, table.data * self._unit)] for table in fit.tables()]
-        terms = gathered(terms)
-        if fit.exact and not shape.tables and len(pairs) > 3 * len(shape.monomials):
+            terms.append([Tensor((), np.array(weight * unit)), *monomial.factors(self._scales)])
+        terms = gathered(terms + [[Tensor(t.axes, t.data * unit)] for t in fit.tables()])
+        if fit.exact and not shape.tables and len(rows) > 3 * len(shape.monomials):
             return terms, False
-        extra = self._shrunken(fit)
-        single = bool(extra.any()) and pairs.cells(self.names) <= MOST_CELLS
+        errors = Rows(rows.columns, rows.sizes, rows.weights, fit.left, rows.scatter / unit**2)
+        pairs = errors.merged(self._given)
+        extra = np.zeros(len(pairs)) if fit.exact else _shrunken(pairs, flat)
+        single = bool(extra.any()) and pairs.cells(self._given) <= MOST_CELLS
         if single:
-            terms.append([pairs.table(self.names, extra * self._unit)])
-        if math.prod(sizes_of(itertools.chain(*terms)).values()) > MOST_CELLS:
+            terms.append([pairs.table(self._given, extra * unit)])
+        cells = math.prod(sizes_of(itertools.chain(*terms)).values())
+        if cells > (_MOST_TABLE_CELLS if shape.ahead else MOST_CELLS):
             return terms, single
         whole = combine(np.add, [combine(np.multiply, term) for term in terms])
         clipped = np.asarray(whole.data.clip(*self._range))
-        if single or abs(clipped - whole.data).max() > 1e-6 * self._unit:
+        if single or abs(clipped - whole.data).max() > 1e-6 * unit:
             terms = [[Tensor(whole.axes, clipped)]]
         return terms, single
-
-    def _shrunken(self, fit: "_Regression") -> np.ndarray:
-        """What the terms leave at each pair, as far as noise does not explain it."""
-        left, weights = fit.left, self.pairs.weights
-        if fit.exact or self._noise == math.inf:
-            return np.zeros(len(left))
-        if self._noise <= EXACT:
-            return left
-        # Two visits to a pair differ by noise alone, so the mean product of their errors
-        # estimates the variance between pairs, however uneven the noise is.
-        scatter = self.pairs.scatter / self._unit**2
-        excess = self._repeats * left**2 - scatter / weights * (self._repeats > 0)
-        between = excess.sum() / self._repeats.sum()
-        clear = self._repeats * left**2 > 25 * self._doubt * (self._repeats + 25)
-        if excess.sum() < 2 * np.linalg.norm(excess):
-            between = 0.0
-        variance = np.where(clear, np.maximum(left**2, between), between)
-        return left * variance / (variance + self._doubt)
 
     def _table(
         self, shape: CostShape, tried: set[Scope], rows: Rows, left: np.ndarray, weights: np.ndarray
     ) -> tuple[Scope, float] | None:
         """The table, and its ridge, that best predicts each pair's error from the other pairs'."""
-        ridges = _RIDGES * np.median(weights)
+        ridges, total = _RIDGES * np.median(weights), weights @ left**2
         gains, squares = np.empty((2, len(ridges)))
         for scopes in self._scopes(shape):
             best: tuple[float, tuple[Scope, float] | None] = 0.0, None
@@ -139,7 +129,9 @@ class Costs:
                 sums = np.zeros((2, rows.cells(scope)))
                 _left_out(rows.places(scope), left, weights, ridges, sums, gains, squares)
                 pick = gains.argmax()
-                if gains[pick] > max(best[0], _SIGNIFICANT * math.sqrt(squares[pick])):
+                # A few rows suffice if they hold most of the error, as at a goal.
+                errors = _SIGNIFICANT if gains[pick] < total / 2 else 1.6
+                if gains[pick] > max(best[0], errors * math.sqrt(squares[pick])):
                     best = gains[pick], (scope, ridges[pick])
             if best[1]:
                 return best[1]
@@ -159,78 +151,32 @@ class Costs:
         )
 
 
-class _Regression:
-    """Weighted least squares for the monomials, jointly with ridge regression for the tables."""
+def _noise(rows: Rows) -> float:
+    """The variance of the cost between visits to one row; infinite if none was repeated."""
+    repeats = (rows.weights - 1).clip(0).sum()
+    return rows.scatter.sum() / repeats if repeats else math.inf
 
-    def __init__(
-        self,
-        shape: CostShape,
-        rows: Rows,
-        scales: Mapping[str, np.ndarray],
-        target: np.ndarray,
-        weights: np.ndarray,
-    ) -> None:
-        from scipy import sparse
 
-        self._shape, self._rows, self._root = shape, rows, np.sqrt(weights)
-        self._target = target * self._root
-        design = np.array([term.column(rows, scales) * self._root for term in shape.monomials]).T
-        squares, axes = np.linalg.eigh(design.T @ design)
-        clear = squares > 1e-14 * squares[-1]
-        self._whitening = axes[:, clear] / np.sqrt(squares[clear])
-        self._basis = design @ self._whitening
-        self._scopes = list(shape.tables)
-        found = [compact(rows.places(scope), rows.cells(scope)) for scope in self._scopes]
-        self._cells = [cells for cells, _ in found]
-        self._owners = np.arange(len(found)).repeat([len(cells) for cells in self._cells])
-        blocks = [sparse.csr_array((self._root, r, np.arange(len(rows) + 1))) for _, r in found]
-        self._design = sparse.hstack([sparse.csr_array((len(rows), 0)), *blocks], format="csr")
-        self._gram = (self._design.T @ self._design).tocsr()
-        self._overlap = self._design.T @ self._basis
-        self._entries = np.zeros(len(self._owners))
-        self._solve()
-
-    def tuned(self) -> "_Regression":
-        """Set each ridge to the noise over its table's variance (MacKay 1992); drop idle tables."""
-        for _ in range(4 if self._scopes else 0):
-            mass = self._gram.diagonal()
-            freedom = np.bincount(self._owners, mass / (mass + self._ridges()))
-            spare = max(len(self.left) - freedom.sum(), len(self.left) / 10)
-            noise = ((self.left * self._root) ** 2).sum() / spare
-            ridges = noise * freedom / np.bincount(self._owners, self._entries**2).clip(1e-30)
-            self._shape.tables.update(zip(self._scopes, ridges.clip(1e-9, 1e12), strict=True))
-            self._solve()
-        for place, scope in enumerate(self._scopes):
-            size = (self._entries[self._owners == place] ** 2).max()
-            if size < max(1e-4 * (self.left**2).mean(), 1e3 * EXACT):
-                del self._shape.tables[scope]
-        return self
-
-    def tables(self) -> Iterator[Tensor]:
-        for place, (scope, cells) in enumerate(zip(self._scopes, self._cells, strict=True)):
-            data = np.bincount(cells, self._entries[self._owners == place], self._rows.cells(scope))
-            yield Tensor(scope, data.reshape([self._rows.sizes[name] for name in scope]))
-
-    def _ridges(self) -> np.ndarray:
-        return np.array([self._shape.tables[scope] for scope in self._scopes])[self._owners]
-
-    def _solve(self) -> None:
-        from scipy.sparse import diags_array
-        from scipy.sparse.linalg import LinearOperator, cg
-
-        if self._scopes:
-            gram, overlap, ridges = self._gram, self._overlap, self._ridges()
-            system = LinearOperator(
-                gram.shape, lambda x: gram @ x - overlap @ (x @ overlap) + ridges * x, dtype=float
-            )
-            right = self._design.T @ self._target - overlap @ (self._target @ self._basis)
-            inverse = diags_array(1 / (gram.diagonal() + ridges))
-            self._entries = cg(system, right, rtol=1e-8, atol=1e-10, maxiter=400, M=inverse)[0]
-        tabled = self._design @ self._entries
-        along = (self._target - tabled) @ self._basis
-        self.weights, self.tabled = self._whitening @ along, tabled / self._root
-        self.left = (self._target - tabled - self._basis @ along) / self._root
-        self.exact = bool((self.left**2).mean() <= 10 * EXACT)
+def _shrunken(pairs: Rows, flat: bool) -> np.ndarray:
+    """Each pair's mean error, as far as noise does not explain it."""
+    left, weights, noise = pairs.costs, pairs.weights, _noise(pairs)
+    if noise == math.inf:
+        return np.zeros(len(pairs))
+    repeats = (weights - 1).clip(0)
+    if flat:  # a few noisy pairs may hold all the cost, and must not be drawn to the rest
+        noise = float(np.median(pairs.scatter[repeats > 0] / repeats[repeats > 0]))
+    if noise <= EXACT:
+        return left
+    # The variance of each pair's mean. Its own scatter counts for more as its visits grow.
+    doubt = (pairs.scatter + 2 * noise) / (repeats + 2) / weights
+    # Two visits to a pair differ by noise alone, so the mean product of their errors
+    # estimates the variance between pairs, however uneven the noise is.
+    excess = (repeats * left**2 - pairs.scatter / weights).sum()
+    chance = math.sqrt(2 * (repeats * weights) @ doubt**2)
+    between = excess / repeats.sum() if excess > 3 * chance else 0.0
+    clear = repeats * left**2 > 16 * doubt * (repeats + 16)
+    variance = np.where(clear, np.maximum(left**2, between), between)
+    return left * variance / (variance + (np.minimum(doubt, noise / weights) if flat else doubt))
 
 
 def gathered(terms: Sequence[Term]) -> list[Term]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wavemdp.core import progress
 from wavemdp.core.decisions import Decisions
-from wavemdp.core.declarations import NEXT, Declarations
+from wavemdp.core.declarations import NEXT, Declarations, shown
 from wavemdp.core.errors import ModelError
 from wavemdp.core.expectation import Term
 from wavemdp.core.log import Log
@@ -19,10 +19,11 @@ from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
 from wavemdp.core.tables import Table, inputs
 from wavemdp.core.tensor import Tensor, distinct_rows
+from wavemdp.fitting import costs
 from wavemdp.fitting.children import MOST_CELLS, Child, children, free
-from wavemdp.fitting.costs import Costs, CostShape
 from wavemdp.fitting.coverage import Coverage
 from wavemdp.fitting.dynamics import COPY, Counts, Shape
+from wavemdp.fitting.regression import CostShape
 from wavemdp.fitting.rows import ENDED, Rows
 
 JOINT = "state#fit"  # the whole next state, where it does not split into parts
@@ -91,10 +92,9 @@ class Fitter:
         structure = self.structure
         rows = Rows.of(replace(log, space=structure.states), weights)
         tables = self.dynamics(rows, search)
-        costs = Costs(structure, rows)
         if search or self._cost is None:
-            self._cost = costs.search()
-        terms, single = costs.terms(self._cost)
+            self._cost = costs.search(structure, rows, self.flat)
+        terms, single = costs.Costs(structure, rows, self._cost.ahead).terms(self._cost, self.flat)
         scopes = [*self._scopes(tables), *self._cost.tables]
         scopes += [(name,) for scope in self._cost.scopes() for name in scope]
         decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
@@ -138,7 +138,7 @@ class Fitter:
     def model(
         self,
         tables: Mapping[str, Table],
-        costs: Sequence[Term],
+        terms: Sequence[Term],
         allowed: Sequence[Tensor] = (),
         rewards: bool = False,
         discount: float | None = None,
@@ -174,7 +174,7 @@ class Fitter:
                 add(f"{name}#measure", from_numbers(f"The fitted {name}", f.data, f.sizes))
                 for f in term
             ]
-            for term in costs
+            for term in terms
         ]
         return Model(discount, rewards=rewards, declared=declared)
 
@@ -210,10 +210,10 @@ class Fitter:
     def _notes(
         self, tables: Mapping[str, Table], cost: CostShape, single: bool, rewards: bool
     ) -> tuple[str, ...]:
-        order = [*self._given, *(NEXT + name for name in self.structure.states.names)]
+        order = [*self._given, *(NEXT + name for name in self.structure.states.names), ENDED]
 
         def listed(names: Iterable[str]) -> str:
-            return ", ".join(name for name in order if name in set(names)) or "nothing"
+            return ", ".join(shown(name) for name in order if name in set(names)) or "nothing"
 
         titles = {NEXT + name: name for name in self.structure.states.names if JOINT not in tables}
         titles |= {JOINT: "the whole next state", ENDED: "the end of an episode"}
