@@ -121,7 +121,7 @@ def online() -> Iterator[Row]:
         costs.append((fed - began) / len(rows))
         text = f"{costs[-1] * 1e6:.0f} us an update, {time.process_time() - fed:.2f} s a reading"
         yield Row(
-            f"Online lasso after {history:,} slots", text, "no growth", costs[-1] < 1.5 * costs[0]
+            f"Online default after {history:,} slots", text, "no growth", costs[-1] < 1.5 * costs[0]
         )
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import wavemdp as wm
 
-METHODS = ["lasso", "ls-cs", "td", "plug-in"]
+METHODS = ["auto", "lasso", "ls-cs", "td", "plug-in"]
 
 
 def network(arrival=0.4):

@@ -53,7 +53,7 @@ def approximate(
     # Values are their own Bellman equation, with discount zero.
     system = Bellman(_exact_counts(exact, setting), chosen, setting.discount)
     coefficients = system.refit(pick(system, min(sparsity, len(chosen)) - 1))
-    values, details = expansion(setting.space, chosen, coefficients)
+    values, details, *_ = expansion(setting.space, chosen, coefficients)
     details["error"] = estimation_error(values, exact)
     return Learned(
         method=method, samples=0, discount=exact.discount, values=values, details=details

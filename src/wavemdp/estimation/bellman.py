@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from wavemdp.core import progress
 from wavemdp.estimation.counts import Counts
 from wavemdp.graphs.analysis import random_signs
 from wavemdp.graphs.basis import Atoms, Basis
@@ -123,8 +124,9 @@ class Bellman:
         if (self._projection or len(self.rows)) <= size:
             return np.vstack(list(blocks))
         gram = np.zeros((size + 1, size + 1))
-        for block in blocks:
+        for done, block in enumerate(blocks):
             gram += block.T @ block
+            progress.report("Fitting wavelets", done * _BLOCK, len(self.rows))
         norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
         factor, pivots, rank, _ = dpstrf(gram / np.outer(norms, norms), tol=1e-13)
         return np.triu(factor[:rank])[:, np.argsort(pivots)] * norms

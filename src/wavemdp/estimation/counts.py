@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from wavemdp.core.log import Log
 from wavemdp.graphs.lookup import States, StateSet
 
-_FORGOTTEN = 1e-6  # a state whose visits weigh less is dropped
+FORGOTTEN = 1e-6  # what weighs less is dropped
 
 
 class Steps(NamedTuple):
@@ -26,6 +26,11 @@ class Steps(NamedTuple):
         return cls(
             log.states, -log.costs if log.rewards else log.costs, log.next_states, log.terminated
         )
+
+    def weights(self, forgetting: float) -> tuple[NDArray[np.float64], float]:
+        """The weight of each row, and the factor by which these rows weigh earlier ones down."""
+        count = len(self.costs)
+        return forgetting ** np.arange(count - 1.0, -1, -1), forgetting**count
 
     def part(self, rows: slice) -> "Steps":
         return Steps._make(column[rows] for column in self)
@@ -55,8 +60,7 @@ class Counts:
         from scipy.sparse import csr_array
 
         count, before = len(steps.costs), len(self.states)
-        weights = self.forgetting ** np.arange(count - 1.0, -1, -1)
-        decay = self.forgetting**count
+        weights, decay = steps.weights(self.forgetting)
         self._add_squares(steps.costs, weights, decay)
         seen = StateSet(np.concatenate([self.states, steps.states, steps.next_states]), self.sizes)
         old, sources, targets = np.split(seen.numbers, [before, before + count])
@@ -92,7 +96,7 @@ class Counts:
             )
 
     def _drop_forgotten(self) -> None:
-        alive = self.visits >= _FORGOTTEN
+        alive = self.visits >= FORGOTTEN
         moves = self.moves.multiply(alive[:, None]).tocsr()
         kept = np.flatnonzero(alive | (moves.sum(axis=0) > 0))
         self.states, self.moves = self.states[kept], moves[kept][:, kept]

@@ -2,20 +2,28 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from wavemdp.core.arrays import StateArray
 from wavemdp.core.errors import ModelError
 from wavemdp.core.log import Log
+from wavemdp.core.model import Model
 from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
 from wavemdp.estimation.counts import Counts, Steps
 from wavemdp.graphs.basis import Basis
 from wavemdp.graphs.selection import basis_for
 
-Reading = tuple[StateArray, dict[str, Any]]  # a result's values and details
+
+class Reading(NamedTuple):
+    """The fields of a result that an estimator supplies."""
+
+    values: StateArray
+    details: dict[str, Any]
+    model: Model | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ class Setting:
 
     def __post_init__(self) -> None:
         if self.discount == 1:
-            raise ModelError("This method needs a discount below 1.")
+            raise ModelError("This estimate needs a discount below 1.")
 
     @property
     def space(self) -> Space:
@@ -75,8 +83,8 @@ class Counting(Estimator):
         self.counts.add(steps)
 
 
-def expansion(space: Space, basis: Basis, coefficients: np.ndarray) -> Reading:
+def expansion(space: Space, basis: Basis, coefficients: np.ndarray, **more: Any) -> Reading:
     """A sum of atoms, with the details that every sparse result has."""
     support = np.flatnonzero(coefficients)
     details = {"sparsity": len(support), "support": support, "coefficients": coefficients}
-    return basis.combine(space, coefficients), details
+    return Reading(basis.combine(space, coefficients), more | details)

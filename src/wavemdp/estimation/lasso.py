@@ -51,5 +51,4 @@ class Lasso(Counting):
         strengths = system.lasso(system.target, self._penalty * self.counts.noise(discount))
         support = np.flatnonzero(strengths)
         coefficients = system.refit(support) if self._refit else system.coefficients(strengths)
-        values, details = expansion(self.setting.space, self._basis, coefficients)
-        return values, {"visited": self.visited} | details
+        return expansion(self.setting.space, self._basis, coefficients, visited=self.visited)

@@ -54,8 +54,7 @@ class LsCs(Counting):
             steps, self._wait = steps.part(slice(taken, None)), self._wait - taken
 
     def read(self) -> Reading:
-        values, details = expansion(self.setting.space, self._basis, self._step())
-        return values, {"visited": self.visited} | details
+        return expansion(self.setting.space, self._basis, self._step(), visited=self.visited)
 
     def _step(self) -> Vector:
         system = Bellman(self.counts, self._basis, self.setting.discount)

@@ -29,12 +29,14 @@ _CHUNK = 1 << 18
 _IMPLAUSIBLE = 6.0  # standard deviations
 
 
-def options_of(method: str) -> list[inspect.Parameter]:
-    """The options that a method takes."""
-    return list(inspect.signature(ESTIMATORS[method]).parameters.values())[1:]
+def options_of(estimator: Callable[..., Estimator]) -> list[inspect.Parameter]:
+    """The options that an estimator takes."""
+    return list(inspect.signature(estimator).parameters.values())[1:]
 
 
 def _method(name: str) -> Callable[..., Iterator[Learned]]:
+    own = options_of(ESTIMATORS[name])
+
     def run(
         source: Source,
         budgets: Sequence[int],
@@ -54,7 +56,7 @@ def _method(name: str) -> Callable[..., Iterator[Learned]]:
             return ESTIMATORS[name](Setting(source.structure, discount, seed, log=log), **options)
 
         # With no structure the basis comes from the samples, so each budget starts afresh.
-        afresh = not source.structure.known and any(o.name == "basis" for o in options_of(name))
+        afresh = not source.structure.known and any(o.name == "basis" for o in own)
         kept: list[Log] = []
         estimator, used = None if afresh else build(None), 0
         for budget in budgets:
@@ -73,7 +75,7 @@ def _method(name: str) -> Callable[..., Iterator[Learned]]:
             if afresh or estimator is None:
                 estimator = build(log := Log.joined(kept))
                 estimator.add(Steps.of(log))
-            values, details = estimator.read()
+            values, details, *_ = estimator.read()
             skipped = f"{budget - used:,} rows do not follow the policy and were left out."
             yield Learned(
                 method=name,
@@ -86,7 +88,7 @@ def _method(name: str) -> Callable[..., Iterator[Learned]]:
 
     # `estimate` checks the user's options against this signature.
     common = list(inspect.signature(run).parameters.values())[:-1]
-    run.__dict__["__signature__"] = inspect.Signature(common + options_of(name))
+    run.__dict__["__signature__"] = inspect.Signature(common + own)
     return run
 
 

@@ -16,6 +16,7 @@ from wavemdp.core.structure import Structure
 from wavemdp.estimation.counts import Steps
 from wavemdp.estimation.estimator import Setting
 from wavemdp.estimation.methods import ESTIMATORS, options_of
+from wavemdp.estimation.refitting import Refitting
 from wavemdp.sampling.stages import generator
 
 _FEWEST_WAITING = 4096
@@ -30,7 +31,7 @@ class OnlineEstimator:
 
     Args:
         structure: A `Model`, of which only the structure is seen, or the sizes of the variables.
-        method: "lasso", "ls-cs", "td" or "plug-in". Other options go to it, as in `estimate`.
+        method: Any method of `estimate`. Other options go to it.
         forgetting: The factor by which each observation weighs earlier ones down. With 0.999 the
             estimate follows about the last 1,000 slots; 1 forgets nothing.
 
@@ -46,14 +47,14 @@ class OnlineEstimator:
         self,
         structure: Model | Sequence[int],
         *,
-        method: str = "lasso",
+        method: str = "auto",
         discount: float | None = None,
         forgetting: float = 1.0,
         seed: Any = None,
         **options: Any,
     ) -> None:
-        build = choose("online method", method, ESTIMATORS)
-        known = [option.name for option in options_of(method)]
+        build = choose("method", method, {"auto": Refitting, **ESTIMATORS})
+        known = [option.name for option in options_of(build)]
         for name in options.keys() - set(known):
             raise ModelError(f"Method {method!r}: {unknown('option', name, known)}")
         discount = getattr(structure, "discount", None) if discount is None else discount
@@ -122,13 +123,11 @@ class OnlineEstimator:
             raise DataError("There is no estimate yet: nothing has been observed.")
         if self._result is None or self._result.samples != self.samples:
             self._fold()
-            values, details = self._estimator.read()
             self._result = Learned(
                 method=self._method,
                 samples=self.samples,
                 discount=self._setting.discount,
-                values=values,
-                details=details,
+                **self._estimator.read()._asdict(),
             )
         return self._result
 

@@ -26,6 +26,5 @@ class PlugIn(Counting):
         unit = np.abs(costs).max() / (1 - discount) or 1.0  # the solver's tolerance is absolute
         model = from_matrices(chain, costs=np.r_[costs / unit, 0], discount=discount)
         values = constant + unit * np.asarray(evaluate(model, tol=1e-9).values)[:-1]
-        return Lookup(self.setting.space, counts.states, values, constant), {
-            "visited": self.visited
-        }
+        lookup = Lookup(self.setting.space, counts.states, values, constant)
+        return Reading(lookup, {"visited": self.visited})

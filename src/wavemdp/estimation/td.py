@@ -49,7 +49,8 @@ class TemporalDifference(Estimator):
         start = self._centred * self._totals[0] / self._totals[1]
         values = self._table[:, _VALUE] + start * self._table[:, _SHARE]
         visited = int(np.count_nonzero(self._table[:, _VISITS]))
-        return Lookup(self._setting.space, self._states, values, float(start)), {"visited": visited}
+        lookup = Lookup(self._setting.space, self._states, values, float(start))
+        return Reading(lookup, {"visited": visited})
 
 
 @kernel

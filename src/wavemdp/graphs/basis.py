@@ -160,11 +160,18 @@ class ProductSum(StateArray):
 def _products(
     factors: Sequence[NDArray[np.float64]], ranks: NDArray[np.intp], states: States
 ) -> NDArray[np.float64]:
-    values = np.ones((len(ranks), len(states)))
-    for factor, own, column in zip(factors, ranks.T, states.T, strict=True):
-        varying = np.flatnonzero(own)  # rank 0 is the constant 1
-        values[varying] *= factor.T[own[varying]].take(column, axis=1)
-    return values.T
+    """The `(states, atoms)` values, in one pass for each sub-chain that an atom may couple."""
+    wavelets, places, offset = [np.ones((len(states), 1))], np.zeros_like(ranks), 0
+    for variable, (factor, own) in enumerate(zip(factors, ranks.T, strict=True)):
+        top = own.max(initial=0)
+        wavelets.append(factor[states[:, variable], 1 : top + 1])
+        places[:, variable] = np.where(own, own + offset, 0)  # column 0 is the constant 1
+        offset += top
+    table, passes = np.hstack(wavelets), np.sort(places, axis=1).T
+    values = table.take(passes[-1], axis=1)
+    for columns in passes[:-1][passes[:-1].any(axis=1)]:
+        values *= table.take(columns, axis=1)
+    return values
 
 
 def _simplest(sizes: Sequence[int], count: int) -> NDArray[np.intp]:
