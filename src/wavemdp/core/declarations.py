@@ -33,14 +33,31 @@ class Declarations:
     groups: dict[str, list[str]] = field(default_factory=dict)  # a copied name and its copies
     copies: list[list[list[str]]] = field(default_factory=list)  # part, copy, variable
 
+    def verify(self) -> None:
+        """Check loaded tables, since kernels follow their indices without looking."""
+        sizes = {key: len(values) for key, values in self.variables().values()}
+        sizes |= {key: len(values) for key, (values, _) in self.inputs.items()}
+        for key, table in self.tables.items():
+            sizes.setdefault(key, len(table.values))
+        for key, table in self.tables.items():
+            rows, draws = table.rows, table.distributions
+            if not (
+                rows.sizes.items() <= sizes.items()
+                and 0 <= rows.data.min() <= rows.data.max() < len(draws)
+                and draws.starts[0] == 0 < draws.counts.min()
+                and draws.starts[-1] == len(draws.outcomes) == len(draws.probabilities)
+                and draws.outcomes.max() < len(table.values) == sizes[key]
+            ):
+                raise ValueError(f"the table {shown(key)!r} is inconsistent")
+
     def tests(self, kind: str) -> list[str]:
         """The tables of the "allow", "valid" or "stop" rules."""
         return [name for name in self.tables if name.startswith(f"{kind}#test")]
 
     def variables(self) -> dict[str, tuple[str, Values]]:
         """The key and the values of each name that a rule may read."""
-        found = {n: (n, table.values) for n, table in self.tables.items() if "#" not in n}
-        found |= {name: (name, values) for name, values in (self.states | self.actions).items()}
+        found = {name: (name, values) for name, values in (self.states | self.actions).items()}
+        found |= {n: (n, table.values) for n, table in self.tables.items() if "#" not in n}
         found |= {NEXT + name: (NEXT + name, values) for name, values in self.states.items()}
         own = [(key, values) for key, (values, _) in self.inputs.items() if key.endswith("#input")]
         return found | {shown(key): (key, values) for key, values in own}
@@ -94,11 +111,19 @@ class Declarations:
         for number, part in enumerate(parts):
             suffix = f"_{number}" if numbered else ""
             measures = self._include(part, suffix)
-            alone = {name: [name] for name in part.names()} if numbered else {}
+            for name, members in part.groups.items():
+                groups[name + suffix] = [each + suffix for each in members]
+            if not numbered:
+                continue
+            # Of a part's own copies only the bare name is gathered, as `x_0` now means part 0's.
+            inner = {each for members in part.groups.values() for each in members}
+            alone = {name: [name] for name in part.names() if name not in inner}
             for name, members in (alone | part.groups).items():
                 groups.setdefault(name, []).extend(each + suffix for each in members)
-            for name in measures if numbered else ():
-                totals.setdefault(name, []).extend(measures[name])
+            for name, terms in measures.items():
+                bare, _, digits = name.rpartition("_")
+                if not (digits.isdigit() and bare in measures):
+                    totals.setdefault(name, []).extend(terms)
         self.claim(groups, totals)
         self.groups |= groups
         self.measures |= totals

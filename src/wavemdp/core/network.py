@@ -84,7 +84,11 @@ class Network:
         found = []
         for name in self.declared.tests(kind):
             used = ancestry(self.tables, [name])
-            if wrong := sorted(chancy(used) | inputs(used).keys() - readable.keys()):
+            if wrong := [
+                n
+                for n in (*inputs(used), *used)
+                if n in chancy(used) or not (n in used or n in readable)
+            ]:
                 raise ModelError(
                     f"{used[name].label} depends on {shown(wrong[0])!r}, which is not known when "
                     "the slot begins."

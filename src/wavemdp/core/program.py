@@ -108,6 +108,7 @@ class Program:
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """The matrix times `values`."""
+        assert len(values) == self.columns
         buffers = self._scratch
         source = values if self._in_place else gathered(values, self.layout, buffers[0])
         for place, step in enumerate(self.steps[:-1], start=1):

@@ -20,7 +20,10 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def stored(tag: str) -> Callable[[_Class], _Class]:
-    """Let a dataclass be saved. The tag and the field names are part of the file format."""
+    """Let a dataclass be saved. The tag and the field names are part of the file format.
+
+    If the class has a method `verify`, it is called on loading.
+    """
 
     def register(cls: _Class) -> _Class:
         _classes[tag] = cls
@@ -115,4 +118,6 @@ def _decode(described: list[Any], archive: zipfile.ZipFile) -> Any:
 
     for tag, fields in described:  # each comes after all that it holds
         objects.append(_classes[tag](**{name: decode(value) for name, value in fields.items()}))
+        if hasattr(type(objects[-1]), "verify"):
+            objects[-1].verify()
     return objects[-1]

@@ -45,6 +45,7 @@ class GymSource(LiveSource):
         self._digits = [(values[0], len(values)) for values in states.variables.values()]
         self._env, self._rng = env, rng
         self.masks: dict[int, np.ndarray] = {}
+        self._numbers: dict[Any, int] = {}
         self._state = self._age = 0
         self._reset(int(rng.integers(1 << 31)))
 
@@ -137,6 +138,18 @@ class GymSource(LiveSource):
         self._state, self._age = self._observe(*self._env.reset(seed=seed)), 0
 
     def _observe(self, observation: Any, info: dict[str, Any]) -> int:
+        key = observation if type(observation) in (int, np.int64) else None  # quick to look up
+        if (state := self._numbers.get(key)) is None:
+            state = self._number(observation)
+            if key is not None:
+                self._numbers[key] = state
+        if info and state not in self.masks:
+            mask = info.get("joint_action_mask", info.get("action_mask"))
+            if mask is not None:
+                self._note(state, mask)
+        return state
+
+    def _number(self, observation: Any) -> int:
         state = 0
         try:
             for value, (low, size) in zip(
@@ -154,10 +167,6 @@ class GymSource(LiveSource):
                 f"{self._env.observation_space}"
                 + ("." if self._places is None else ", or is not a valid state.")
             ) from None
-        if info and state not in self.masks:
-            mask = info.get("joint_action_mask", info.get("action_mask"))
-            if mask is not None:
-                self._note(state, mask)
         return state
 
     def _note(self, state: int, given: Any) -> None:

@@ -1,0 +1,110 @@
+"""`check`, `solve` and `learn`, and how every command treats mistakes."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import wavemdp as wm
+
+
+def test_check(cli, examples):
+    facts = cli.json("check", examples / "retransmit.py", "arrival=0.2")
+    assert (facts["states"], facts["actions"], facts["solvable"]) == (66, 2, True)
+    assert "done reads send, acked, tries" in facts["order_of_events"]
+    assert cli.json("check", "arq", "terminals=12")["solvable"] is False
+    assert "3,600" in cli("check", "multi-access")
+
+
+def test_solve_saves_and_draws(cli, tmp_path):
+    out, plot = tmp_path / "result.wmdp", tmp_path / "map.png"
+    facts = cli.json("solve", "multi-access", "combine=sum", "--out", out, "--plot", plot)
+    assert facts["start_value"] == pytest.approx(1.400396220, abs=1e-6)
+    assert wm.load(out).values[0] == pytest.approx(facts["start_value"])
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    assert cli.json("solve", out)["start_value"] == facts["start_value"]
+
+
+@pytest.mark.parametrize("source", ["multi-access", "gym:Taxi-v4", "retransmit.py"])
+def test_learn_scores_its_policy(cli, examples, tmp_path, source):
+    source = examples / source if source.endswith(".py") else source
+    facts = cli.json("learn", source, "--samples", "1e4", "--plot", tmp_path / "curve.svg")
+    assert facts["samples"] == 10_000
+    assert facts["cost_gap"] < facts["myopic"]["cost_gap"] / 4
+    assert facts["policy_error"] < facts["myopic"]["policy_error"]
+    assert "<svg" in (tmp_path / "curve.svg").read_text()
+
+
+def test_a_models_prints_stay_off_the_json(cli, tmp_path):
+    path = tmp_path / "noisy.py"
+    path.write_text(
+        "import wavemdp as wm\nprint('hi')\ndef model():\n    return wm.models.arq(1)\n"
+    )
+    assert cli.json("solve", path, "discount=0.5")["discount"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("solve multi-acess", "Did you mean 'multi-access'"),
+        ("solve missing.py", "no file missing.py"),
+        ("solve arq terminal=3", "Did you mean 'terminals'"),
+        ("solve arq terminals", "Expected name=value"),
+        ("solve arq terminals=two", "whole number"),
+        ("solve arq terminals=9", "needs about"),
+        ("solve arq arrival=nan", "finite number"),
+        ("solve gym:Taxi-v99", "Cannot make"),
+        ("solve gym:CartPole-v1", "Use learn"),
+        ("learn gym:CartPole-v1", "Bin it"),
+        ("learn multi-access --method lnk", "Did you mean 'link'"),
+        ("learn multi-access --samples -5", "samples must be"),
+        ("solve arq --out nowhere/x.wmdp", "no folder nowhere"),
+        ("solve arq --plot x.gif", "use .png"),
+        ("solv arq", "Did you mean 'solve'"),
+    ],
+)
+def test_mistakes(cli, words, message):
+    assert message in cli.error(*words.split())
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def model():\n    return 1 / 0\n", "line 2: ZeroDivisionError"),
+        ("def model(:\n", "SyntaxError"),
+        ("x = 1\n", "must define a function"),
+        ("def model():\n    pass\n", "not None"),
+        ("def model(size):\n    pass\n", "size"),
+    ],
+)
+def test_a_broken_model_file(cli, tmp_path, code, message):
+    (tmp_path / "mine.py").write_text(code)
+    assert message in cli.error("check", tmp_path / "mine.py")
+
+
+def test_an_existing_file_is_replaced_only_by_force(cli, tmp_path):
+    (out := tmp_path / "kept").write_text("earlier")
+    assert "--force" in cli.error("solve", "arq", "--out", out)
+    assert out.read_text() == "earlier"
+    cli("solve", "arq", "--out", out, "--force")
+    assert isinstance(wm.load(out), wm.Solution)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, wavemdp.cli.main; print({'numpy', 'numba', 'pandas'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_ctrl_c_stops_a_long_run_without_a_traceback():
+    words = "learn", "multi-access", "--method", "q", "--samples", "1e12"
+    command = [sys.executable, "-m", "wavemdp", *words]
+    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as run:
+        try:
+            assert "Learning" in run.stderr.readline()
+            run.send_signal(signal.SIGINT)
+            assert "Traceback" not in run.communicate(timeout=60)[1]
+            assert run.returncode == 130
+        finally:
+            run.kill()
