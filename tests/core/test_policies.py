@@ -93,7 +93,7 @@ def test_single_states_are_read_without_the_whole_array(model, monkeypatch):
     monkeypatch.setattr("wavemdp.core.memory.available", lambda: 10**6)
     state = result.values.states.decode(result.values.states.members(12_345))
     assert (result.value(**state), result.values[12_345]) == pytest.approx([whole[12_345]] * 2)
-    with pytest.raises(wm.ModelError, match="331,776 states needs about 2.65 MB"):
+    with pytest.raises(wm.ModelError, match=r"331,776 states needs about 2\.65 MB"):
         np.asarray(result.values)
 
 

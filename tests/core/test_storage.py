@@ -88,7 +88,7 @@ def test_a_newer_format_is_refused(saved):
     def bump(members):
         members["wavemdp.json"] = json.dumps(json.loads(members["wavemdp.json"]) | {"version": 99})
 
-    with pytest.raises(wm.DataError, match="version 99.*Upgrade"):
+    with pytest.raises(wm.DataError, match=r"version 99.*Upgrade"):
         wm.load(rewritten(saved, bump))
 
 
