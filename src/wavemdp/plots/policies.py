@@ -1,20 +1,238 @@
-"""Policy maps."""
+"""Policy maps: what is done over one or two state variables, with the others held fixed."""
 
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from wavemdp.plots.style import axes
+from wavemdp.core.errors import ModelError, choose, whole
+from wavemdp.core.lookahead import GreedyActions
+from wavemdp.core.policy import Policy
+from wavemdp.core.results import Result, Solution
+from wavemdp.core.space import Space
+from wavemdp.plots.style import COLOURS, axes, plain
+
+Reader = Callable[[np.ndarray], np.ndarray]  # from valid states to what is drawn for them
+_MOST_CELLS = 100_000  # longer variables are thinned
+_MOST_NUMBERS = 4_000_000  # cells times actions
+_SAMPLES, _SLICES = 400, 8
+_PALETTE = "#E3E3E3", *COLOURS[:6], *COLOURS[8:], COLOURS[6]  # the first action is often idling
 
 
-def policy_map(result: Any, *, ax: Axes | None = None) -> Figure:
-    """The action over the first two state variables, with the others at their first value."""
-    import numpy as np
+def policy_map(
+    result: Result | Policy,
+    x: str | None = None,
+    y: str | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    action: str | None = None,
+    time: int = 0,
+    ax: Axes | None = None,
+) -> Figure:
+    """The action over the state variables `x` and `y`; the cost-to-go if there is no action.
 
+    By default they are the two that matter most. `at` gives values to the others; those it leaves
+    out are set so that the slice shows something, and named in the title. `action` picks one
+    action variable. Random choices mix their colours, and ties show the first of their actions.
+
+    >>> import wavemdp as wm
+    >>> result = wm.solve(wm.models.multi_access(combine="sum"))
+    >>> figure = policy_map(result, "buffer_0", "channel_0", at={"buffer_1": 3}, action="send_0")
+    """
+    if not isinstance(result, Result | Policy):
+        raise ModelError(f"policy_map draws a result or a Policy, not {result!r:.80}.")
+    policy = result if isinstance(result, Policy) else result.policy
+    if isinstance(result, Result) and (policy is None or policy.actions.size == 1):
+        values, actions, states = result.values, None, result.values.states
+        time = _checked(time, values.horizon)
+        read: Reader = lambda members: values.at(members, time)  # noqa: E731
+    else:
+        assert policy is not None
+        states = policy.states
+        actions, read = _actions(result, policy, action, _checked(time, policy.horizon))
+    cells = _MOST_NUMBERS // max(policy.actions.size if policy else 1, _MOST_NUMBERS // _MOST_CELLS)
+    shown, base = _slice(states, read, [name for name in (x, y) if name is not None], at, cells)
+    grid, valid = _grid(states, shown, base, cells)
+    found = read(grid[valid])
     figure, ax = axes(ax)
-    policy = getattr(result, "policy", result)
-    members = policy.states.members()
-    shown = ~members[:, 2:].any(axis=1)
-    ax.scatter(members[shown, 0], members[shown, :2][:, -1], c=np.asarray(policy)[shown])
+    places = grid[..., shown[0]].reshape(-1, grid.shape[-2])[0]
+    if len(shown) == 1:
+        _line(ax, places, valid, found, actions)
+    else:
+        _image(ax, grid[-1, -1, shown], valid, found, actions)
+    for axis, place in zip((ax.xaxis, ax.yaxis), shown, strict=False):
+        name = states.names[place]
+        _label(axis, name, states.variables[name])
+    fixed = [f"{n}={v}" for i, (n, v) in enumerate(states.decode(base).items()) if i not in shown]
+    fixed += [f"time={time}"] * bool(policy and policy.horizon)
+    ax.set_title(plain(textwrap.fill(", ".join(fixed), 70)), fontsize="medium")
     return figure
+
+
+def _checked(time: int, horizon: int | None) -> int:
+    return whole("time", time, 0, horizon - 1) if horizon else 0
+
+
+def _actions(result: Any, policy: Policy, name: str | None, time: int) -> tuple[Space, Reader]:
+    """The actions to tell apart, and a reader of their numbers or their probabilities."""
+    actions, numbers = policy.actions, np.arange(policy.actions.size)
+    if name is not None:
+        actions = Space({name: choose("action", name, policy.actions.variables)})
+        numbers = policy.actions.named(policy.actions.members())[name]
+
+    def read(members: np.ndarray) -> np.ndarray:
+        choices = policy.choices
+        if isinstance(result, Solution) and isinstance(choices, GreedyActions):
+            # Differences within the solver's error are ties too, or they would speckle the map.
+            q, tie = choices.source.q(members, time), choices.source.tie + 2 * result.error_bound
+            return numbers[(q <= q.min(axis=1, keepdims=True) + tie).argmax(axis=1)]
+        rule = choices.at(members, time)
+        if rule.ndim == 1:
+            return numbers[rule]
+        return np.column_stack([rule[:, numbers == i].sum(axis=1) for i in range(actions.size)])
+
+    return actions, read
+
+
+def _slice(
+    states: Space, read: Reader, named: list[str], at: Mapping[str, Any] | None, cells: int
+) -> tuple[list[int], np.ndarray]:
+    """The places of the variables to show, and a state that the slice passes through."""
+    places = {name: place for place, name in enumerate(states.names)}
+    shown = [choose("variable", name, places) for name in named]
+    if not isinstance(at := {} if at is None else at, Mapping):
+        raise ModelError(f'at maps variables to values, like {{"queue": 3}}, not {at!r}.')
+    held = {choose("variable", name, places): states.position(name, at[name]) for name in at}
+    if len(set(shown) - held.keys()) < len(shown) or len(held) == len(places):
+        raise ModelError("x, y and at must name different variables, and leave one to draw.")
+    rng = np.random.default_rng(0)
+    samples, others = _sample(states, held, rng), _sample(states, held, rng)
+
+    def influence(place: int) -> float:
+        moved = samples.copy()
+        moved[:, place] = others[::-1, place]
+        valid = _valid(states, moved)
+        before, after = read(samples)[valid], read(moved[valid]) if valid.any() else 0
+        return float((abs(before - after) if before.dtype.kind == "f" else before != after).sum())
+
+    free = [i for i in places.values() if i not in held and i not in shown]
+    free = sorted(free, key=lambda i: (-influence(i), -states.sizes[i]))
+    free = [i for i in free if states.sizes[i] > 1] or free[: 1 - len(shown)] * (not shown)
+    shown += sorted(free[: max(2 - len(shown), 0)], key=lambda i: -states.sizes[i])
+
+    def variety(base: np.ndarray) -> float:
+        grid, valid = _grid(states, shown, base, min(cells, _SAMPLES))
+        found = read(grid[valid]) if valid.any() else np.zeros(1)
+        counts = np.unique(found.round(9), axis=0, return_counts=True)[1]
+        return float(counts.sum() - counts.max())
+
+    scores = np.array([variety(base) for base in samples[:_SLICES]])
+    return shown, samples[(scores >= scores.max() / 2).argmax()]
+
+
+def _sample(states: Space, held: Mapping[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Valid states with the held values: the first one, and then random ones."""
+    columns = []
+    for axis in states.axes:
+        rows = axis.rows
+        for column, place in enumerate(axis.positions):
+            rows = rows[rows[:, column] == held[place]] if place in held else rows
+        if not len(rows):
+            raise ModelError(f"No valid state has the values that at gives to {axis.name}.")
+        columns.append(rows[np.append(0, rng.integers(len(rows), size=_SAMPLES - 1))])
+    return np.hstack(columns)
+
+
+def _grid(
+    states: Space, shown: Sequence[int], base: np.ndarray, cells: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The states of a slice, with x along the last axis but one, and which of them are valid."""
+    sizes = [states.sizes[place] for place in shown]
+    most = max(int(cells**0.5), cells // min(sizes)) if len(shown) == 2 else cells
+    steps = [np.linspace(0, size - 1, min(size, most)).round() for size in sizes]
+    coordinates = np.meshgrid(*steps)
+    grid = np.tile(base, (*coordinates[0].shape, 1))
+    grid[..., shown] = np.stack(coordinates, axis=-1)
+    return grid, _valid(states, grid)
+
+
+def _valid(states: Space, members: np.ndarray) -> np.ndarray:
+    return np.all([rank >= 0 for rank in states.ranks(members).values()], axis=0)
+
+
+def _line(
+    ax: Axes, places: np.ndarray, valid: np.ndarray, found: np.ndarray, actions: Space | None
+) -> None:
+    places, marker = places[valid], "o" if len(found) <= 70 else ""
+    if actions is None:
+        ax.plot(places, found, marker=marker, markersize=3.5)
+        ax.set_ylabel("Value")
+    elif found.ndim == 1:
+        ax.step(places, found, where="mid", marker=marker, markersize=3.5)
+        names = [", ".join(map(str, actions.decode(row).values())) for row in actions.members()]
+        _label(ax.yaxis, ", ".join(actions.names), names)
+    else:
+        used = found.any(axis=0).nonzero()[0]
+        edges = np.append(places, places[-1] + 1) - 0.5
+        heights = np.vstack([found, found[-1]]).T[used]
+        ax.stackplot(edges, heights, step="post", colors=_key(ax, actions, used))
+        ax.set(ylabel="Probability", xlim=(edges[0], edges[-1]), ylim=(0, 1))
+
+
+def _image(
+    ax: Axes, last: np.ndarray, valid: np.ndarray, found: np.ndarray, actions: Space | None
+) -> None:
+    if actions is None:
+        picture = np.full(valid.shape, np.nan)
+        picture[valid] = found
+    else:
+        used = np.unique(found) if found.ndim == 1 else found.any(axis=0).nonzero()[0]
+        colours, picture = _key(ax, actions, used), np.zeros((*valid.shape, 4))
+        mixed = colours[used.searchsorted(found)] if found.ndim == 1 else found[:, used] @ colours
+        picture[valid] = mixed.clip(0, 1)
+    extent = -0.5, last[0] + 0.5, -0.5, last[1] + 0.5
+    image = ax.imshow(picture, origin="lower", aspect="auto", extent=extent, interpolation="none")
+    if actions is None:
+        ax.figure.colorbar(image, ax=ax, label="Value")
+
+
+def _key(ax: Axes, actions: Space, used: np.ndarray) -> np.ndarray:
+    """The colours of the used actions, explained in a legend or, for many, a colour bar."""
+    names = plain(", ".join(actions.names))
+    if len(used) > len(_PALETTE):
+        scale = ScalarMappable(Normalize(0, actions.size - 1), colormaps["viridis"])
+        ax.figure.colorbar(scale, ax=ax, label=f"Action number ({names})")
+        return scale.to_rgba(used)
+    # Where they suffice, each action keeps its colour from one map to the next.
+    slots = used if actions.size <= len(_PALETTE) else np.arange(len(used))
+    colours = to_rgba_array([_PALETTE[slot] for slot in slots])
+    labels = [", ".join(map(str, actions.decode(row).values())) for row in actions.members(used)]
+    handles = [Patch(color=c, label=plain(text)) for c, text in zip(colours, labels, strict=True)]
+    title = textwrap.fill(names, 18)
+    ax.legend(handles=handles, title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return colours
+
+
+def _label(axis: Axis, name: str, values: Any) -> None:
+    """Name an axis that runs over value indices, and write the values at its ticks."""
+
+    def text(place: float, _: Any) -> str:
+        if place != int(place) or not 0 <= place < len(values):
+            return ""
+        value = values[int(place)]
+        return plain(f"{value:.4g}" if isinstance(value, float) else value)
+
+    axis.set_label_text(plain(name))
+    axis.set_major_locator(
+        MaxNLocator(12 if len(values) < 1000 else 6, integer=True, min_n_ticks=1)
+    )
+    axis.set_major_formatter(FuncFormatter(text))
