@@ -105,7 +105,8 @@ def dqn(
         shuffle=False,  # the samples are drawn in random order
         random_state=int(rng.integers(1 << 31)),
     )
-    network, replay = Network(source, discount, regressor), np.zeros(_MOST_REPLAYED, _SAMPLE)
+    network = Network(source, discount, regressor)
+    replay = np.zeros(min(_MOST_REPLAYED, budgets[-1]), _SAMPLE)
     for budget in budgets:
         while steps := min(budget - source.samples, _ROUND - source.samples % _ROUND):
             slots = np.arange(source.samples, source.samples + steps) % len(replay)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavemdp.core import memory
+from wavemdp.core import memory, progress
 from wavemdp.core.kernels import inlined, kernel
 from wavemdp.learning.cells import Cells, cell
 from wavemdp.learning.tabular import Rules, Table, allows, update, value
@@ -100,6 +100,7 @@ class Fusion:
             else:
                 self.weights, self._done = weights, low + length
             _mix(fused, self._ratio, weights, self.values)
+            progress.report("Fusing", low - begin, now - begin)
         return weights, fused
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -85,7 +84,7 @@ def link_learning(
         found = {"q_it": fused, "q_nonit": final @ fusion.values}
         costs = {name: trainer.table(cells, each) for name, each in found.items()}
         yield trainer.result(
-            "link",
+            "neql" if (links, weights) == ("powers", "jensen-shannon") else "link",
             costs[chosen],
             cells.size,
             ensemble.held_bytes(),
@@ -98,17 +97,8 @@ def link_learning(
         )
 
 
-def neql(*given: Any, **options: Any) -> Iterator[Learned]:
-    """The ensemble with the authors' later choices, following their description of nEQL.
-
-    In arXiv 2402.05476, chain n is each action's n-step matrix and the weights come from the
-    Jensen-Shannon divergence. The options are those of `link_learning`.
-    """
-    later = partial(link_learning, links="powers", weights="jensen-shannon")
-    return (replace(result, method="neql") for result in later(*given, **options))
-
-
-neql.__wrapped__ = link_learning  # type: ignore[attr-defined]  # where its options are listed
+# The authors' later choices, following their description of nEQL in arXiv 2402.05476.
+neql = partial(link_learning, links="powers", weights="jensen-shannon")
 
 
 def _orders(chains: Any) -> list[int]:
@@ -146,7 +136,7 @@ class _Ensemble:
 
     def advance(self, until: int, total: int) -> None:
         trainer, source = self._trainer, self._trainer.source
-        work = sum(trainer.rules.actions + len(walks) for walks in self._terms)
+        work = sum(trainer.rules.actions + len(terms) for terms in self._terms)
         while source.samples < until and not trainer.finished:
             if (before := source.samples) == self._due:
                 self._rebuild()

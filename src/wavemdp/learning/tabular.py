@@ -303,7 +303,8 @@ class Trainer:
         met, step, state, action = self._met, source.step, source.state, self._action
         nothing = -1, 0, 0.0, 0, False
         # The compiled function itself: finding it by the arguments' types would outlast the step.
-        respond = partial(_respond.compile(tuple(map(numba.typeof, (*given, nothing, 0)))), *given)  # type: ignore[attr-defined]
+        dispatcher: Any = _respond
+        respond = partial(dispatcher.compile(numba.typeof((*given, nothing, 0)).types), *given)
         if action < 0:
             self._meet(source, state)
             action = respond(nothing, state)
@@ -321,8 +322,6 @@ class Trainer:
         """Note the actions that the environment forbids in states that are new."""
         for state in set(states) - self._met:
             self._met.add(state)
-            banned = ~source.allowed(state)
-            if (banned != self.rules.banned[state]).any():
-                self.rules.banned[state] = banned
-                if self._counted:
-                    self._count_short()
+            self.rules.banned[state] = ~source.allowed(state)
+        if self._counted and len(self._met) == len(self.rules.banned):
+            self._count_short()
