@@ -1,14 +1,16 @@
 """Fitting a long trace, against the time that DuckDB takes to load it."""
 
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import duckdb
+import numpy as np
 
 import wavemdp as wm
-from benchmarks.timing import Row, fastest, show
+from benchmarks.timing import Row, show
 
 STAMP = "timestamp '2024-03-15' + to_milliseconds(range * 250)"
 CQI = "(hash(range // 7) % 16)::INT"
@@ -36,17 +38,30 @@ def load(path: Path) -> None:
     duckdb.connect().execute(f"FROM '{path}'").fetchnumpy()
 
 
+def seconds(*jobs: Callable[[], object]) -> np.ndarray:
+    """The least processor time and wall time of each job, over three rounds."""
+    taken = np.empty((3, len(jobs), 2))
+    for each in taken:
+        for place, job in enumerate(jobs):
+            began = np.array([time.process_time(), time.perf_counter()])
+            job()
+            each[place] = [time.process_time(), time.perf_counter()] - began
+    return taken.min(axis=0)
+
+
 def rows(folder: Path) -> Iterator[Row]:
     for name, (columns, suffix, options) in CASES.items():
-        path, seconds = folder / f"trace.{suffix}", []
-        for size in 1_000_000, 10_000_000:
-            duckdb.connect().execute(f"COPY (SELECT {columns} FROM range({size})) TO '{path}'")
-            seconds.append(fastest(partial(wm.fit_chain, path, "x", **options), 3)[0])
-        (short, long), loading = seconds, fastest(partial(load, path), 3)[0]
+        paths = [folder / f"{size}.{suffix}" for size in (1_000_000, 10_000_000)]
+        for path in paths:
+            duckdb.connect().execute(f"COPY (SELECT {columns} FROM range({path.stem})) TO '{path}'")
+        fits = [partial(wm.fit_chain, path, "x", **options) for path in paths]
+        short, long, loading = seconds(*fits, partial(load, paths[1]))
+        ratio, growth = long / loading, long / short
         measured = (
-            f"{long:.2f} s: {long / loading:.2f}x loading, {long / short:.1f}x 1 million rows"
+            f"{long[0]:.1f} s; {ratio[0]:.2f}x loading (wall {ratio[1]:.2f}x); "
+            f"{growth[0]:.1f}x 1 million rows (wall {growth[1]:.1f}x)"
         )
-        yield Row(name, measured, "2x, 12x", long <= min(2 * loading, 12 * short))
+        yield Row(name, measured, "2x; 12x", ratio.max() <= 2 and growth.max() <= 12)
 
 
 if __name__ == "__main__":

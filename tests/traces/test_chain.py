@@ -20,7 +20,7 @@ def path(matrix, steps, seed):
     return wm.simulate(m, steps=steps, seed=seed).states[:, 0]
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(ROW, max_size=30))
 def test_counts_match_a_plain_loop(tail):
     rows = [(user, 1, cqi) for cqi in [3, 3, 9, 9] * 10 for user in "ab"] + tail

@@ -53,6 +53,17 @@ def test_next_states_stay_within_a_run():
     ]  # fmt: skip
 
 
+def test_an_action_fixed_in_each_run_is_called_out():
+    table = {"time": [0, 1, 2, 90, 91, 92], "q": [0, 1, 0] * 2, "rule": list("aaabbb"), "c": 1}
+    with pytest.warns(UserWarning, match="'rule' never changes within a run"):
+        wm.read_log(table, state="q", action="rule", cost="c")
+
+
+def test_a_word_among_an_actions_numbers_is_a_value():
+    table = {"state": [0, 1, 0, 1], "power": ["off", "5", "10", "5"], "cost": 1}
+    assert wm.read_log(table, action="power").to_frame()["power"].tolist() == ["off", "5", "10"]
+
+
 def test_episodes_end_where_the_table_says():
     table = {
         "episode": [1, 1, 2, 2, 3],

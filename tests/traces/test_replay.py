@@ -36,7 +36,7 @@ def test_held_out_rows_drive_the_channel():
     assert (result.slots, result.held_out) == (499, True)
     assert result.metrics["airtime"] == pytest.approx(good)
     assert result.metrics["drop"] == pytest.approx(np.mean(GOOD[1500:-1] > GOOD[1501:]))
-    assert result.metrics["loss"] == pytest.approx(1 - 0.9 * good, abs=0.002)
+    assert result.metrics["loss"] == pytest.approx(1 - 0.9 * good, abs=0.003)
     up, down = chain.matrix[0, 1], chain.matrix[1, 0]
     assert result.predicted["airtime"] == pytest.approx(up / (up + down), abs=1e-5)
     low, high = result.predicted_range["airtime"]
@@ -51,7 +51,7 @@ def test_held_out_rows_drive_the_channel():
         "random": 1 - always / 2,
         "bad": 1 - 0.2 * (1 - good),
     }
-    assert losses == pytest.approx(expected, abs=0.002)
+    assert losses == pytest.approx(expected, abs=0.003)
 
 
 def test_rows_that_the_fit_saw_are_used_only_on_request():

@@ -58,5 +58,7 @@ def fit(
     if out:
         chain.save(out)
     if plot:
-        wm.plots.save(wm.plots.chain_fit(chain), plot)
+        from wavemdp.plots.traces import chain_fit
+
+        wm.plots.save(chain_fit(chain), plot)
     emit(chain.summary(), json) if json else print(chain)

@@ -52,5 +52,7 @@ def replay(
     with progress_bars():
         outcome = wm.replay(network, saved, trace, state=state, seen=seen, seed=seed, **reading)
     if plot:
-        wm.plots.save(wm.plots.replay_bars(outcome), plot)
+        from wavemdp.plots.traces import replay_bars
+
+        wm.plots.save(replay_bars(outcome), plot)
     emit(asdict(outcome) | {"seed": seed}, json) if json else print(outcome)

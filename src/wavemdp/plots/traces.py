@@ -52,11 +52,20 @@ def replay_bars(result: "Replay", metric: str | None = None, *, ax: Axes | None 
     rows = {"policy": result.metrics, **result.baselines}
     for name, panel in zip(names, panels, strict=False):
         colours = [COLOURS[0], *["0.75"] * len(result.baselines)]
-        panel.barh(range(len(rows)), [each[name] for each in rows.values()], color=colours)
-        panel.plot(result.predicted_range[name], [0, 0], color=COLOURS[1])
-        panel.plot(result.predicted[name], 0, "o", color=COLOURS[1], label="predicted")
+        means = np.array([each[name] for each in rows.values()])
+        # One hopeless baseline must not flatten the rest, so its bar is cut short and hatched.
+        reach = 5 * np.abs([means[0], *result.predicted_range[name]]).max() or 1.0
+        bars = panel.barh(range(len(rows)), means.clip(-reach, reach), 0.6, color=colours)
+        for cut in np.flatnonzero(abs(means) > reach):
+            bars[cut].set(hatch="//", facecolor="white", edgecolor="0.6")
+        panel.bar_label(bars, [f"{mean:.3g}" for mean in means], padding=3, fontsize="small")
+        panel.plot(result.predicted_range[name], [-0.5, -0.5], color=COLOURS[1])
+        panel.plot(
+            result.predicted[name], -0.5, "o", color=COLOURS[1], label="predicted, 95% range"
+        )
+        panel.margins(x=0.25)
         panel.set_yticks(range(len(rows)), map(plain, rows))
-        panel.set(xlabel=plain(name), ylim=(len(rows) - 0.5, -0.5))
+        panel.set(xlabel=plain(name), ylim=(len(rows) - 0.5, -0.8))
     panels[0].legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
     return figure
 

@@ -11,7 +11,7 @@ from wavemdp.traces.column import Column
 from wavemdp.traces.fitted import FittedChain, MeasuredTable, Origin, checksum
 from wavemdp.traces.levels import Bins, Levels, find_levels
 from wavemdp.traces.names import Names, listed
-from wavemdp.traces.runs import Step, Time, read_runs
+from wavemdp.traces.runs import Step, Time, read_runs, time_columns
 from wavemdp.traces.table import Table
 
 THIN = 30  # a level left for another fewer times than this has an uncertain length of stay
@@ -50,9 +50,7 @@ def fit_chain(
     """
     holdout = number("holdout", holdout, 0, 0.95)
     table = Table(source, listed(column))
-    if column is None and len(table.names) > 1:
-        raise DataError(f"Name the column to fit. Choose from: {', '.join(table.names)}.")
-    chosen = 0 if column is None else table.find(column)
+    chosen = _only_column(table) if column is None else table.find(column)
     (values,), runs = read_runs(table, [chosen], by=by, time=time, step=step)
     fitted = ~runs.last(holdout)
     levels = find_levels(values, bins, fitted if holdout else None)
@@ -88,6 +86,14 @@ def fit_chain(
         plain.label, plain.values, plain.rows, plain.draws, origin=origin
     )
     return chain
+
+
+def _only_column(table: Table) -> int:
+    times = {i for entry in time_columns(table) for i in entry}
+    others = [i for i in range(len(table.names)) if i not in times]
+    if len(others) != 1:
+        raise DataError(f"Name the column to fit. Choose from: {', '.join(table.names)}.")
+    return others[0]
 
 
 def _require_steps(

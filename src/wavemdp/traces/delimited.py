@@ -44,9 +44,7 @@ class Layout:
         width, digit = len(self.names), "c0 BETWEEN '0' AND ':'"
         keep = f"NOT c0 ^@ '# ' AND {keep}"
         if width == 1:  # each line is one cell, and an empty line is a missing value
-            rows = self._read(["c0"], "\x1f", multiline)
-            test = f"CASE WHEN {digit} OR c0 IS NULL THEN true ELSE {keep} END"
-            return f"SELECT c0 FROM {rows} WHERE {test}"
+            return "FROM " + self._read(["c0"], "\x1f", multiline)
         *columns, extra = (f"c{i}" for i in range(width + 1))  # one more, to catch long rows
         last = columns[max((i for i, name in enumerate(self.names) if name), default=width - 1)]
         cases = {

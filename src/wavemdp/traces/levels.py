@@ -24,7 +24,7 @@ class Levels:
     """The values that a state takes, and the cut points between them if they are bins.
 
     >>> Levels((0, 1, 2), (7.0, 11.0)).labels
-    ('< 7', '7 to < 11', '>= 11')
+    ('< 7', '[7, 11)', '>= 11')
     """
 
     values: tuple[Any, ...]
@@ -39,7 +39,7 @@ class Levels:
         if self.cuts is None:
             return tuple(map(str, self.values))
         cuts = [f"{cut:.10g}" for cut in self.cuts]
-        return (f"< {cuts[0]}", *(f"{a} to < {b}" for a, b in pairwise(cuts)), f">= {cuts[-1]}")
+        return (f"< {cuts[0]}", *(f"[{a}, {b})" for a, b in pairwise(cuts)), f">= {cuts[-1]}")
 
     def index(self, column: Column) -> np.ndarray:
         """The level of each row, or -1 where it is missing."""

@@ -1,11 +1,10 @@
 """`read_log`: from a table of states, actions and costs to a `Log`."""
 
 import os
-import re
 import warnings
 import zipfile
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,38 @@ from wavemdp.core import storage
 from wavemdp.core.errors import DataError
 from wavemdp.core.log import Log
 from wavemdp.core.model import Model, as_model
-from wavemdp.core.space import Space
+from wavemdp.core.network import Network
 from wavemdp.traces.cells import Kind
 from wavemdp.traces.column import Column
-from wavemdp.traces.levels import Bins, Levels, find_levels
+from wavemdp.traces.encoding import encoded
+from wavemdp.traces.levels import Bins
 from wavemdp.traces.names import Names, listed, matches
-from wavemdp.traces.runs import Step, Time, read_runs
+from wavemdp.traces.runs import Runs, Step, Time, read_runs
 from wavemdp.traces.table import WORKBOOKS, Table
 
-MOST_VALUES = 1_000_000
-MOST_FRACTIONS = 64  # a column with more distinct fractional values is a measurement to bin
 
-_UNNAMED = re.compile(r"(state|action)(_\d+)?")
+@dataclass(frozen=True)
+class _Roles:
+    """The positions of the columns that play each part."""
+
+    states: list[int]
+    nexts: list[int]
+    actions: list[int]
+    totals: list[int]
+    ends: list[int]
+    truncations: list[int]
+    metrics: list[int]
+    rewards: bool
+
+    def kinds(self, table: Table, binned: Collection[int], modelled: bool) -> dict[int, Kind]:
+        """The columns whose kind follows from their part."""
+        numbers = [*self.totals, *self.ends, *self.truncations, *self.metrics]
+        kinds: dict[int, Kind] = dict.fromkeys(numbers, "number")
+        # A word among numbers is a value, such as "off", in an action or where a model can tell.
+        for i in self.actions + (self.states + self.nexts) * modelled:
+            if i not in binned and any(map(str.isalpha, table.sample(i))):
+                kinds[i] = "text"
+        return kinds
 
 
 def read_log(
@@ -62,70 +81,96 @@ def read_log(
         if not isinstance(saved := storage.read(source), Log):
             raise DataError(f"{source} holds a saved {type(saved).__name__}, not a log.")
         return saved
-    if cost is not None and reward is not None:
-        raise DataError("Name the costs or the rewards, not both.")
     table = Table(source, [part for name in listed(state) for part in name.split(",")])
-    states, nexts = _state_columns(table, state, next_state)
-    rewards = reward is not None or (cost is None and not matches("cost", table.names))
-    totals = table.find_all(reward if rewards else cost) or matches(
-        "reward" if rewards else "cost", table.names
-    )
-    if not totals:
-        raise DataError(f"Name the cost column (--cost or --reward) among: {_listing(table)}.")
-    actions = table.find_all(action) or _action_columns(table, states, totals, nexts)
-    ends = table.find_all(terminated) or matches("terminated", table.names)
-    cuts = [] if nexts else matches("truncated", table.names)
-    metrics = [i for i, name in enumerate(table.names) if name.startswith("metric_")]
-
-    numeric: dict[int, Kind] = dict.fromkeys([*totals, *ends, *cuts, *metrics], "number")
-    wanted = list(dict.fromkeys([*states, *nexts, *actions, *numeric]))
-    if nexts:  # each row stands alone
+    roles = _roles(table, state, next_state, action, cost, reward, terminated)
+    binned = {table.find(name): each for name, each in _bins_by_name(bins).items()}
+    if stray := binned.keys() - {*roles.states, *roles.actions}:
+        raise DataError(f"Column {table.names[stray.pop()]!r} has bins, and is no state or action.")
+    if roles.nexts:  # each row stands alone
         by, time, step = None, False, None
     elif by is None:
         by = [table.names[i] for i in matches("episode", table.names)]
-    read, runs = read_runs(table, wanted, by=by, time=time, step=step, kinds=numeric, exact=True)
-    column = dict(zip(wanted, read, strict=True))
-
-    network = None if structure is None else as_model(structure).network
-    binned = {table.find(name): each for name, each in _bins_by_name(bins).items()}
-    if stray := binned.keys() - {*states, *actions}:
-        raise DataError(f"Column {table.names[stray.pop()]!r} has bins, and is no state or action.")
-    groups = [[column[i] for i in each] for each in zip(states, nexts or states, strict=True)]
-    space, (now, then) = _encoded(
-        groups, [binned.get(i) for i in states], network.states if network else None
-    )
-    if not nexts:
-        then = np.roll(now, -1, axis=0)
-    action_space, taken = None, None
-    if actions:
-        groups = [[column[i]] for i in actions]
-        given = [binned.get(i) for i in actions]
-        action_space, (members,) = _encoded(groups, given, network.actions if network else None)
-        taken = action_space.index(members)
-
-    def total(columns: list[int]) -> np.ndarray:
-        return sum((column[i].values for i in columns), np.zeros(len(now)))
-
-    ended = total(ends) > 0
-    usable = np.ones(len(now), bool)
-    if not nexts:
-        usable = ended | (np.append(runs.linked, False) & ~(total(cuts) > 0))
-    then = np.where((ended & (not nexts or (then < 0).any(axis=1)))[:, None], now, then)
-    needed = [column[i] for i in (*states, *actions, *totals)]
-    keep = _complete(usable, then, needed, runs.order)
+    kinds = roles.kinds(table, binned, structure is not None)
+    wanted = list(dict.fromkeys([*roles.states, *roles.nexts, *roles.actions, *kinds]))
+    read, runs = read_runs(table, wanted, by=by, time=time, step=step, kinds=kinds, exact=True)
     for note in runs.notes:
         warnings.warn(note, stacklevel=2)
-    kept = {table.names[i].removeprefix("metric_"): column[i].values[keep] for i in metrics}
+    network = None if structure is None else as_model(structure).network
+    return _log(dict(zip(wanted, read, strict=True)), roles, runs, binned, network)
+
+
+def _log(
+    column: Mapping[int, Column],
+    roles: _Roles,
+    runs: Runs,
+    bins: Mapping[int, Bins],
+    network: Network | None,
+) -> Log:
+    def total(columns: list[int]) -> np.ndarray:
+        return sum((column[i].values for i in columns), np.zeros(len(runs.linked) + 1))
+
+    twins = zip(roles.states, roles.nexts or roles.states, strict=True)
+    groups, cuts = [[column[i], column[j]] for i, j in twins], [bins.get(i) for i in roles.states]
+    space, (now, then) = encoded(groups, cuts, network.states if network else None)
+    action_space, taken = None, None
+    if roles.actions:
+        groups, cuts = [[column[i]] for i in roles.actions], [bins.get(i) for i in roles.actions]
+        action_space, (members,) = encoded(groups, cuts, network.actions if network else None)
+        taken = action_space.index(members)
+    ended = total(roles.ends) > 0
+    if roles.nexts:
+        usable, stay = np.ones(len(now), bool), ended & (then < 0).any(axis=1)
+    else:
+        follows = np.append(runs.linked, False) & ~(total(roles.truncations) > 0)
+        usable, stay, then = ended | follows, ended, np.roll(now, -1, axis=0)
+    then[stay] = now[stay]  # the end of an episode needs no next state
+    needed = [column[i] for i in roles.states + roles.actions + roles.totals]
+    keep = _complete(usable, then, needed, runs.order)
+    if not roles.nexts:
+        _warn_if_confounded([column[i] for i in roles.actions], runs)
+    costs = total(roles.totals)[keep]
+    metrics = {
+        column[i].name.removeprefix("metric_"): column[i].values[keep] for i in roles.metrics
+    }
     return Log(
         now[keep],
         None if taken is None else taken[keep],
-        0.0 - total(totals)[keep] if rewards else total(totals)[keep],
+        0.0 - costs if roles.rewards else costs,
         then[keep],
         terminated=ended[keep],
-        metrics={name: each for name, each in kept.items() if np.isfinite(each).all()},
+        metrics={name: each for name, each in metrics.items() if np.isfinite(each).all()},
         space=space,
         action_space=action_space,
-        rewards=rewards,
+        rewards=roles.rewards,
+    )
+
+
+def _roles(
+    table: Table,
+    state: Names,
+    next_state: Names,
+    action: Names,
+    cost: Names,
+    reward: Names,
+    terminated: Names,
+) -> _Roles:
+    """The columns named, or else those that are called as their part is."""
+    if cost is not None and reward is not None:
+        raise DataError("Name the costs or the rewards, not both.")
+    states, nexts = _state_columns(table, state, next_state)
+    rewards = reward is not None or (cost is None and not matches("cost", table.names))
+    named, usual = (reward, "reward") if rewards else (cost, "cost")
+    if not (totals := table.find_all(named) or matches(usual, table.names)):
+        raise DataError(f"Name the cost column (--cost) among: {_listing(table)}.")
+    return _Roles(
+        states,
+        nexts,
+        table.find_all(action) or _action_columns(table, states, totals, nexts),
+        totals,
+        table.find_all(terminated) or matches("terminated", table.names),
+        [] if nexts else matches("truncated", table.names),
+        [i for i, name in enumerate(table.names) if name.startswith("metric_")],
+        rewards,
     )
 
 
@@ -170,58 +215,15 @@ def _bins_by_name(bins: Mapping[str, Bins] | Names) -> Mapping[str, Bins]:
     return {name: each for name, _, each in parts}
 
 
-def _encoded(
-    groups: list[list[Column]], bins: Sequence[Bins], model: Space | None
-) -> tuple[Space, list[np.ndarray]]:
-    """The space of some variables, and value indices for each column of their groups."""
-    names = [group[0].name for group in groups]
-    if model is not None and len(model.names) == len(names):
-        found = [matches(name, model.names)[:1] for name in names]
-        # Columns with none of the model's names are its variables in order.
-        names = [model.names[f[0] if f else i] for i, f in enumerate(found)]
-        if len(set(names)) < len(names):
-            raise DataError(f"The columns {[g[0].name for g in groups]} do not match {model}.")
-    else:
-        model = None
-    variables, indices = {}, {}
-    for name, group, given in zip(names, groups, bins, strict=True):
-        levels = _levels(group, given, None if model is None else model.variables[name])
-        values = levels.values if model is None else model.variables[name]
-        counting = all(type(value) is int and value == i for i, value in enumerate(values))
-        variables[name] = range(len(values)) if counting else values
-        indices[name] = [levels.index(column) for column in group]
-    if len(variables) < len(groups):
-        raise DataError(f"A column is named twice among {names}.")
-    space = model or Space(variables)
-    columns = zip(*(indices[name] for name in space.names), strict=True)
-    return space, [np.column_stack(each) for each in columns]
-
-
-def _levels(group: list[Column], bins: Bins, declared: Any) -> Levels:
-    first = group[0]
-    if first.kind == "text":
-        labels = dict.fromkeys(label for column in group for label in column.labels)
-        whole = replace(first, labels=tuple({each.casefold(): each for each in labels}.values()))
-    else:
-        whole = replace(first, values=np.concatenate([column.values for column in group]))
-    if bins is not None:
-        levels = find_levels(whole, bins)
-        if declared is not None and len(declared) != len(levels):
-            raise DataError(
-                f"The bins give {first.name!r} {len(levels)} levels; the model has {len(declared)}."
+def _warn_if_confounded(actions: list[Column], runs: Runs) -> None:
+    for column in actions:
+        if not (np.abs(np.diff(column.values)[runs.linked]) > 0).any():
+            warnings.warn(
+                f"Too little evidence: {column.name!r} never changes within a run, so its effect "
+                "cannot be told from whatever else differs between runs. This log cannot say "
+                "which setting is better.",
+                stacklevel=4,
             )
-        return levels
-    fractional = first.kind != "text" and bool(np.any(whole.values % 1 > 0))
-    most = MOST_FRACTIONS if fractional and declared is None else MOST_VALUES
-    seen = find_levels(whole, None, most=most)
-    # Columns called "state" and "action" hold value indices, unless the model has such values.
-    counted = all(type(value) is int and 0 <= value < MOST_VALUES for value in seen.values)
-    if counted and _UNNAMED.fullmatch(first.name):
-        if declared is None:
-            return Levels(tuple(range(seen.values[-1] + 1)))
-        if not set(seen.values) <= set(declared):
-            return Levels(tuple(range(len(declared))))
-    return seen if declared is None else Levels(tuple(declared))
 
 
 def _complete(
@@ -244,6 +246,6 @@ def _complete(
         warnings.warn(
             f"Left out {lost.sum():,} of {usable.sum():,} transitions for missing values "
             f"({placeholders:,} placeholders among them), the first at data row {first_row(lost)}.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return keep

@@ -23,8 +23,8 @@ from wavemdp.traces.report import aligned
 from wavemdp.traces.runs import Step, Time, read_runs
 from wavemdp.traces.table import Table
 
-SLOTS = 2_000_000  # simulated for each policy, to average out arrivals and losses
-MOST_PASSES = 2000
+SLOTS = 1_000_000  # simulated for each policy, to average out arrivals and losses
+MOST_PASSES = 1000
 WINDOW = 50_000  # slots; the spread of a longer trace's mean is scaled from this
 FEWEST_SLOTS = 1000
 MOST_FIXED = 8  # joint actions up to which each is a baseline
@@ -59,6 +59,8 @@ class Replay:
             ["  95% of such runs", *ranges],
             *(row(name, means) for name, means in self.baselines.items()),
         ]
+        if len(table[0]) > len(table):
+            table = [list(column) for column in zip(*table, strict=True)]
         kind = {True: ", held out", False: ", which the fit has seen", None: ""}[self.held_out]
         title = f"Means per slot over {self.slots:,} slots{kind}"
         return "\n".join([title, *aligned(table), *self.notes])
@@ -113,17 +115,14 @@ def replay(
     metrics = measured(fitted)
     predicted, ranges = _prediction(model, fitted, len(levels), rng)
     rivals = _baselines(model, fitted, list(sources), levels) | own
-    margin = {name: 1e-9 * (1 + abs(mean)) for name, mean in metrics.items()}
-    if off := [
-        n for n, (a, b) in ranges.items() if not a - margin[n] <= metrics[n] <= b + margin[n]
-    ]:
+    compared = {name: measured(rule) for name, rule in rivals.items()}
+    if off := _outside(metrics, ranges, compared):
         notes.append(
             f"Outside the model's range: {', '.join(off)}. These rows differ from the fitted "
             "channel by more than chance."
         )
     if len(levels) < FEWEST_SLOTS:
         notes.append(f"Too little evidence for fine comparisons: only {len(levels):,} slots.")
-    compared = {name: measured(rule) for name, rule in rivals.items()}
     return Replay(len(levels), passes, held_out, metrics, predicted, ranges, compared, tuple(notes))
 
 
@@ -239,9 +238,25 @@ def _prediction(
         cost = sum(weight * exact[name] for name, weight in network.objective.items())
         long_run = np.array([cost, *(exact[name] for name in network.declared.measures)])
         ends, means = ends + (long_run - means) * (slots > window), long_run
-    low, high = (_named(network, each) for each in ends)
+    low, high = (
+        _named(network, each) for each in (np.minimum(ends[0], means), np.maximum(ends[1], means))
+    )
     ranges = {name: (min(low[name], high[name]), max(low[name], high[name])) for name in low}
     return _named(network, means), ranges
+
+
+def _outside(
+    metrics: Mapping[str, float],
+    ranges: Mapping[str, tuple[float, float]],
+    baselines: Mapping[str, Mapping[str, float]],
+) -> list[str]:
+    """The metrics beyond their range. That of a rare event is empty, so a hair does not count."""
+    found = []
+    for name, (low, high) in ranges.items():
+        hair = 1e-3 * max(abs(means[name]) for means in (metrics, *baselines.values()))
+        if not low - hair <= metrics[name] <= high + hair:
+            found.append(name)
+    return found
 
 
 def _baselines(

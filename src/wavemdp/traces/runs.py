@@ -123,7 +123,7 @@ def _chosen_time(table: Table, time: Time) -> tuple[int, ...]:
     if len(entries) > 1:
         names = ", ".join(repr(table.names[each[-1]]) for each in entries)
         raise DataError(
-            f"{table.title} has several time columns: {names}. Choose the one that shows gaps "
+            f"There are several time columns: {names}. Choose the one that shows gaps "
             "with --time NAME, or use row order alone with --time none."
         )
     return entries[0] if entries else ()

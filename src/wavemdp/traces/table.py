@@ -41,7 +41,7 @@ class Table:
         self._filter = "true"
         self._samples: dict[int, list[str]] = {}
         is_file = isinstance(source, str | os.PathLike)
-        self.title = os.fspath(source) if is_file else "The table"
+        self.title = os.fspath(source) if is_file else "the table"
         with self._explained():
             names = self._open_file(Path(source), wanted) if is_file else self._open_frame(source)
         self.names = [name.strip() or f"column{i + 1}" for i, name in enumerate(names)]
@@ -49,7 +49,7 @@ class Table:
         self._types = [str(kind) for kind in self._connection.sql(self._rows()).types]
         self._head = self._query("COLUMNS(*)::VARCHAR", f"LIMIT {SAMPLE}")
         if not self._head:
-            raise DataError(f"{self.title} has no rows of data.")
+            raise DataError(f"There are no rows of data in {self.title}.")
         if self._layout:
             self._filter = self._data_rows()
 
@@ -123,7 +123,7 @@ class Table:
                 "of a CSV, TSV or Parquet file, a data frame, or a dict of columns."
             ) from error
         if frame.empty:
-            raise DataError("The table has no rows of data.")
+            raise DataError("There are no rows of data in the table.")
         timed = isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex)
         if timed or any(name not in frame.columns for name in frame.index.names if name):
             frame = frame.reset_index(allow_duplicates=True)
@@ -232,14 +232,15 @@ class Table:
         spelling = dict(self._query(select, f"LIMIT {SAMPLE}"))
         if not spelling.keys() >= set(distinct.tolist()):
             spelling = dict(self._query(f"DISTINCT {select}"))
-        texts = [(spelling[each] or "").strip() for each in distinct.tolist()]
-        # Spellings that differ in letter case are one label, spelt the commonest way.
+        texts = [(spelling[each] or "").strip("\0").strip() for each in distinct.tolist()]
+        keys = ["" if key in cells.MISSING else key.rstrip(".") for key in map(folded, texts)]
+        # Spellings that differ in letter case or a full stop are one label: the commonest.
         label_of: dict[str, str] = {}
         for code in np.argsort(-np.bincount(codes), kind="stable"):
-            if (key := folded(texts[code])) not in cells.MISSING:
+            if key := keys[code]:
                 label_of.setdefault(key, unguarded(texts[code]) if self._layout else texts[code])
         index = {key: n for n, key in enumerate(sorted(label_of, key=_natural_order))}
-        values = np.array([index.get(folded(text), np.nan) for text in texts], float)[codes]
+        values = np.array([index.get(key, np.nan) for key in keys], float)[codes]
         return Column(self.names[i], "text", values, tuple(label_of[key] for key in index))
 
 
