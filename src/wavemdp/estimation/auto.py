@@ -13,7 +13,8 @@ from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
 from wavemdp.fitting.coverage import THIN
 from wavemdp.fitting.fit import Fitter
-from wavemdp.fitting.history import History, remarks, tolerance
+from wavemdp.fitting.history import History, tolerance
+from wavemdp.fitting.notes import evidence_notes
 from wavemdp.solvers.exact import evaluate
 
 
@@ -80,5 +81,5 @@ def from_log(
         policy=policy,
         model=fit.model,
         details=details,
-        notes=(*fit.notes, *remarks(details["thin_share"], len(log))),
+        notes=(*fit.notes, *evidence_notes(details["thin_share"], len(log))),
     )

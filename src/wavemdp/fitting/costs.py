@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,24 +23,48 @@ _RIDGES = np.array([0.03, 1.0, 16.0])
 _SIGNIFICANT = 2.5  # standard errors by which a table must predict better
 
 
-def search(structure: Structure, rows: Rows, flat: bool) -> CostShape:
+def search(structure: Structure, rows: Rows) -> CostShape:
     """The terms of the cost. They read the next state if that explains most of the noise."""
-    plain = Costs(structure, rows, ahead=False)
+    plain = Costs(structure, rows)
     shape, error = plain.search()
-    if flat or error <= 10 * EXACT * plain.unit**2 or _noise(plain.rows) <= EXACT * plain.unit**2:
+    if error <= 10 * EXACT * plain.unit**2:
         return shape
-    further = Costs(structure, rows, ahead=True)
-    repeats = further.rows.weights.sum() - len(further.rows)
-    if further.names == plain.names or (repeats > 50 and _noise(further.rows) > 0.7 * error):
+    if base := _usual(structure, rows, plain.terms(shape)):
+        plain = Costs(structure, rows, base=base)
+        shape, error = plain.search()
+    further = Costs(structure, rows, True, base)
+    noise, repeats = _noise(plain.rows), further.rows.weights.sum() - len(further.rows)
+    if noise <= EXACT * plain.unit**2 or further.names == plain.names:
+        return shape
+    if repeats > 50 and _noise(further.rows) > 0.7 * error:
         return shape
     other, left = further.search()
-    return other if other.ahead and left < 0.5 * min(error, _noise(plain.rows)) else shape
+    return other if other.ahead and left < 0.5 * min(error, noise) else shape
+
+
+def _usual(structure: Structure, rows: Rows, terms: list[Term]) -> list[Term]:
+    """The terms of the usual cost, if rare spikes (a lost packet, say) would otherwise drown it."""
+    base: list[Term] = []
+    for _ in range(2):
+        errors = (rows.costs - _summed(rows, terms)) ** 2 + rows.scatter / rows.weights
+        spikes = errors > 16 * np.quantile(errors, 0.8) + EXACT * errors.max()
+        if rows.weights @ (errors * spikes) <= 0.7 * rows.weights @ errors:
+            return []
+        usual = Costs(structure, rows.picked(~spikes))
+        base = terms = usual.terms(usual.search()[0])
+    return base
+
+
+def _summed(rows: Rows, terms: Sequence[Term]) -> np.ndarray:
+    return sum((math.prod(map(rows.read, term)) for term in terms), np.zeros(len(rows)))
 
 
 class Costs:
     """The costs seen at each combination of what they may read; if `ahead`, next values too."""
 
-    def __init__(self, structure: Structure, rows: Rows, ahead: bool) -> None:
+    def __init__(
+        self, structure: Structure, rows: Rows, ahead: bool = False, base: Sequence[Term] = ()
+    ) -> None:
         variables = {**structure.states.variables, **structure.actions.variables}
         declared = [scope for scopes in structure.cost_reads.values() for scope in scopes]
         # A structure with no cost describes the dynamics alone.
@@ -59,7 +84,8 @@ class Costs:
         self._actions = tuple(name for name in self.names if name in structure.actions.variables)
         self._scales = {name: scale(variables[name]) for name in self.names}
         self._range = float(rows.costs.min()), float(rows.costs.max())
-        self.rows = rows = rows.merged(self.names)
+        self._base = base
+        self.rows = rows = replace(rows, costs=rows.costs - _summed(rows, base)).merged(self.names)
         # The search works on costs of mean zero and unit spread, whatever their unit.
         self._centre, self.unit = float(rows.costs.mean()), float(rows.costs.std())
         if self.unit <= 1e-13 * abs(self._centre):
@@ -73,7 +99,7 @@ class Costs:
         picks = searched(len(self.rows))
         rows, target, weights = self.rows.picked(picks), self._target[picks], self._weights[picks]
         candidates = Monomials(rows, weights, self._scales, self._actions)
-        shape, tried, rest = CostShape(), set[Scope](), target
+        shape, tried, rest = CostShape(base=self._base), set[Scope](), target
         while True:
             grown = candidates.extended(shape.monomials, rest)
             shape.monomials, before = candidates.pruned(grown, rest), len(tried)
@@ -90,14 +116,21 @@ class Costs:
                 squares = rows.weights @ (fit.left * self.unit) ** 2 + rows.scatter.sum()
                 return shape, squares / rows.weights.sum()
 
-    def terms(self, shape: CostShape, flat: bool) -> tuple[list[Term], bool]:
-        """The fitted cost as a sum of products, and whether single pairs add to it."""
-        rows, unit = self.rows, self.unit
-        fit = Regression(shape, rows, self._scales, self._target, self._weights)
-        terms = [[Tensor((), np.array(self._centre))]]
-        for monomial, weight in zip(shape.monomials, fit.weights, strict=True):
-            terms.append([Tensor((), np.array(weight * unit)), *monomial.factors(self._scales)])
-        terms = gathered(terms + [[Tensor(t.axes, t.data * unit)] for t in fit.tables()])
+    def terms(self, shape: CostShape) -> list[Term]:
+        """The fitted terms, as a sum of products."""
+        return self._fitted(shape)[1]
+
+    def _fitted(self, shape: CostShape) -> tuple[Regression, list[Term]]:
+        fit = Regression(shape, self.rows, self._scales, self._target, self._weights)
+        terms = [*self._base, [Tensor((), np.array(self._centre))]]
+        for monomial, weight in zip(shape.monomials, fit.weights * self.unit, strict=True):
+            terms.append([Tensor((), np.array(weight)), *monomial.factors(self._scales)])
+        terms += [[Tensor(table.axes, table.data * self.unit)] for table in fit.tables()]
+        return fit, gathered(terms)
+
+    def whole(self, shape: CostShape, flat: bool) -> tuple[list[Term], bool]:
+        """The terms and what single pairs add, within the range seen; and whether pairs add any."""
+        (fit, terms), rows, unit = self._fitted(shape), self.rows, self.unit
         if fit.exact and not shape.tables and len(rows) > 3 * len(shape.monomials):
             return terms, False
         errors = Rows(rows.columns, rows.sizes, rows.weights, fit.left, rows.scatter / unit**2)
@@ -138,7 +171,7 @@ class Costs:
         return None
 
     def _scopes(self, shape: CostShape) -> Iterator[Iterator[Scope]]:
-        """Candidate tables, from small to large; last, those found so far with one more variable."""
+        """Candidate tables from small to large; last, those found so far with one more name."""
         states = [name for name in self.names if name not in self._actions]
         gates = list(dict.fromkeys([(), *((name,) for name in self._actions), self._actions]))
         for count in range(4):

@@ -1,7 +1,7 @@
 """Fitting one next variable: how its outcomes are pooled, which parents it has, and its table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -12,21 +12,24 @@ from wavemdp.core.errors import DataError
 from wavemdp.core.tables import Draws, Table
 from wavemdp.core.tensor import Tensor, combine, compact, sizes_of
 from wavemdp.fitting.children import MOST_CELLS, Child, signatures
-from wavemdp.fitting.parents import Level, Outcomes, Parents
-from wavemdp.fitting.rows import Rows, scrambled, searched
+from wavemdp.fitting.parents import Level, Outcomes, Parents, numbered
+from wavemdp.fitting.rows import Rows, scrambled
 
 COPY = "copy#fit"  # the column that says which copy of a part a row is about
+_EXCEPTION_ROUNDS = 3
 _MOST_LEVELS = 256  # of a variable whose increment is offered as a parent
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape:
     """What a search found. With `increments`, levels that can make the same moves share counts."""
 
     increments: bool
-    levels: tuple[Level, ...]
+    features: Sequence[Tensor]
+    levels: Sequence[Level]
     score: float
-    exact: frozenset[str]  # the parents whose every value has rows of its own
+    strong: frozenset[str]  # the parents whose values share no counts
+    split: frozenset[str]  # those, and the parents of which some value has a row of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,43 +68,56 @@ class Counts:
         tags = np.zeros((len(self._features), len(self.rows)), np.uint64)
         for place, feature in enumerate(self._features):
             tags[place] = scrambled(self.rows.read(feature), place)
-        nothing, plain = Parents(), Parents(range(self._plain))
-        given = Parents(f for f in plain if not self._features[f].axes[0].startswith(NEXT))
-        shapes: list[Shape] = []
-        starts, baseline = [nothing, plain], -math.inf
-        for increments, coding in (False, self._absolute), (True, self._relative):
-            if coding is None:
-                continue
-            open_rows = np.flatnonzero(coding.widths > 1)
-            whole = self._outcomes(coding, tags, open_rows)
-            if not self.child.declared and whole.score(nothing) < baseline:
-                continue  # increments say less than the values themselves
-            picks = searched(len(open_rows))
-            some = (
-                self._outcomes(coding, tags, open_rows[picks])
-                if len(picks) < len(open_rows)
-                else whole
+        plain = self._outcomes(self._absolute, tags)
+        shape, parents = self._searched(False, plain, Parents(range(self._plain)))
+        if self._relative is None:
+            return shape
+        moves = self._outcomes(self._relative, tags)
+        if not self.child.declared and moves.score(Parents()) < plain.score(Parents()):
+            return shape  # increments say less than the values themselves
+        return max(shape, self._searched(True, moves, parents)[0], key=lambda each: each.score)
+
+    def _searched(
+        self, increments: bool, outcomes: Outcomes, start: Parents
+    ) -> tuple[Shape, Parents]:
+        """Strong parents, then single rows that differ from their pool, then weak parents."""
+        features, where = list(self._features), self._coding(increments).where
+
+        @cache
+        def fits(parents: Parents) -> bool:
+            read = [where, *(features[each] for each in parents)]
+            return not parents or math.prod(sizes_of(read).values()) <= MOST_CELLS
+
+        def named(used: Iterable[int]) -> frozenset[str]:
+            return frozenset(features[each].axes[0] for each in used if each < self._plain)
+
+        some = outcomes.thinned()
+        parents = strong = some.best([Parents(), start], fits)
+        levels, used = some.ranked(strong), set(strong)
+        plain = range(self._plain)
+        given = Parents(each for each in plain if not features[each].axes[0].startswith(NEXT))
+        options = [*(Parents([each]) for each in range(len(features))), given, Parents(plain)]
+        for _ in range(_EXCEPTION_ROUNDS):
+            if (found := outcomes.exceptions(parents, options, fits)) is None:
+                break
+            scope, keys = found
+            grid = combine(
+                np.add, [Tensor(features[f].axes, scrambled(features[f].data, f)) for f in scope]
             )
-
-            @cache
-            def fits(parents: Parents, where: Tensor = coding.where) -> bool:
-                read = [where, *(self._features[each] for each in parents)]
-                return not parents or math.prod(sizes_of(read).values()) <= MOST_CELLS
-
-            parents = some.best(starts, fits)
-            weak, gain = whole.weak(parents, [given, plain], fits)
-            levels = (*some.ranked(parents), *weak)
-            used = [f for level in levels for f in level.features if f < self._plain]
-            exact = frozenset(self._features[each].axes[0] for each in used)
-            shapes.append(Shape(increments, levels, whole.score(parents) + gain, exact))
-            starts, baseline = [nothing, parents], whole.score(nothing)
-        return max(shapes, key=lambda shape: shape.score)
+            features.append(Tensor(grid.axes, numbered(grid.data, keys)))
+            outcomes.add(scope, keys)
+            parents, used = parents | {len(features) - 1}, used | scope
+            levels.append(Level((len(features) - 1,)))
+        weak, gain = outcomes.weak(parents, options, fits)
+        used.update(each for level in weak for each in level.features)
+        score = outcomes.score(parents) + gain
+        return Shape(increments, features, levels + weak, score, named(strong), named(used)), strong
 
     def tables(self, shape: Shape) -> dict[str, Table]:
         """The fitted table of each copy. A row never seen keeps that of its stronger parents."""
         from scipy import sparse
 
-        coding = (self._relative if shape.increments else None) or self._absolute
+        coding = self._coding(shape.increments)
         options, rows = coding.options, self.rows
         width = int(options.counts.max())
         examples = np.unique(coding.kinds, return_index=True)[1]
@@ -114,7 +130,7 @@ class Counts:
         for level in Level(()), *shape.levels:
             offset += matrices[-1].shape[0]
             origins = np.arange(matrices[-1].shape[0])
-            for feature in [self._features[f] for f in level.features] or [_CONSTANT]:
+            for feature in [shape.features[f] for f in level.features] or [_CONSTANT]:
                 size = int(feature.data.max()) + 1
                 keys = contexts.astype(np.int64) * size + rows.read(feature)
                 keys, contexts = compact(keys, len(origins) * size)
@@ -154,10 +170,14 @@ class Counts:
             for copy, names in enumerate(self.child.copies)
         }
 
-    def _outcomes(self, coding: _Coding, tags: np.ndarray, picks: np.ndarray) -> Outcomes:
-        kinds = coding.kinds[self.rows.read(coding.where)]
+    def _outcomes(self, coding: _Coding, tags: np.ndarray) -> Outcomes:
+        """The rows that had more than one possible outcome; the others tell nothing."""
+        picks, kinds = np.flatnonzero(coding.widths > 1), coding.kinds[self.rows.read(coding.where)]
         given = kinds, coding.codes, coding.widths, self.rows.weights
-        return Outcomes(tags.take(picks, axis=1), *(each[picks] for each in given))
+        return Outcomes(list(tags.take(picks, axis=1)), *(each[picks] for each in given))
+
+    def _coding(self, increments: bool) -> _Coding:
+        return (self._relative if increments else None) or self._absolute
 
     @cached_property
     def _absolute(self) -> _Coding:

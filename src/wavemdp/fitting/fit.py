@@ -1,6 +1,6 @@
 """From recorded transitions to a `Model`: the one fit behind `learn` and `estimate`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,25 +8,25 @@ import numpy as np
 
 from wavemdp.core import progress
 from wavemdp.core.decisions import Decisions
-from wavemdp.core.declarations import NEXT, Declarations, shown
+from wavemdp.core.declarations import NEXT
 from wavemdp.core.errors import ModelError
 from wavemdp.core.expectation import Term
 from wavemdp.core.log import Log
 from wavemdp.core.model import Model
 from wavemdp.core.operator import MOST_PAIRS
-from wavemdp.core.rules import TRUTH, from_numbers
 from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
-from wavemdp.core.tables import Table, inputs
-from wavemdp.core.tensor import Tensor, distinct_rows
+from wavemdp.core.tables import Table
+from wavemdp.core.tensor import Tensor
 from wavemdp.fitting import costs
+from wavemdp.fitting.assembly import assembled, start_of
 from wavemdp.fitting.children import MOST_CELLS, Child, children, free
 from wavemdp.fitting.coverage import Coverage
-from wavemdp.fitting.dynamics import COPY, Counts, Shape
+from wavemdp.fitting.dynamics import Counts, Shape
+from wavemdp.fitting.notes import cost_note, dynamics_notes
 from wavemdp.fitting.regression import CostShape
-from wavemdp.fitting.rows import ENDED, Rows
+from wavemdp.fitting.rows import ENDED, JOINT, Rows
 
-JOINT = "state#fit"  # the whole next state, where it does not split into parts
 _MOST_CHAINED = 1 << 18  # cells of a table that reads everything; a joint one is then cheaper
 
 
@@ -60,17 +60,7 @@ class Fitter:
         self._children = children(structure)
         self._shapes: dict[Child, Shape] = {}
         self._cost: CostShape | None = None
-
-    @property
-    def flat(self) -> bool:
-        """Whether the dynamics showed no parts: each state then needs rows of its own."""
-        states = self.structure.states
-        varying = {name for name, size in zip(states.names, states.sizes, strict=True) if size > 1}
-        if states.size * self.structure.actions.size > MOST_CELLS:
-            return False
-        return (len(varying) <= 1 and not self.structure.known) or any(
-            varying <= shape.exact for shape in self._shapes.values()
-        )
+        self.flat = False  # whether the dynamics showed no parts, so that each pair needs its rows
 
     def fit(
         self,
@@ -93,9 +83,10 @@ class Fitter:
         rows = Rows.of(replace(log, space=structure.states), weights)
         tables = self.dynamics(rows, search)
         if search or self._cost is None:
-            self._cost = costs.search(structure, rows, self.flat)
-        terms, single = costs.Costs(structure, rows, self._cost.ahead).terms(self._cost, self.flat)
-        scopes = [*self._scopes(tables), *self._cost.tables]
+            self._cost = costs.search(structure, rows)
+        fitted = costs.Costs(structure, rows, self._cost.ahead, self._cost.base)
+        terms, single = fitted.whole(self._cost, self.flat)
+        scopes = [*self._scopes(), *self._cost.tables]
         scopes += [(name,) for scope in self._cost.scopes() for name in scope]
         decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
         coverage = Coverage.of(decisions, rows, scopes + [structure.states.names] * self.flat)
@@ -107,11 +98,13 @@ class Fitter:
         signed = [
             [Tensor(first.axes, np.asarray(sign * first.data)), *rest] for first, *rest in terms
         ]
-        model = self.model(tables, signed, rules, log.rewards, discount)
-        model.declared.start = _start(
+        model = assembled(structure, tables, signed, rules, log.rewards, discount)
+        model.declared.start = start_of(
             structure.states, beginnings(log) if starts is None else starts
         )
-        return Fit(model, self._notes(tables, self._cost, single, log.rewards), coverage)
+        notes = dynamics_notes(structure, self._shapes, tables)
+        notes.append(cost_note(structure, self._cost, single, log.rewards))
+        return Fit(model, tuple(notes), coverage)
 
     def dynamics(self, rows: Rows, search: bool = True) -> dict[str, Table]:
         """The fitted tables of the next variables and, if episodes end, of `ENDED`."""
@@ -135,49 +128,6 @@ class Fitter:
                 tables[NEXT + name] = Table(name, states.variables[name], Tensor((JOINT,), column))
         return tables
 
-    def model(
-        self,
-        tables: Mapping[str, Table],
-        terms: Sequence[Term],
-        allowed: Sequence[Tensor] = (),
-        rewards: bool = False,
-        discount: float | None = None,
-    ) -> Model:
-        """The model with these dynamics, whose cost is a sum of products of tensors."""
-        structure, name = self.structure, "reward" if rewards else "cost"
-        declared = Declarations(
-            dict(structure.states.variables), dict(structure.actions.variables), dict(tables)
-        )
-        declared.groups = {
-            group: names
-            for group, names in structure.groups.items()
-            if set(names) <= set(self._given)
-        }
-
-        def add(prefix: str, table: Table) -> str:
-            declared.tables[key := f"{prefix}{len(declared.tables)}"] = table
-            return key
-
-        ends = [Tensor((key,), np.array([False, True])) for key in tables if key.startswith(ENDED)]
-        tests = {
-            "valid": structure.states.valid,
-            "allow": [*structure.allowed, *allowed],
-            "stop": ends,
-        }
-        for kind, rules in tests.items():
-            for rule in rules:
-                fails = Tensor(rule.axes, np.asarray(~rule.data, np.int64))
-                add(f"{kind}#test", Table(f"The {kind} rule", TRUTH, fails))
-        declared.costs = [name]
-        declared.measures[name] = [
-            [
-                add(f"{name}#measure", from_numbers(f"The fitted {name}", f.data, f.sizes))
-                for f in term
-            ]
-            for term in terms
-        ]
-        return Model(discount, rewards=rewards, declared=declared)
-
     def _search(self, fitted: Sequence[Child], rows: Rows) -> list[dict[str, Table]]:
         shapes, tables = {}, {}
         for child in fitted:
@@ -186,77 +136,36 @@ class Fitter:
             shapes[child] = counts.search()
             tables[child] = counts.tables(shapes[child])
         self._shapes, states = shapes, self.structure.states
+        if rows.cells(self._given) > MOST_CELLS:
+            return list(tables.values())
+        varying = {name for name in states.names if rows.sizes[name] > 1}
+        revisited = bool(rows.weights.sum() >= 2 * len(rows.merged(self._given)))
         chain = [child for child in fitted if child.key != ENDED]
         widest = max(table.rows.data.size for child in chain for table in tables[child].values())
-        tangled = self.flat or widest > _MOST_CHAINED
-        if tangled and len(states.names) > 1 and rows.cells(self._given) <= MOST_CELLS:
+        if len(varying) > 1 and (revisited or widest > _MOST_CHAINED):
             counts = Counts(joint := free(JOINT, range(states.size), self._given), rows)
             shape = counts.search()
-            better = shape.score > sum(shapes[child].score for child in chain)
-            if better or (self.flat and widest > _MOST_CHAINED):
+            if shape.score > sum(shapes[child].score for child in chain):
                 self._shapes = {joint: shape} | {c: s for c, s in shapes.items() if c not in chain}
                 tables[joint] = counts.tables(shape)
+        self.flat = (len(varying) <= 1 and not self.structure.known) or (
+            revisited and any(varying <= shape.split for shape in self._shapes.values())
+        )
         return [tables[child] for child in self._shapes]
 
-    def _scopes(self, tables: Mapping[str, Table]) -> Iterable[Sequence[str]]:
-        """For each table, the parents whose values share no counts."""
+    def _scopes(self) -> Iterable[Sequence[str]]:
+        """For each table, the parents whose values share no counts; and each other one alone."""
         for child, shape in self._shapes.items():
+            apart = shape.strong.union(() if shape.increments else child.support.where.axes)
             for names in child.copies:
-                read = tables[names.get(child.key, child.key)].parents
-                if shape.increments:
-                    read = tuple(names.get(name, name) for name in shape.exact)
-                yield from (read, *((name,) for name in read))
-
-    def _notes(
-        self, tables: Mapping[str, Table], cost: CostShape, single: bool, rewards: bool
-    ) -> tuple[str, ...]:
-        order = [*self._given, *(NEXT + name for name in self.structure.states.names), ENDED]
-
-        def listed(names: Iterable[str]) -> str:
-            return ", ".join(shown(name) for name in order if name in set(names)) or "nothing"
-
-        titles = {NEXT + name: name for name in self.structure.states.names if JOINT not in tables}
-        titles |= {JOINT: "the whole next state", ENDED: "the end of an episode"}
-        notes = [
-            f"{title} depends on {listed(inputs({key: tables[key]}))}"
-            for key, title in titles.items()
-            if key in tables
-        ]
-        for child, shape in self._shapes.items():
-            names = [titles[copy.get(child.key, child.key)] for copy in child.copies]
-            if len(names) > 1:
-                verb = "differ in" if COPY in shape.exact else "share"
-                notes.append(f"{', '.join(names)} {verb} their probabilities")
-            if shape.increments and names[0] not in shape.exact:
-                notes.append(f"levels of {', '.join(names)} share their increments")
-        scopes = {frozenset(scope) for scope in cost.scopes()}
-        widest = sorted(f"({listed(s)})" for s in scopes if s and not any(s < t for t in scopes))
-        parts = [f"terms in {', '.join(widest)}"] * bool(widest) + [
-            "a value for each pair"
-        ] * single
-        notes.append(
-            f"the {'reward' if rewards else 'cost'} has {' and '.join(parts) or 'one value'}"
-        )
-        return tuple(notes)
+                yield [names.get(name, name) for name in apart]
+                yield from ([names.get(name, name)] for name in shape.split)
 
 
 def beginnings(log: Log) -> np.ndarray:
     """The states of the rows that do not continue the row before."""
     broken = (log.states[1:] != log.next_states[:-1]).any(axis=1) | log.terminated[:-1]
     return log.states[np.append(True, broken)]
-
-
-def _start(states: Space, members: np.ndarray) -> dict[str, dict[int, float]]:
-    """Each variable's frequencies; for variables that validity ties, their commonest values."""
-    start = {}
-    for axis in states.axes:
-        values, ranks = distinct_rows(members[:, list(axis.positions)])
-        shares = np.bincount(ranks) / len(ranks)
-        if len(axis.positions) > 1:
-            values, shares = values[[shares.argmax()]], np.ones(1)
-        for position, column in zip(axis.positions, values.T.tolist(), strict=True):
-            start[states.names[position]] = dict(zip(column, shares.tolist(), strict=True))
-    return start
 
 
 def _unvisited(

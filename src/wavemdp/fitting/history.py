@@ -1,4 +1,4 @@
-"""What `learn` and `estimate` share around the fit: the samples so far, and the final remarks."""
+"""What `learn` and `estimate` share around the fit: the samples so far."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,6 @@ from wavemdp.core.errors import DataError, ModelError
 from wavemdp.core.log import Log
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LiveSource, LogSource, Source
-from wavemdp.fitting.coverage import THIN
 
 FEWEST_SAMPLES = 10
 
@@ -72,11 +71,3 @@ class History:
 def tolerance(log: Log) -> float:
     """The accuracy to which a fitted model is solved. It grows with large costs."""
     return 1e-6 * max(1.0, float(abs(log.costs).max()))
-
-
-def remarks(thin_share: float, rows: int) -> list[str]:
-    """What to say about thin evidence."""
-    if not thin_share:
-        return []
-    note = f"evidence is thin (an action with under {THIN} samples) in {thin_share:.1%} of states"
-    return [note] + [f"{rows:,} samples are too few to say much"] * (thin_share > 0.9)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavemdp.core.kernels import kernel
-from wavemdp.fitting.rows import scrambled
+from wavemdp.fitting.rows import scrambled, searched
 
 Parents = frozenset[int]
 _PSEUDO_COUNT = 0.05  # for each outcome, up to one in all; 0.5 hides sparse rows
@@ -32,18 +32,25 @@ class Outcomes:
 
     def __init__(
         self,
-        tags: np.ndarray,
+        tags: list[np.ndarray],
         kinds: np.ndarray,
         codes: np.ndarray,
         widths: np.ndarray,
         weights: np.ndarray,
     ) -> None:
         self.tags, self.weights = tags, weights
+        self._given = kinds, codes, widths, weights
         self._kinds, self._codes = scrambled(kinds, -2), scrambled(codes, -3)
         self._total = np.minimum(_PSEUDO_COUNT * widths, 1.0)
         self._each = self._total / widths
         self._slots = np.empty(2 << len(weights).bit_length(), np.int32)
         self._scores: dict[Parents, float] = {}
+
+    def thinned(self) -> "Outcomes":
+        """As many of the rows as a climb can afford."""
+        if len(picks := searched(len(self.weights))) == len(self.weights):
+            return self
+        return Outcomes([tag[picks] for tag in self.tags], *(each[picks] for each in self._given))
 
     def score(self, parents: Parents) -> float:
         if parents not in self._scores:
@@ -81,24 +88,52 @@ class Outcomes:
         """The parents, strongest first."""
         return [Level((each,)) for each in sorted(parents, key=lambda f: self.score(parents - {f}))]
 
-    def weak(
-        self, parents: Parents, wholes: Sequence[Parents], fits: Callable[[Parents], bool]
-    ) -> tuple[list[Level], float]:
-        """Further parents that show under a prior centred on the row so far, and their gain.
+    def exceptions(
+        self, parents: Parents, options: Sequence[Parents], fits: Callable[[Parents], bool]
+    ) -> tuple[Parents, np.ndarray] | None:
+        """Features, and the sorted sums of their tags at which a row differs from its pool.
 
-        Single features are tried, and each of `wholes`, for effects that show only jointly.
+        A door in a wall is such a row. Left in the pool, it would make the whole wall leak.
         """
+        from scipy.special import gammaln
+
+        def split(priors: np.ndarray, own: np.ndarray, pool: np.ndarray) -> np.ndarray:
+            apart = gammaln(priors + own) + gammaln(priors + (pool - own).clip(0))
+            return apart - gammaln(priors + pool) - gammaln(priors)
+
+        pools = self._contexts(parents)
+        ranks, _, totals = self._groups(pools)
+        pooled_cells, _, pooled_counts = self._groups(pools + self._codes)
+        best: tuple[float, tuple[Parents, np.ndarray] | None] = 0.0, None
+        for more in _further(parents, options, fits):
+            contexts = self._contexts(parents | more)
+            rows, firsts, sums = self._groups(contexts)
+            _, spots, counts = self._groups(contexts + self._codes)
+            cells = split(self._each[spots], counts, pooled_counts[pooled_cells[spots]])
+            factors = np.bincount(rows[spots], cells, len(firsts))
+            factors = factors - split(self._total[firsts], sums, totals[ranks[firsts]])
+            gains = (factors - _PRICE - math.log(1 + len(firsts) * len(options))).clip(0)
+            if gains.sum() > best[0]:
+                keys = np.unique((contexts - self._kinds)[firsts[gains > 0]])
+                best = gains.sum(), (parents | more, keys)
+        return best[1]
+
+    def add(self, scope: Parents, keys: np.ndarray) -> None:
+        """Add the feature that sets some exceptions apart."""
+        sums = self._contexts(scope) - self._kinds
+        self.tags.append(scrambled(numbered(sums, keys), len(self.tags)))
+
+    def weak(
+        self, parents: Parents, options: Sequence[Parents], fits: Callable[[Parents], bool]
+    ) -> tuple[list[Level], float]:
+        """Further parents that show under a prior centred on the row so far, and their gain."""
         levels: list[Level] = []
         gained, ones = 0.0, np.ones(len(self.weights))
         chances, entries = self._posterior(parents, ones, 0.0)
         while True:
-            singles = [frozenset([each]) for each in range(len(self.tags))]
-            options = {each - parents for each in (*singles, *wholes)} - {frozenset()}
             found: tuple[float, Level | None] = _PRICE + math.log(2 + 2 * len(options)), None
             before = self.weights @ np.log(chances)
-            for more in sorted(options, key=sorted):
-                if not fits(parents | more):
-                    continue
+            for more in _further(parents, options, fits):
                 contexts = self._contexts(parents | more)
                 rows, cells = self._groups(contexts)[1:], self._groups(contexts + self._codes)[1:]
                 if entries[rows[0]].sum() > _MOST_ENTRIES:
@@ -141,6 +176,22 @@ class Outcomes:
         totals = np.empty(len(keys))
         count = _group(keys, self.weights, self._slots, ranks, firsts, totals)
         return ranks, firsts[:count], totals[:count]
+
+
+def numbered(sums: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """For each sum of tags, its place among the exceptions from one up; zero for all others."""
+    return np.isin(sums, keys) * (1 + keys.searchsorted(sums))
+
+
+def _further(
+    parents: Parents, options: Sequence[Parents], fits: Callable[[Parents], bool]
+) -> list[Parents]:
+    """What each option would add to the parents."""
+    return [
+        more
+        for more in dict.fromkeys(each - parents for each in options)
+        if more and fits(parents | more)
+    ]
 
 
 @kernel

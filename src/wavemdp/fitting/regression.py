@@ -1,12 +1,13 @@
 """The weights of a cost's terms, once they are chosen."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from wavemdp.core.declarations import NEXT
-from wavemdp.core.tensor import Tensor, compact
+from wavemdp.core.expectation import Term
+from wavemdp.core.tensor import Tensor, compact, sizes_of
 from wavemdp.fitting.polynomial import EXACT, Monomial
 from wavemdp.fitting.rows import ENDED, Rows
 
@@ -15,14 +16,19 @@ Scope = tuple[str, ...]
 
 @dataclass(eq=False)
 class CostShape:
-    """The terms of a cost. Each table has a ridge, which shrinks its cells towards zero."""
+    """The terms of a cost. Each table has a ridge, which shrinks its cells towards zero.
+
+    `base` is a part whose numbers are settled; the other terms fit what it leaves.
+    """
 
     monomials: list[Monomial] = field(default_factory=lambda: [Monomial()])
     tables: dict[Scope, float] = field(default_factory=dict)
+    base: Sequence[Term] = ()
 
     def scopes(self) -> list[Scope]:
         """What each term reads."""
         read = [(*term.powers, *dict(term.gate)) for term in self.monomials]
+        read += [tuple(sizes_of(term)) for term in self.base]
         return [*(tuple(dict.fromkeys(names)) for names in read), *self.tables]
 
     @property

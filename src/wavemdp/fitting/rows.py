@@ -12,6 +12,7 @@ from wavemdp.core.log import Log
 from wavemdp.core.tensor import Tensor, distinct_rows
 
 ENDED = "ended#fit"  # the column that says whether the episode ended
+JOINT = "state#fit"  # the whole next state, where it does not split into parts
 MOST_SEARCHED = 20_000  # rows on which a search runs; the numbers are fitted on all of them
 
 

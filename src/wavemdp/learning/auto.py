@@ -14,7 +14,8 @@ from wavemdp.core.results import Learned, Solution, require_policy
 from wavemdp.core.source import LiveSource, Source
 from wavemdp.fitting.coverage import THIN, mask_rule
 from wavemdp.fitting.fit import Fit, Fitter
-from wavemdp.fitting.history import History, remarks, tolerance
+from wavemdp.fitting.history import History, tolerance
+from wavemdp.fitting.notes import evidence_notes
 from wavemdp.learning import intervals
 from wavemdp.learning.explore import Explorer
 from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE
@@ -72,7 +73,7 @@ def learn_structured(
         thin = float((fit.coverage.at(fit.coverage.checked()) < THIN).any(axis=1).mean())
         details: dict[str, Any] = {"thin_share": thin}
         details |= {} if solution.gain is None else {"gain": solution.gain}
-        notes = [*fit.notes, *remarks(thin, len(log))]
+        notes = [*fit.notes, *evidence_notes(thin, len(log))]
         if level and isinstance(source, LiveSource):
             spent = source.samples
             with _aside(source):

@@ -12,6 +12,7 @@ from wavemdp.core.policy import Policy
 from wavemdp.core.source import LiveSource
 from wavemdp.core.tables import Table
 from wavemdp.core.tensor import Tensor
+from wavemdp.fitting.assembly import assembled
 from wavemdp.fitting.children import MOST_CELLS
 from wavemdp.fitting.costs import gathered
 from wavemdp.fitting.coverage import mask_rule
@@ -79,7 +80,7 @@ class Explorer:
         # An ended episode is worth zero, so zero must stand for a step of the usual novelty.
         usual = -sum(np.average(rows.read(each), weights=rows.weights) for each in novelty)
         costs = gathered([[each] for each in (*novelty, Tensor((), np.array(usual)))])
-        model = self._fitter.model(tables, costs, mask_rule(structure, self._history.masks))
+        model = assembled(structure, tables, costs, mask_rule(structure, self._history.masks))
         if footprint(model.network) > _MOST_PLANNED_BYTES:
             return None
         operator = Operator.of(model.network)

@@ -1,0 +1,60 @@
+"""What a fit found, in words."""
+
+from collections.abc import Collection, Mapping
+
+from wavemdp.core.declarations import NEXT, shown
+from wavemdp.core.structure import Structure
+from wavemdp.core.tables import Table
+from wavemdp.fitting.children import Child
+from wavemdp.fitting.coverage import THIN
+from wavemdp.fitting.dynamics import COPY, Shape
+from wavemdp.fitting.regression import CostShape
+from wavemdp.fitting.rows import ENDED, JOINT
+
+_MOST_TERMS = 12
+
+
+def dynamics_notes(
+    structure: Structure, shapes: Mapping[Child, Shape], tables: Mapping[str, Table]
+) -> list[str]:
+    """Each variable's parents, and what shares its counts."""
+    titles = {NEXT + name: name for name in structure.states.names if JOINT not in tables}
+    titles |= {JOINT: "the whole next state", ENDED: "the end of an episode"}
+    notes = [
+        f"{title} depends on {_listed(structure, tables[key].parents)}"
+        for key, title in titles.items()
+        if key in tables
+    ]
+    for child, shape in shapes.items():
+        names = [titles[copy.get(child.key, child.key)] for copy in child.copies]
+        if len(names) > 1:
+            verb = "differ in" if COPY in shape.split else "share"
+            notes.append(f"{', '.join(names)} {verb} their probabilities")
+        if shape.increments and names[0] not in shape.strong:
+            notes.append(f"levels of {', '.join(names)} share their increments")
+    return notes
+
+
+def cost_note(structure: Structure, shape: CostShape, single: bool, rewards: bool) -> str:
+    """What the widest terms of the cost read."""
+    scopes = {frozenset(scope) for scope in shape.scopes()} - {frozenset()}
+    widest = sorted(f"({_listed(structure, s)})" for s in scopes if not any(s < t for t in scopes))
+    if len(widest) > _MOST_TERMS:
+        widest[_MOST_TERMS - 1 :] = [f"{len(widest) - _MOST_TERMS + 1} more"]
+    parts = [f"terms in {', '.join(widest)}"] if widest else []
+    parts += ["a value for each pair"] if single else []
+    return f"the {'reward' if rewards else 'cost'} has {' and '.join(parts) or 'one value'}"
+
+
+def evidence_notes(thin_share: float, rows: int) -> list[str]:
+    """What to say about thin evidence."""
+    if not thin_share:
+        return []
+    note = f"evidence is thin (an action with under {THIN} samples) in {thin_share:.1%} of states"
+    return [note] + [f"{rows:,} samples are too few to say much"] * (thin_share > 0.9)
+
+
+def _listed(structure: Structure, names: Collection[str]) -> str:
+    states = structure.states.names
+    order = [*states, *structure.actions.names, *(NEXT + name for name in states), ENDED]
+    return ", ".join(shown(name) for name in order if name in names) or "nothing"
