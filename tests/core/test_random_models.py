@@ -20,6 +20,7 @@ def tight_limits(entries, run):
     stack.enter_context(mock.patch("wavemdp.core.blocks._MOST_ENTRIES", entries))
     stack.enter_context(mock.patch("wavemdp.core.expectation._SMALL", entries))
     stack.enter_context(mock.patch("wavemdp.core.sweep._SHORTEST_RUN", run))
+    stack.enter_context(mock.patch("wavemdp.solvers.linear._SMALL", entries))
     return stack
 
 

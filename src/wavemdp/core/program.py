@@ -128,21 +128,19 @@ class Program:
             return weights
         return np.bincount(self.layout + 1, weights, self.columns + 1)[1:]
 
-    def reordered(self) -> "tuple[Program, np.ndarray] | None":
-        """The square map with its states in the order of `layout`, and that order.
+    def streamlined(self) -> tuple["Program", np.ndarray | slice]:
+        """The square map made quicker to apply many times, and the order of its states.
 
-        It needs no gathering. None if the layout is no permutation, or is in order already.
+        In the order of `layout`, where that is a permutation, nothing needs gathering.
         """
-        order = self.layout
-        if self._in_place or len(order) != self.columns or order.min() < 0:
-            return None
-        seen = np.zeros(self.columns, np.bool_)
-        seen[order := order.astype(np.intp)] = True
-        if not seen.all():
-            return None
-        program = self.select(order)
-        program.layout, program._in_place = np.arange(self.columns, dtype=np.int32), True
-        return program, order
+        program, order = self, self.layout.astype(np.intp)
+        if not self._in_place and _is_permutation(order, self.columns):
+            program = self.select(order)
+            program.layout, program._in_place = np.arange(self.columns, dtype=np.int32), True
+        # A shared event is summed out last, after a step that still serves every action.
+        if any(len(step.picks) > 3 * self.rows for step in self.steps[:-1]):
+            program = program._ending(*pruned(program.steps, np.arange(self.rows))[0])
+        return program, slice(None) if program.layout is self.layout else order
 
     def select(self, rows: np.ndarray) -> "Program":
         """The map made of the given rows."""
@@ -194,23 +192,30 @@ def in_order(places: np.ndarray, count: int) -> bool:
     return len(places) == count and places[0] == 0 and bool((places[1:] > places[:-1]).all())
 
 
+def _is_permutation(places: np.ndarray, count: int) -> bool:
+    return len(places) == count and places.min() >= 0 and len(compact(places, count)[0]) == count
+
+
 def gathered(values: np.ndarray, places: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Fill `target` with `values[places]`, and with zero where a place is -1."""
     spread(contractions.gather, len(places), len(places), places, values, target)
     return target
 
 
-def pruned(steps: list[Step], needed: np.ndarray) -> tuple[list[Step], np.ndarray]:
+def pruned(steps: Sequence[Step], needed: np.ndarray) -> tuple[list[Step], np.ndarray]:
     """Drop the rows that `needed` rows of the last step do not use; renumber `needed`."""
     rows, needed = compact(needed, len(steps[-1].picks))
     kept = []
-    for place in reversed(range(len(steps))):
-        step = steps[place]
-        kept_rows = slice(None) if len(rows) == len(step.picks) else rows
-        sources, picks, draws = step.sources[kept_rows], step.picks[kept_rows], step.draws
+    for place, step in reversed(list(enumerate(steps))):
+        used = slice(None) if len(rows) == len(step.picks) else rows
+        sources, picks, draws = step.sources[used], step.picks[used], step.draws
         if place and step.width > 1:
             rows, sources = compact(sources, len(steps[place - 1].picks))
-        else:  # its outcomes may name rows of the step before, which therefore stays whole
-            rows = steps[place - 1].picks  # only their number is read
+        elif place:  # an event's step, whose outcomes name the rows before
+            draws = draws.picked(picks)
+            named = draws.outcomes + sources.repeat(draws.counts)
+            rows, outcomes = compact(named, len(steps[place - 1].picks))
+            draws = Draws(draws.starts, outcomes, draws.probabilities)
+            sources, picks = np.zeros_like(sources), np.arange(len(picks))
         kept.append(Step(sources, picks, draws, step.width, step.length))
     return kept[::-1], needed

@@ -23,7 +23,7 @@ def arq(
     >>> arq().network.states.size
     1681
     """
-    terminals = whole("terminals", terminals, 1, 20)
+    terminals = whole("terminals", terminals, 1, 16)
     size, last = whole("buffer_size", buffer_size), whole("max_attempts", max_attempts)
     for name, chance in ("access", access), ("success", success), ("capture", capture):
         number(name, chance, 0, 1)

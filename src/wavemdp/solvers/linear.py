@@ -12,7 +12,7 @@ _PATIENCE = 60  # Krylov iterations without halving the residual
 _MOST_FACTORISED = 3_000_000  # entries of a matrix that is built when Krylov stalls
 _PLAIN_SWEEPS = 2_000
 _FAST = 0.6  # of the residual is left after one sweep
-_SMALL = 4096  # states; reordering fewer saves less than it costs
+_SMALL = 4096  # states; streamlining fewer saves less than it costs
 
 
 def solve(
@@ -58,7 +58,7 @@ def krylov(
     transpose: bool = False,
 ) -> tuple[np.ndarray, bool]:
     """`solve` with no fallback: x, and whether it reached `accuracy`."""
-    chain, order = (len(rhs) > _SMALL and chain.reordered()) or (chain, slice(None))
+    chain, order = chain.streamlined() if len(rhs) > _SMALL else (chain, slice(None))
     apply, x = chain.push if transpose else chain.apply, np.empty(len(rhs))
     x[order], reached = _bicgstab(
         apply, discount, discount * centre / len(rhs), rhs[order], accuracy
