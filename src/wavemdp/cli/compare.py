@@ -1,0 +1,76 @@
+"""`wavemdp compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from wavemdp.cli import options as shared
+from wavemdp.cli import runs
+from wavemdp.cli.output import emit, progress_bars
+
+
+def compare(
+    model: shared.ModelName,
+    parameters: shared.Parameters = None,
+    methods: runs.Methods = None,
+    samples: runs.Budgets = "100000",
+    seeds: runs.Seeds = 5,
+    policy: runs.FixedPolicy = None,
+    discount: shared.Discount = None,
+    average: shared.Average = False,
+    horizon: shared.Horizon = None,
+    trajectory: runs.Trajectory = 5,
+    jobs: runs.Jobs = None,
+    dask: runs.Dask = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Save every row: .csv, .tsv or .parquet.")
+    ] = None,
+    plot: shared.Plot = None,
+    force: shared.Force = False,
+    json: shared.Json = False,
+) -> None:
+    """Run methods on equal terms, and score each against the exact solution.
+
+    By default these are auto, link and q, beside the myopic policy. For a chain, or with
+    --policy, they are the estimators. The table shows the last budget, or each one listed;
+    --plot and --out hold the whole curves.
+    """
+    import wavemdp as wm
+    from wavemdp.core.frames import SUFFIXES, write_table
+    from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
+
+    shared.check_outputs(force, out, plot=plot)
+    if out and out.suffix.lower() not in SUFFIXES:
+        raise wm.DataError(f"Cannot write {out}: a table's name ends in {', '.join(SUFFIXES)}.")
+    given, budgets = shared.settings(parameters), runs.budgets(samples)
+    source = open_env(model, given) if model.startswith(GYM) else open_model(model, given)
+    if model.startswith(GYM) and discount is None and not (average or horizon):
+        discount = given.get("discount", ASSUMED_DISCOUNT)
+    with progress_bars():
+        table = wm.compare(
+            source,
+            runs.methods(methods),
+            samples=budgets,
+            seeds=seeds,
+            policy=runs.open_policy(policy) if policy else None,
+            discount=discount,
+            criterion="average" if average else "discounted",
+            horizon=horizon,
+            trajectory=trajectory or None,
+            jobs=jobs,
+            dask=dask,
+        )
+    runs.report_failures(table)
+    if out:
+        write_table(table, out)
+    if plot:
+        wm.plots.save(wm.plots.panels(table), plot)
+    summary = wm.summarise(table)
+    if json:
+        emit({"summary": runs.records(summary), "rows": runs.records(table)}, json)
+        return
+    if not isinstance(budgets, list):
+        summary = summary.groupby("method", sort=False).tail(1)
+    print(f"Medians of {seeds} seeds\n" if seeds > 1 else "One seed\n")
+    runs.print_summary(summary, hidden=["budget"])

@@ -1,0 +1,93 @@
+"""Running trials in this process, on local cores or on a Dask cluster."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import nullcontext
+from typing import Any
+
+import joblib
+
+from wavemdp.core import progress
+from wavemdp.core.errors import DataError, ModelError, whole
+from wavemdp.experiments.trials import Row, Trial, failure
+
+Finished = Iterator[tuple[int, list[Row]]]
+
+MOST_RUNS = 100_000
+_CONNECT_SECONDS = 10
+_DIED = {"error": "The worker process died, perhaps for lack of memory."}
+
+
+def run_trials(trials: Sequence[Trial], jobs: int | None = 1, dask: Any = None) -> Finished:
+    """Each trial's number and rows, once, as it finishes. `jobs=None` uses every core."""
+    jobs = joblib.cpu_count() if jobs in (None, -1) else whole("jobs", jobs, 1, 1024)
+    finished: Finished
+    if dask is not None and trials:
+        finished = _on_cluster(trials, dask)
+    elif (jobs := min(jobs, len(trials))) > 1:
+        finished = _on_cores(trials, jobs)
+    else:
+        finished = enumerate(trial.run() for trial in trials)
+    for done, each in enumerate(finished, 1):
+        yield each
+        progress.report("Running", done, len(trials))
+
+
+def _on_cores(trials: Sequence[Trial], jobs: int) -> Finished:
+    waiting = dict(enumerate(trials))
+
+    def pool(numbers: list[int]) -> Finished:
+        parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
+        for number, rows in parallel(joblib.delayed(_numbered)(n, trials[n]) for n in numbers):
+            del waiting[number]
+            yield number, rows
+
+    while waiting:
+        try:
+            yield from pool(list(waiting))
+        except BrokenExecutor:
+            # A dying worker takes the pool with it. The culprit is among those that were handed
+            # out, and shows itself when each of them runs alone.
+            for suspect in list(waiting)[: 2 * jobs]:
+                try:
+                    yield from pool([suspect])
+                except BrokenExecutor:
+                    del waiting[suspect]
+                    yield suspect, [_DIED]
+
+
+def _numbered(number: int, trial: Trial) -> tuple[int, list[Row]]:
+    return number, trial.run()
+
+
+def _on_cluster(trials: Sequence[Trial], address: Any) -> Finished:
+    try:
+        from distributed import Client, KilledWorker, as_completed
+    except ImportError:
+        raise ModelError("A cluster needs Dask: pip install 'wavemdp[cluster]'.") from None
+
+    try:
+        connection: Any = (
+            nullcontext(address)
+            if isinstance(address, Client)
+            else Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        )
+    except (OSError, TypeError, ValueError) as error:
+        raise DataError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    with connection as client:
+        if not client.nthreads():
+            warnings.warn("The scheduler has no workers yet. Waiting for one.", stacklevel=1)
+        futures = client.map(Trial.run, trials, pure=False)
+        numbers = {future.key: number for number, future in enumerate(futures)}
+        for future in as_completed(futures, loop=client.loop):
+            try:
+                rows = future.result()
+            except CancelledError:
+                raise DataError(f"Lost the Dask scheduler at {address}.") from None
+            except KilledWorker:
+                rows = [_DIED]
+            except Exception as error:
+                rows = [failure(error)]
+            future.release()
+            yield numbers[future.key], rows

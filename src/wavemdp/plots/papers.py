@@ -1,0 +1,117 @@
+"""The figures of the two papers that are not plain curves, and panels of those that are."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+
+from wavemdp.plots.curves import curves, share_legend
+from wavemdp.plots.style import COLOURS, new_figure, plain, styled
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_POINTS = 5000
+
+
+def titled_curves(*panels: tuple[str, "pd.DataFrame", str, str]) -> Figure:
+    """A panel of `curves` for each (title, table, x, y), with one legend."""
+    figure, axes = _row(len(panels), 4.0)
+    for ax, (title, table, x, y) in zip(axes, panels, strict=True):
+        curves(table, x, y, ax=ax)
+        ax.set_title(plain(title), fontsize="medium")
+    share_legend(figure)
+    return figure
+
+
+def colink_matrices(networks: Mapping[str, Mapping[int, np.ndarray]]) -> Figure:
+    """For each network, a row of its L(n) in shades of grey."""
+    columns = max(map(len, networks.values()))
+    figure = new_figure(2.2 * columns, 2.25 * len(networks))
+    grid = figure.subplots(len(networks), columns, squeeze=False)
+    for row, (name, matrices) in zip(grid, networks.items(), strict=True):
+        row[0].set_ylabel(plain(name), fontsize="small")
+        for ax, (order, matrix) in zip(row, matrices.items(), strict=True):
+            # A root scale, or all but the likeliest channel level would be white.
+            ax.imshow(matrix, cmap="Greys", norm=PowerNorm(0.3, vmin=0))
+            ax.set(title=f"$L^{{({order})}}$", xticks=[], yticks=[])
+    return figure
+
+
+def q_matrices(tables: Mapping[str, np.ndarray]) -> Figure:
+    """Each (states, actions) table in shades of grey."""
+    figure, axes = _row(len(tables), 3.6)
+    for ax, (name, q) in zip(axes, tables.items(), strict=True):
+        image = ax.imshow(q, cmap="Greys", aspect="auto", interpolation="nearest")
+        ax.set(xlabel="Joint action", ylabel="State")
+        ax.set_title(plain(name), fontsize="medium")
+        ax.locator_params(integer=True)
+        figure.colorbar(image, ax=ax, label="Q")
+    return figure
+
+
+def memory_trade_off(table: "pd.DataFrame") -> Figure:
+    """Table II: memory and policy error against the share of aggregation, beside the paper's."""
+    figure, (left, right) = _row(2, 3.9)
+    sides: dict[Axes, dict[str, str]] = {
+        left: {
+            "paper_reduction": "paper",
+            "cells_reduction": "cells of a table",
+            "held_reduction": "bytes held",
+            "peak_reduction": "bytes at the peak",
+        },
+        right: {
+            "paper_error": "paper",
+            "error_at_budget": "at equal samples",
+            "error_at_stop": "at the stopping rule",
+        },
+    }
+    for ax, columns in sides.items():
+        ax.set_prop_cycle(color=["black", *COLOURS[:3]], marker=[*"xos^"], linestyle=[*":---"])
+        for column, label in columns.items():
+            ax.plot(table["aggregation"], table[column], markersize=4, label=label)
+        ax.set_xlabel("Share of groups aggregated, r")
+        ax.grid(alpha=0.25, linewidth=0.5)
+        ax.legend(frameon=False, fontsize="small", loc="lower right")
+    left.set_ylabel("Memory saved")
+    left.yaxis.set_major_formatter("{x:.0%}")
+    right.set(ylabel="Policy error", ylim=(0, None))
+    return figure
+
+
+def reconstructions(exact: np.ndarray, fits: Mapping[str, np.ndarray]) -> Figure:
+    """The exact cost-to-go state by state, under each sparse fit."""
+    figure = new_figure(8.4, 2.3 * len(fits) + 0.5)
+    axes = figure.subplots(len(fits), sharex=True, sharey=True, squeeze=False)[:, 0]
+    states = np.arange(0, len(exact), 1 + len(exact) // _MOST_POINTS)
+    for ax, (name, values) in zip(axes, fits.items(), strict=True):
+        styled(ax).plot(states, exact[states], color="0.6", linewidth=1, label="exact")
+        ax.plot(states, values[states], color=COLOURS[0], linewidth=0.6, label="reconstructed")
+        ax.set_title(plain(name), fontsize="medium")
+        ax.set_ylabel("Cost-to-go")
+    axes[-1].set(xlabel="State", xlim=(0, len(exact)))
+    share_legend(figure)
+    return figure
+
+
+def sparsity(table: "pd.DataFrame") -> Figure:
+    """For each basis, the sorted coefficients of a fit, and the error of a fit of so many atoms."""
+    figure, (left, right) = _row(2, 3.9)
+    for name, rows in table.groupby("basis", sort=False):
+        left.plot(rows["atoms"], rows["magnitude"], label=name)
+        fitted = rows.dropna(subset="value_error")
+        right.plot(fitted["atoms"], fitted["value_error"], "o-", markersize=4, label=name)
+    left.set(xlabel="Rank", ylabel="Magnitude of the coefficient", yscale="log")
+    right.set(xlabel="Active atoms", ylabel="Error of the cost-to-go", ylim=(0, None))
+    for ax in left, right:
+        ax.grid(alpha=0.25, linewidth=0.5)
+    share_legend(figure)
+    return figure
+
+
+def _row(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    figure = new_figure(max(4.2 * count, 6.5), height)
+    return figure, [styled(figure.add_subplot(1, count, place + 1)) for place in range(count)]
