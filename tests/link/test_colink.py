@@ -134,8 +134,8 @@ def test_one_block_row_is_enough_for_the_circulant_estimate():
 
 
 def test_an_unseen_pair_takes_its_group_mean_or_the_overall_one():
-    totals, visits = np.array([[6.0, 0], [0, 0], [1, 1], [9, 0], [0, 0]]), np.array([2, 0, 1, 1, 0])
-    means = observed_means(totals, visits, np.array([0, 0, 0, 1, 2]))
+    totals, visits = np.array([[6.0, 0], [0, 0], [1, 1], [9, 0], [0, 0]]), np.r_[2.0, 0, 1, 1, 0]
+    means = observed_means(totals, visits, np.uint32([0, 0, 0, 1, 2]))
     assert means[:, 0] == pytest.approx([3, 7 / 3, 1, 9, 4])
     assert means[:, 1] == pytest.approx([0, 1 / 3, 1, 0, 1 / 4])
 

@@ -86,3 +86,12 @@ def test_the_general_simulator_takes_over_when_a_word_is_too_short():
     assert compile_packed(m.network, True) is None
     values = wm.learn(m, method="q", samples=100_000, seed=0).values
     assert np.asarray(values) == pytest.approx(np.asarray(wm.solve(m).values), rel=0.01)
+
+
+def test_restarts_are_uniform_over_many_valid_states():
+    model = wm.models.arq(terminals=3)
+    states = ModelSource(model, np.random.default_rng(0), 1).collect(40_000).states
+    ranks = model.network.states.ranks(states)
+    assert len(ranks) == 3
+    for rank in ranks.values():
+        assert stats.chisquare(np.bincount(rank, minlength=41)).pvalue > 1e-4

@@ -43,7 +43,7 @@ def colink(P: Any, order: int, *, normalise: bool = True) -> np.ndarray:
     [[0.75, 0.75], [0.75, 2.25]]
     """
     matrix = _square(P)
-    similarity = sum(along(matrix, walk) for walk in walks(order))
+    similarity = reduce(np.add, (along(matrix, walk) for walk in walks(order)))
     return _normalised(similarity) if normalise else similarity
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavemdp.core import memory
-from wavemdp.core.kernels import inlined
 from wavemdp.core.tables import Draws
 from wavemdp.graphs.colink import along
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
+from wavemdp.sampling.generic import piece
 from wavemdp.sampling.stages import bits, indices, uniform
 
 
@@ -66,7 +66,9 @@ def _sparse(
     builder: AliasBuilder, matrix: Any, share: np.ndarray, walks: Sequence[str]
 ) -> tuple[list[list[int]], np.ndarray]:
     """Weighting each hop by the row sums of the hops after it gives the product's own law."""
-    tails = sorted({walk[i:] for walk in walks for i in range(len(walk))}, key=lambda t: len(t))
+    tails = sorted(
+        {walk[i:] for walk in walks for i in range(len(walk))}, key=lambda t: (len(t), t)
+    )
     memory.require(len(tails) * 32 * (matrix.nnz + len(share)), "The virtual chains")
     ways = {">": matrix.tocsr(), "<": matrix.T.tocsr()}
     masses, firsts, rows = {"": np.ones(len(share))}, {}, np.arange(len(share))
@@ -78,8 +80,8 @@ def _sparse(
     return hops, np.column_stack([masses[walk] for walk in walks])
 
 
-@inlined
-def move(chain: Chain, registers: np.ndarray) -> int:
+@piece
+def move(chain: Chain, registers: np.ndarray) -> np.int64:
     """The flat state after one step from `chain.rows`."""
     parts, total = len(chain.rows), 0.0
     for term in range(len(chain.totals)):

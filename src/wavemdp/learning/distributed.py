@@ -1,6 +1,7 @@
 """Distributed Q-learning (Schneider, Wong, Moore and Riedmiller 1999)."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,8 +64,8 @@ def distributed_q(
 
     def joint() -> StateArray:
         pairs = zip(team.rows.T, team.columns.T, strict=True)
-        q = sum(table.values[row[:, None] + column] for row, column in pairs) / len(rows)
-        return trainer.table(Whole(q.size, actions.size), q)
+        q = reduce(np.add, (table.values[row[:, None] + column] for row, column in pairs))
+        return trainer.table(Whole(q.size, actions.size), q / len(rows))
 
     return trainer.curve("distributed-q", team, size, budgets, joint)
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavemdp.core import memory, progress
-from wavemdp.core.kernels import inlined, kernel
+from wavemdp.core.kernels import kernel
 from wavemdp.learning.cells import Cells, cell
 from wavemdp.learning.tabular import Rules, Table, allows, update, value
-from wavemdp.sampling.generic import version
+from wavemdp.sampling.generic import piece, version
 
 _SETTLING = 8  # rounds, in which the weights forget where they began
-_MOST_PAIRS = 1 << 18  # past this, the weights are those of a fixed random sample of the states
+_MOST_PAIRS = 1 << 16  # past this, the weights are those of a fixed random sample of the states
 
 
 class Journalled(NamedTuple):
@@ -88,20 +88,30 @@ class Fusion:
 
     def result(self, now: int) -> tuple[np.ndarray, np.ndarray]:
         """The weights and Q^it after `now` updates. A round cut short counts as the last."""
-        length, journal = self._length, (self._values, self._places, self._befores)
+        length, ratio, journal = (
+            self._length,
+            self._ratio,
+            (self._values, self._places, self._befores),
+        )
+        end = now - now % length
         begin = max(self._done, (-(-now // length) - self._window) * length)
-        weights, fused = self.weights, self.fused
+        # A cell that is not in the journal stands still, so all its rounds add up to one sum.
+        moving, kept, shares = np.unique(self._places), 1.0, np.zeros(len(self.values))
+        fused = self.fused[moving]
         _exchange(*journal, now - 1, begin - 1, -1)
-        for low in range(begin, now, length):
-            _exchange(*journal, low, min(low + length, now), 1)
-            weights = self.reweighted(weights)
-            if low + length > now:  # the round will go on, so it must leave no trace
-                fused = fused.copy()
-            else:
-                self.weights, self._done = weights, low + length
-            _mix(fused, self._ratio, weights, self.values)
-            progress.report("Fusing", low - begin, now - begin)
-        return weights, fused
+        for low in range(begin, end, length):
+            _exchange(*journal, low, low + length, 1)
+            self.weights = self.reweighted(self.weights)
+            fused = ratio * fused + (1 - ratio) * self.weights @ self.values[:, moving]
+            kept, shares = ratio * kept, ratio * shares + (1 - ratio) * self.weights
+            progress.report("Fusing", low - begin, end - begin)
+        self.fused, self._done = kept * self.fused + shares @ self.values, end
+        self.fused[moving] = fused
+        if end == now:
+            return self.weights, self.fused
+        _exchange(*journal, end, now, 1)
+        weights = self.reweighted(self.weights)  # the round will go on, so neither is kept
+        return weights, ratio * self.fused + (1 - ratio) * weights @ self.values
 
 
 def judged_states(states: int, actions: int, rng: np.random.Generator) -> np.ndarray:
@@ -122,15 +132,7 @@ def _exchange(
             values[chain, place], befores[chain, slot] = befores[chain, slot], values[chain, place]
 
 
-@kernel
-def _mix(fused: np.ndarray, ratio: float, weights: np.ndarray, values: np.ndarray) -> None:
-    for chain in range(len(weights)):
-        keep, share, row = 1.0 if chain else ratio, (1 - ratio) * weights[chain], values[chain]
-        for place in range(len(fused)):
-            fused[place] = keep * fused[place] + share * row[place]
-
-
-@inlined
+@piece
 def _gather(cells: Cells, rules: Rules, state: int, values: np.ndarray, rows: np.ndarray) -> int:
     """Put each chain's values of the allowed actions at the front of `rows`, and count them."""
     count = 0

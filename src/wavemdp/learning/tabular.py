@@ -13,13 +13,13 @@ import numpy as np
 from wavemdp.core import memory, progress
 from wavemdp.core.arrays import StateArray
 from wavemdp.core.errors import choose, number, whole
-from wavemdp.core.kernels import inlined, kernel
+from wavemdp.core.kernels import kernel
 from wavemdp.core.policy import Policy
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LiveSource, Source
 from wavemdp.learning.cells import Cells, ReadOff, cell, cells_of, q_table
 from wavemdp.sampling.aliases import below, fraction
-from wavemdp.sampling.generic import generic, version
+from wavemdp.sampling.generic import generic, piece, version
 from wavemdp.sampling.sampler import take_step
 from wavemdp.sampling.simulator import CHUNK, ModelSource
 from wavemdp.sampling.stages import bits, new_registers
@@ -56,12 +56,12 @@ def update(learner: Any, rules: Rules, sample: Any, registers: np.ndarray) -> An
     """Learn from `(state, action, cost, reached, ended)`. Returns the visits of the pair's cell."""
 
 
-@inlined
+@piece
 def allows(rules: Rules, state: int, action: int) -> bool:
     return not (len(rules.banned) and rules.banned[np.uint64(state), np.uint64(action)])
 
 
-@inlined
+@piece
 def least(learner: Any, rules: Rules, state: int, best: int, lowest: float) -> tuple[int, float]:
     """The first allowed action of least value and that value, unless the given pair is as good."""
     action = 0
@@ -72,7 +72,7 @@ def least(learner: Any, rules: Rules, state: int, best: int, lowest: float) -> t
     return best, lowest
 
 
-@inlined
+@piece
 def blend(table: Table, rules: Rules, place: int, target: float) -> float:
     """Move a cell towards a target. Returns its visits."""
     visits = table.visits[place]
@@ -93,7 +93,7 @@ def _update(table: Table, rules: Rules, sample: Any, registers: np.ndarray) -> f
     return blend(table, rules, cell(table.cells, state, action), cost + rules.discount * ahead)
 
 
-@inlined
+@piece
 def _choose(learner: Any, rules: Rules, state: int, registers: np.ndarray) -> int:
     """An epsilon-greedy action. The action drawn for exploring also wins ties."""
     random = bits(registers)
@@ -104,7 +104,7 @@ def _choose(learner: Any, rules: Rules, state: int, registers: np.ndarray) -> in
     return least(learner, rules, state, action, bar)[0]
 
 
-@inlined
+@piece
 def _finishes(quota: np.ndarray, visits: float) -> bool:
     """Whether a visit was the last one wanted. `quota` is the visits wanted and the cells short."""
     if visits != quota[0]:

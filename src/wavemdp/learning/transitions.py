@@ -9,11 +9,12 @@ from scipy import sparse
 
 from wavemdp.core import memory
 from wavemdp.core.errors import ModelError
-from wavemdp.core.kernels import inlined, kernel
+from wavemdp.core.kernels import kernel
 from wavemdp.core.structure import Structure
 from wavemdp.core.tables import linked
 from wavemdp.graphs.colink import block_circulant
 from wavemdp.sampling.aliases import below
+from wavemdp.sampling.generic import piece
 from wavemdp.sampling.stages import indices, strides
 from wavemdp.sampling.sums import Sums, sum_at, tabulate_sums
 
@@ -179,7 +180,7 @@ def _interior(structure: Structure, part: Part) -> range:
     return interior if reach and alike else range(0)
 
 
-@inlined
+@piece
 def _add(table: Counts, key: int, count: float) -> None:
     slot = below(len(table.keys), np.uint64(key) * np.uint64(0x9E3779B97F4A7C15))
     while table.keys[slot] != key and table.keys[slot] >= 0:
@@ -195,7 +196,7 @@ def _add_all(table: Counts, keys: np.ndarray, counts: np.ndarray) -> None:
             _add(table, keys[slot], counts[slot])
 
 
-@inlined
+@piece
 def count(table: Counts, state: int, action: int, reached: int) -> None:
     """Count one transition in every part."""
     for part in range(table.offsets.shape[1]):

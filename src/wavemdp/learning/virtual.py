@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wavemdp.core.kernels import kernel
 from wavemdp.graphs.colink_chain import Chain, move
 from wavemdp.learning.cells import Cells, cell
 from wavemdp.learning.fusion import Journalled
@@ -40,13 +41,32 @@ class Virtual(NamedTuple):
 
 def observed_means(totals: np.ndarray, visits: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Each cell's mean of `totals`; without samples its group's, or else the overall one."""
-    means, seen = np.empty_like(totals), np.bincount(groups, visits)
-    for column, sums in enumerate(totals.T):
-        pooled = np.bincount(groups, sums)
-        overall = pooled.sum() / max(seen.sum(), 1)
-        means[:, column] = np.where(seen > 0, pooled / np.maximum(seen, 1), overall)[groups]
-        np.divide(sums, visits, out=means[:, column], where=visits > 0)
+    pooled, means = np.zeros((groups.max() + 2, 3)), np.empty_like(totals)
+    _pool(totals, visits, groups, pooled, means)
     return means
+
+
+@kernel
+def _pool(
+    totals: np.ndarray,
+    visits: np.ndarray,
+    groups: np.ndarray,
+    pooled: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """`pooled` takes the two totals and the visits of each group, and last of all groups."""
+    for place in range(len(groups)):
+        if visits[place]:
+            for group in np.int64(groups[place]), len(pooled) - 1:
+                pooled[group, 0] += totals[place, 0]
+                pooled[group, 1] += totals[place, 1]
+                pooled[group, 2] += visits[place]
+    for place in range(len(groups)):
+        cost, ends, seen = totals[place, 0], totals[place, 1], visits[place]
+        if not seen:
+            group = np.int64(groups[place]) if pooled[groups[place], 2] else len(pooled) - 1
+            cost, ends, seen = pooled[group, 0], pooled[group, 1], max(pooled[group, 2], 1.0)
+        means[place, 0], means[place, 1] = cost / seen, ends / seen
 
 
 @version(value)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.kernels import inlined, kernel
+from wavemdp.core.kernels import kernel
 from wavemdp.core.tables import Draws
+from wavemdp.sampling.generic import piece
 
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 _ONE, _TWO, _THREE = np.uint64(1), np.uint64(2), np.uint64(3)
@@ -48,19 +49,19 @@ class AliasBuilder:
         return Aliases(np.concatenate(self._rows), np.concatenate(self._cells))
 
 
-@inlined
+@piece
 def below(count: int, bits: np.uint64) -> np.uint64:
     """A uniform whole number below `count`, from the high half of 64 random bits."""
     return ((bits >> _HALF) * np.uint64(count)) >> _HALF
 
 
-@inlined
+@piece
 def fraction(bits: np.uint64) -> float:
     """A uniform number in [0, 1), from the low half of 64 random bits."""
     return np.int64(bits & _LOW) * 2.0**-32
 
 
-@inlined
+@piece
 def pick(aliases: Aliases, row: np.uint64, bits: np.uint64) -> np.uint64:
     """The result of one distribution, given 64 random bits."""
     rows, cells = aliases

@@ -1,14 +1,25 @@
-"""Kernels that pick their body by the class of their first argument, when compiled."""
+"""Pieces of kernels, and generic ones that pick their body by the class of an argument."""
 
 from collections.abc import Callable
 from typing import Any, get_type_hints
 
+import numba
 from numba.extending import overload
 
 from wavemdp.core.kernels import inlined
 
 Function = Callable[..., Any]
 _versions: dict[Function, dict[type, Function]] = {}
+
+
+def piece(function: Function) -> Function:
+    """Like `inlined`, for what Python never calls: its wrappers are most of the time to compile."""
+    return numba.jit(**_options(function))(function)
+
+
+def _options(function: Function) -> dict[str, Any]:
+    compiled: Any = inlined(function)
+    return compiled.targetoptions | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def generic(stub: Function) -> Function:
@@ -18,9 +29,8 @@ def generic(stub: Function) -> Function:
     with their bodies inlined. Unlike a function passed as an argument, it stays in the cache.
     """
     versions = _versions[stub] = {}
-    options: Any = inlined(stub)
 
-    @overload(stub, jit_options=options.targetoptions, strict=False)
+    @overload(stub, jit_options=_options(stub), strict=False)
     def select(*arguments: Any) -> Function:
         return versions[arguments[0].instance_class]
 

@@ -14,12 +14,11 @@ import numpy as np
 
 from wavemdp.core.blocks import Block
 from wavemdp.core.declarations import NEXT
-from wavemdp.core.kernels import inlined
 from wavemdp.core.network import STOP, Network
 from wavemdp.core.tables import ancestry
 from wavemdp.core.tensor import Tensor, combine, sizes_of
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
-from wavemdp.sampling.generic import version
+from wavemdp.sampling.generic import piece, version
 from wavemdp.sampling.sampler import (
     AGE,
     DEADLINE,
@@ -85,23 +84,19 @@ def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | No
     ended_shift, ended_mask = word.field({STOP: 1 + network.can_stop})
     slot_fields = [word.field(block.rows.sizes) for block in slot]
     cost_fields = [word.field(factor.sizes) for factor, _ in factors]
-    restart, start_word = start_blocks(network, anywhere), _Word()
-    restart_fields = [start_word.field(block.rows.sizes) for block in restart]
-    if max(word.used, start_word.used) > 63 or (space.valid and state_mask >= _MOST_RANKS):
+    if word.used > 63 or (space.valid and state_mask >= _MOST_RANKS):
         return None
     builder, words = AliasBuilder(), list[np.ndarray]()
 
-    def add(block: Block, now: _Word, prefix: str) -> int:
+    def add(block: Block, prefix: str) -> int:
         later = {prefix + name: name for name in space.names}
         places = 2 * (sum(map(len, words)) + np.arange(len(block.outcomes)))
         ahead = word.of([later.get(name, "") for name in block.names], block.outcomes)
-        words.append(np.column_stack([now.of(block.names, block.outcomes), ahead]))
+        words.append(np.column_stack([word.of(block.names, block.outcomes), ahead]))
         return builder.add(block.draws, places, block.rows.data)
 
-    stages = [(*at, add(each, word, NEXT)) for at, each in zip(slot_fields, slot, strict=True)]
-    starts = [
-        (*at, add(each, start_word, "")) for at, each in zip(restart_fields, restart, strict=True)
-    ]
+    stages = [(*at, add(each, NEXT)) for at, each in zip(slot_fields, slot, strict=True)]
+    starts = [(0, 0, add(each, "")) for each in start_blocks(network, anywhere)]
     values, entries = [np.empty(0)], []
     for at, (factor, last) in zip(cost_fields, factors, strict=True):
         entries.append((*at, sum(map(len, values)), last))
@@ -144,7 +139,7 @@ def _cost_terms(network: Network) -> list[list[Tensor]]:
     return terms
 
 
-@inlined
+@piece
 def _draw(
     packed: Packed, fields: np.ndarray, word: np.uint64, registers: np.ndarray
 ) -> tuple[np.uint64, np.uint64]:
@@ -159,8 +154,8 @@ def _draw(
     return word, ahead
 
 
-@inlined
-def _state(packed: Packed, word: np.uint64) -> int:
+@piece
+def _state(packed: Packed, word: np.uint64) -> np.int64:
     combination = word & np.uint64(packed.state_mask)
     return np.int64(packed.ranks[combination]) if len(packed.ranks) else np.int64(combination)
 

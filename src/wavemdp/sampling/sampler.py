@@ -85,15 +85,19 @@ def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sample
 
 def start_blocks(network: Network, anywhere: bool) -> list[Block]:
     """Blocks that draw the model's start or, if `anywhere`, any state with equal chances."""
-    space, tables = network.states, {}
-    for name, size in space.shape.items():
-        draws = Draws.from_dense(
-            (np.full(size, 1 / size) if anywhere else network.start[name])[None]
-        )
-        tables[name] = Table("", range(size), Tensor((), np.array(0)), draws)
-    for name, column in space.columns.items():
-        tables[name] = Table("", space.variables[name], column)
-    return merged(ancestry(tables, space.names), set(space.names))
+    space, blocks = network.states, list[Block]()
+    for axis in space.axes:
+        chances = np.ones(len(axis.rows)) if anywhere else network.start[axis.name]
+        names = tuple(space.names[position] for position in axis.positions)
+        rows, chances = axis.rows[chances > 0], chances[chances > 0] / chances.sum()
+        if blocks and len(blocks[-1].outcomes) * len(rows) <= _MOST_CELLS:
+            last = blocks.pop()
+            old, new = np.divmod(np.arange(len(last.outcomes) * len(rows)), len(rows))
+            names, rows = last.names + names, np.hstack([last.outcomes[old], rows[new]])
+            chances = last.draws.probabilities[old] * chances[new]
+        draws = Draws.of(np.array([len(rows)]), np.arange(len(rows)), chances)
+        blocks.append(Block(names, rows, Tensor((), np.array(0)), draws))
+    return blocks
 
 
 def merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
@@ -133,7 +137,7 @@ def measure(sampler: Sampler, registers: np.ndarray, which: int) -> float:
 
 
 @inlined
-def flat_state(sampler: Sampler, registers: np.ndarray) -> int:
+def flat_state(sampler: Sampler, registers: np.ndarray) -> np.int64:
     """The flat number of the current state."""
     flat, raw = np.uint64(0), np.uint64(0)
     for variable in range(len(sampler.digits)):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.kernels import inlined
 from wavemdp.core.space import Space
+from wavemdp.sampling.generic import piece
 
 
 class Sums(NamedTuple):
@@ -30,7 +30,7 @@ def tabulate_sums(space: Space, weights: Mapping[str, np.ndarray]) -> Sums:
     return Sums(half(slice(cut)), half(slice(cut, None)))
 
 
-@inlined
+@piece
 def sum_at(sums: Sums, state: int, column: int) -> np.uint64:
     """One function's value in a flat state, which is below 2**32."""
     flat, width = np.uint32(state), np.uint32(len(sums.low))
