@@ -9,7 +9,7 @@ from wavemdp.core.memory import readable
 from wavemdp.experiments.comparison import MYOPIC
 from wavemdp.experiments.study import DEFAULT, Claim, medians, span, verdict
 
-LINK, NONIT, Q, DQN = "link, Q^it", "link, Q^nonit", "Q", "DQN"
+LINK, NONIT, Q, DQN = "link (iterative)", "link (non-iterative)", "Q", "DQN"
 DOUBLES = "double Q", "weighted double Q"
 TABLE_I = Q, *DOUBLES, "distributed Q", DQN
 CHAINS = "L(1) alone", "L(2) alone", "L(3) alone", "L(4) alone"

@@ -26,7 +26,7 @@ SIZES = [
     dict(zip(("transmitters", "buffer_levels", "channel_levels"), size, strict=True))
     for size in _SIZES
 ]
-_TUNED = "Q, better step size"
+_TUNED = "Q, rescaled step"
 _PAPER = {"step_size": "harmonic"}
 _METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     DEFAULT: ("auto", {}),
@@ -123,8 +123,8 @@ def _at_size(study: Study, model: Model) -> tuple[pd.DataFrame, pd.DataFrame]:
 def _colink_matrices(study: Study) -> Iterator[Exhibit | Claim]:
     if study.paper is not None:
         one, block = _circulant(study)
-        small, _ = _circulant(study, buffer_levels=10, channel_levels=2)
-        averaged = {"1 transmitter": one, "2 transmitters, 2 channel levels": np.kron(small, small)}
+        small, _ = _circulant(study, buffer_levels=8, channel_levels=2)
+        averaged = {"1 transmitter": one, "2 transmitters, N = 8, M = 2": np.kron(small, small)}
     elif (size := study.sizes[0].network.states.size) <= _MOST_DRAWN:
         averaged = {f"{size:,} states": _averaged(study.sizes[0])}
     else:
@@ -132,11 +132,11 @@ def _colink_matrices(study: Study) -> Iterator[Exhibit | Claim]:
         return
     networks = {name: {n: colink(P, n) for n in (1, 2, 3, 4)} for name, P in averaged.items()}
     table = pd.concat(
-        _cells(matrix, "row", "column", network=name, order=order).query("value > 0")
-        for name, matrices in networks.items()
+        _cells(matrix, "row", "column", states=len(matrix), order=order).query("value > 0")
+        for matrices in networks.values()
         for order, matrix in matrices.items()
     )
-    yield Exhibit("figure1", papers.colink_matrices(networks), table)
+    yield Exhibit("figure1", papers.colink_matrices(networks), table.round(8))
     if study.paper is not None:
         yield claims.about_blocks(networks["1 transmitter"], block)
 
@@ -162,7 +162,7 @@ def _aggregated_tables(study: Study) -> Exhibit:
         result = wm.learn(model, method="link", aggregation=1, samples=study.samples, seed=0)
         q = np.asarray(result.q)
         tables[f"{q.size:,} pairs in {result.table_cells:,} cells"] = q
-    table = pd.concat(_cells(q, "state", "action", network=name) for name, q in tables.items())
+    table = pd.concat(_cells(q, "state", "action", states=len(q)) for q in tables.values())
     return Exhibit("figure2", papers.q_matrices(tables), table)
 
 

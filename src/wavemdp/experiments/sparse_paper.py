@@ -26,8 +26,9 @@ from wavemdp.graphs.wavelets import MAX_NODES
 from wavemdp.plots import papers
 
 _BASES = {"graph": "whole graph", "product": "product of sub-chains"}
-_ATOMS = 2, 5, 10, 15, 30, 60, 100
-_ROWS = 10, 25, 50, 100, 200
+_FEW = 15
+_ATOMS = 2, 5, 10, _FEW, 30, 60, 100
+_ROWS = 25, 100, 200, 400, 800
 _ALL_ROWS, _LS_CS, _LASSO = "all visited states", "LS-CS", "LASSO, product basis"
 _TD, _CENTRED = "Q-learning (TD) from zero", "TD from the mean"
 _ACCURATE = 0.2  # of the spread of the cost-to-go
@@ -48,8 +49,8 @@ def findings(study: Study) -> Iterator[Exhibit | Claim]:
     yield from _representations(study, exact, bases)
     literal = {"basis": bases[0], "refit": False}
     yield from _sampling_rates(study, literal)
-    yield from _learning_speed(study, bases[0])
     yield from _stability(study, literal)
+    yield from _learning_speed(study, bases[0])
 
 
 def _run(study: Study, methods: Methods, budgets: Sequence[int]) -> pd.DataFrame:
@@ -58,7 +59,7 @@ def _run(study: Study, methods: Methods, budgets: Sequence[int]) -> pd.DataFrame
 
 
 def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exhibit | Claim]:
-    counts = (5, 15, 30) if study.quick else _ATOMS
+    counts = (5, _FEW, 30) if study.quick else _ATOMS
     given = {"method": "lasso", "target": "bellman"}
     fits = {
         _BASES[basis]: {
@@ -67,14 +68,11 @@ def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exh
         }
         for basis in bases
     }
-    values = {name: np.asarray(each[15].values) for name, each in fits.items()}
-    errors = pd.Series({name: each[15].error for name, each in fits.items()})
-    titled = {f"15 atoms, {name}: error {errors[name]:.2f}": values[name] for name in fits}
-    truth = np.asarray(exact.values)
-    table = pd.DataFrame({"stationary": exact.stationary, "exact": truth} | values)
-    yield Exhibit(
-        "figure4", papers.reconstructions(truth, titled), table.reset_index(names="state")
-    )
+    shown = {name: each[_FEW] for name, each in fits.items()}
+    columns = {"exact": exact, **shown}
+    table = pd.DataFrame({name: np.asarray(each.values) for name, each in columns.items()})
+    table = table.assign(stationary=exact.stationary).reset_index(names="state")
+    yield Exhibit("figure4", papers.reconstructions(exact, shown), table)
 
     parts = []
     for name, each in fits.items():
@@ -87,11 +85,15 @@ def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exh
         parts.append(pd.DataFrame(columns).reset_index(names="atoms").assign(basis=name))
     table = pd.concat(parts)
     yield Exhibit("figure5", papers.sparsity(table), table)
+    errors = {name: fit.error for name, fit in shown.items()}
+    lasso = errors[_BASES[bases[0]]]
+    direct = wm.approximate(study.model, study.policy, sparsity=_FEW, basis=bases[0]).error
     yield Claim(
         "Figures 4, 5",
-        "About 15 wavelets represent the cost-to-go accurately",
-        "; ".join(f"error {error:.2f} on the {name}" for name, error in errors.items()),
-        verdict(errors, errors.iloc[0] <= _ACCURATE, errors.iloc[0] < 0.5),
+        f"About {_FEW} wavelets represent the cost-to-go accurately",
+        " and ".join(f"{error:.2f} on the {name}" for name, error in errors.items())
+        + f"; {direct:.2f} on the {_BASES[bases[0]]} if OMP fits the values themselves",
+        verdict(lasso, lasso <= _ACCURATE, min(lasso, direct) < 0.5),
     )
 
 
@@ -130,7 +132,7 @@ def _learning_speed(study: Study, basis: str) -> Iterator[Exhibit | Claim]:
     table = _run(study, methods, as_budgets(study.samples, curve=True))
     yield Exhibit("figure7", papers.titled_curves(("", table, "budget", "value_error")), table)
     errors = medians(table, "budget", "value_error", list(methods))
-    slots = min(_EARLY, study.samples, key=lambda budget: budget not in errors.index)
+    slots = int(min(errors.index, key=lambda budget: abs(budget - _EARLY)))
     early, last = errors.loc[slots], errors.iloc[-1]
     yield Claim(
         "Figure 7",
@@ -146,7 +148,7 @@ def _learning_speed(study: Study, basis: str) -> Iterator[Exhibit | Claim]:
     visited = np.median([len(np.unique(log.states, axis=0)) for log in paths])
     states = study.model.network.states.size
     yield Claim(
-        "Section 1",
+        "Introduction",
         "A path through a small part of the states is enough",
         f"{early[_LS_CS]:.2f} from {visited:,.0f} of {states:,} states",
         verdict(early[_LS_CS], early[_LS_CS] < 0.5 and visited < states / 4, early[_LS_CS] < 1),
@@ -180,5 +182,5 @@ def _stability(study: Study, literal: dict[str, Any]) -> Iterator[Exhibit | Clai
         "Figure 7",
         "LS-CS is more stable than LASSO",
         f"the error's largest jump in {_STRIDE} slots is {ls_cs:.3f}, against {lasso:.3f}",
-        verdict(ls_cs, ls_cs < lasso),
+        verdict(ls_cs, ls_cs < lasso / 2, ls_cs < lasso),
     )

@@ -65,7 +65,9 @@ class Study:
             for contender, budgets, seeds in entries
             for seed in range(seeds if contender.learns else 1)
         ]
-        finished, size = dict(run_trials(trials, self.jobs, self.dask)), model.network.states.size
+        size, methods = model.network.states.size, {each.contender.label for each in trials}
+        task = f"{len(methods)} methods on {size:,} states"
+        finished = dict(run_trials(trials, self.jobs, self.dask, task))
         rows = (row for n, trial in enumerate(trials) for row in labelled(trial, finished[n]))
         table = tidy(({"states": size} | row for row in rows), ["states"])
         if table["error"].notna().all():

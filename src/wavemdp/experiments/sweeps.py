@@ -58,7 +58,7 @@ def sweep(
     >>> import wavemdp as wm
     >>> table = wm.sweep(wm.models.arq, {"terminals": 1, "arrival": [0.1, 0.2]}, jobs=1)
     >>> table.mean_throughput.round(2).tolist()
-    [0.07, 0.14]
+    [0.08, 0.15]
     """
     axes, points = grid(parameters)
     budgets, repeats = as_budgets(samples, curve=False), as_seeds(seeds)

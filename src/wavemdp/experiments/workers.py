@@ -19,7 +19,9 @@ _CONNECT_SECONDS = 10
 _DIED = {"error": "The worker process died, perhaps for lack of memory."}
 
 
-def run_trials(trials: Sequence[Trial], jobs: int | None = 1, dask: Any = None) -> Finished:
+def run_trials(
+    trials: Sequence[Trial], jobs: int | None, dask: Any, task: str = "Running"
+) -> Finished:
     """Each trial's number and rows, once, as it finishes. `jobs=None` uses every core."""
     jobs = joblib.cpu_count() if jobs in (None, -1) else whole("jobs", jobs, 1, 1024)
     finished: Finished
@@ -31,7 +33,7 @@ def run_trials(trials: Sequence[Trial], jobs: int | None = 1, dask: Any = None) 
         finished = enumerate(trial.run() for trial in trials)
     for done, each in enumerate(finished, 1):
         yield each
-        progress.report("Running", done, len(trials))
+        progress.report(task, done, len(trials))
 
 
 def _on_cores(trials: Sequence[Trial], jobs: int) -> Finished:

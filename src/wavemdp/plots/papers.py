@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
+from wavemdp.core.results import Learned, Solution
 from wavemdp.plots.curves import curves, share_legend
+from wavemdp.plots.estimates import against_truth
 from wavemdp.plots.style import COLOURS, new_figure, plain, styled
 
 if TYPE_CHECKING:
@@ -82,17 +84,19 @@ def memory_trade_off(table: "pd.DataFrame") -> Figure:
     return figure
 
 
-def reconstructions(exact: np.ndarray, fits: Mapping[str, np.ndarray]) -> Figure:
-    """The exact cost-to-go state by state, under each sparse fit."""
-    figure = new_figure(8.4, 2.3 * len(fits) + 0.5)
-    axes = figure.subplots(len(fits), sharex=True, sharey=True, squeeze=False)[:, 0]
-    states = np.arange(0, len(exact), 1 + len(exact) // _MOST_POINTS)
-    for ax, (name, values) in zip(axes, fits.items(), strict=True):
-        styled(ax).plot(states, exact[states], color="0.6", linewidth=1, label="exact")
-        ax.plot(states, values[states], color=COLOURS[0], linewidth=0.6, label="reconstructed")
-        ax.set_title(plain(name), fontsize="medium")
-        ax.set_ylabel("Cost-to-go")
-    axes[-1].set(xlabel="State", xlim=(0, len(exact)))
+def reconstructions(exact: Solution, fits: Mapping[str, Learned]) -> Figure:
+    """Each sparse fit beside the exact cost-to-go: state by state, and one against the other."""
+    figure = new_figure(9.0, 2.5 * len(fits) + 0.5)
+    grid = figure.subplots(len(fits), 2, sharey=True, squeeze=False, width_ratios=[3, 1])
+    truth = np.asarray(exact.values)
+    states = np.arange(0, len(truth), 1 + len(truth) // _MOST_POINTS)
+    for (ax, side), (name, fit) in zip(grid, fits.items(), strict=True):
+        styled(ax).plot(states, truth[states], color="0.6", linewidth=1, label="exact")
+        values = np.asarray(fit.values)[states]
+        ax.plot(states, values, color=COLOURS[0], linewidth=0.6, label="reconstructed")
+        ax.set_title(f"{name}: {fit.sparsity} atoms, error {fit.error:.2f}", fontsize="medium")
+        ax.set(xlabel="State", ylabel="Cost-to-go", xlim=(0, len(truth)))
+        against_truth(fit, exact, ax=styled(side))
     share_legend(figure)
     return figure
 
