@@ -98,6 +98,9 @@ def large() -> Iterator[Row]:
     for method, most in methods.items():
         found = errors(wm.models.arq(terminals=4), [10_000], method=method)
         yield error_row(f"{method}, four terminals, 10,000 slots", found, most)
+    for refit in True, False:
+        found = errors(wm.models.arq(terminals=3), [10_000], method="lasso", refit=refit)
+        yield error_row(f"lasso, three terminals, refit={refit}", found)
 
 
 def footprint(method: str) -> tuple[float, float]:

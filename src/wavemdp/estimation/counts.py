@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from wavemdp.core.errors import DataError
 from wavemdp.core.log import Log
 from wavemdp.graphs.lookup import States, StateSet
 
+LARGEST_COST = 1e100  # sums of squares must not overflow
 FORGOTTEN = 1e-6  # what weighs less is dropped
 
 
@@ -23,6 +25,8 @@ class Steps(NamedTuple):
     @classmethod
     def of(cls, log: Log) -> "Steps":
         """The rows of a log. A cost-to-go is linear, so rewards serve as costs unchanged."""
+        if (largest := np.abs(log.costs).max()) > LARGEST_COST:
+            raise DataError(f"A cost of size {largest:g} is too large: scale the costs down.")
         return cls(
             log.states, -log.costs if log.rewards else log.costs, log.next_states, log.terminated
         )

@@ -1,6 +1,6 @@
 """An estimate that is fed while the network runs."""
 
-import math
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource
 from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
-from wavemdp.estimation.counts import Steps
+from wavemdp.estimation.counts import LARGEST_COST, Steps
 from wavemdp.estimation.estimator import Setting
 from wavemdp.estimation.methods import ESTIMATORS, options_of
 from wavemdp.estimation.refitting import Refitting
@@ -26,8 +26,8 @@ _MOST_CHECKED = 1 << 17
 class OnlineEstimator:
     """The cost-to-go of whatever policy is running, from observations as they come.
 
-    Only sums over distinct transitions are kept, so neither an update nor a reading slows down as
-    history grows.
+    Only sums over distinct transitions are kept, so an update does not slow down as history grows,
+    and a reading takes time by their number.
 
     Args:
         structure: A `Model`, of which only the structure is seen, or the sizes of the variables.
@@ -57,11 +57,12 @@ class OnlineEstimator:
         known = [option.name for option in options_of(build)]
         for name in options.keys() - set(known):
             raise ModelError(f"Method {method!r}: {unknown('option', name, known)}")
+        shape = _structure(structure)
         discount = getattr(structure, "discount", None) if discount is None else discount
         if discount is None:
             raise ModelError("Give a discount, such as discount=0.99.")
         self._setting = Setting(
-            _structure(structure),
+            shape,
             number("discount", discount, 0, 1),
             int(generator(seed).integers(1 << 62)),
             number("forgetting", forgetting, 0.5, 1),
@@ -94,8 +95,11 @@ class OnlineEstimator:
         here, there = (_indices(structure.states, each) for each in (state, next_state))
         if isinstance(action, Mapping):
             action = int(structure.actions.index(structure.actions.encode(action)))
-        if not isinstance(cost, int | float | np.number | np.bool_) or not math.isfinite(cost):
-            raise DataError(f"Row {self.samples}: the cost {cost!r} is not a finite number.")
+        if not (isinstance(cost, numbers.Real | np.bool_) and abs(float(cost)) <= LARGEST_COST):
+            raise DataError(
+                f"Row {self.samples}: the cost must be a number within {LARGEST_COST:g} of zero, "
+                f"not {cost!r}."
+            )
         action = None if action is None else whole("action", action, 0)
         if (here, action, there) not in self._checked:
             self._check(here, action, there)
@@ -166,5 +170,11 @@ def _structure(given: Any) -> Structure:
 
 
 def _indices(space: Space, state: Any) -> tuple[Any, ...]:
-    indices = space.encode(state) if isinstance(state, Mapping) else np.ravel(state)
-    return tuple(indices.tolist())
+    if isinstance(state, Mapping):
+        return tuple(space.encode(state).tolist())
+    indices = np.array(state, object).ravel()
+    if not all(isinstance(index, numbers.Real | np.bool_) for index in indices):
+        raise DataError(
+            f"A state is a dict of values or a list of value indices, not {state!r:.80}."
+        )
+    return tuple(indices)

@@ -134,7 +134,7 @@ def support_thresholds(
     columns, target = _matrix("matrix", matrix), finite_array("costs", costs)
     if target.shape != (len(columns),):
         raise ModelError(f"costs must have shape ({len(columns)},), not {target.shape}.")
-    atoms = [whole("each atom of support", atom, 0) for atom in support]
+    atoms = [whole("each atom", atom, 0) for atom in _items("support", support)]
     if max(atoms, default=0) >= columns.shape[1]:
         raise ModelError(f"support names atom {max(atoms)}, of only {columns.shape[1]}.")
     thresholds = []
@@ -150,7 +150,9 @@ def support_changes(supports: Iterable[Iterable[int]]) -> NDArray[np.float64]:
     >>> support_changes([[0, 1, 2], [0, 1, 2], [0, 1, 3]]).tolist()
     [0.0, 0.5]
     """
-    pairs = itertools.pairwise(map(set, supports))
+    pairs = itertools.pairwise(
+        set(_items("each support", each)) for each in _items("supports", supports)
+    )
     return np.array([len(old ^ new) / max(len(old | new), 1) for old, new in pairs])
 
 
@@ -161,6 +163,12 @@ def _matrix(name: str, value: Any) -> NDArray[np.float64]:
     if matrix.ndim != 2:
         raise ModelError(f"{name} must be a matrix, not of shape {matrix.shape}.")
     return matrix
+
+
+def _items(name: str, value: Any) -> Iterable[Any]:
+    if not np.iterable(value):
+        raise ModelError(f"{name} must be a list, not {value!r:.80}.")
+    return value
 
 
 def _unit_columns(matrix: NDArray[np.float64]) -> NDArray[np.float64]:

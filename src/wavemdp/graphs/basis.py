@@ -49,6 +49,8 @@ class GraphBasis:
     def __init__(
         self, tree: DiffusionWavelets, states: States, sizes: Sequence[int], *, atoms: int = 400
     ) -> None:
+        if not isinstance(tree, DiffusionWavelets):
+            raise ModelError(f"tree must be a DiffusionWavelets, not {tree!r:.80}.")
         self.tree = tree
         self.sizes = tuple(sizes)
         self._nodes = StateSet(states, sizes)

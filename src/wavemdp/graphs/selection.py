@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError, choose
+from wavemdp.core.errors import DataError, ModelError, choose
 from wavemdp.core.log import Log
 from wavemdp.core.model import as_model
 from wavemdp.core.structure import Structure
@@ -26,6 +26,8 @@ def wavelet_basis(source: Any, kind: str = "product", *, atoms: int | None = Non
     ProductBasis(1000 atoms on sub-chains of sizes (6, 4, 2, 6, 4, 2))
     """
     if isinstance(source, Log):
+        if not len(source):
+            raise DataError("The log is empty.")
         return basis_for(Structure(source.space, source.action_space), source, kind, atoms)
     return basis_for(Structure.of(as_model(source)), None, kind, atoms)
 

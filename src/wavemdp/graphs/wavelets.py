@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wavemdp.core.errors import ModelError, number, whole
 
-MAX_NODES = 4096  # the tree takes cubic time: about a minute here
+MAX_NODES = 4096  # the tree takes cubic time: a minute or more at this size
 _MAX_SQUARINGS = 40
 
 

@@ -32,7 +32,7 @@ def error_curve(errors: Mapping[int, float], label: str, *, ax: Axes | None = No
     figure, ax = axes(ax)
     ax.plot(list(errors), list(errors.values()), "o-", label=plain(label))
     ax.axhline(1, color="grey", linestyle="--", linewidth=1)
-    ax.set(xscale="log", yscale="log", xlabel="Slots", ylabel="Error (best constant = 1)")
+    ax.set(xscale="log", xlabel="Slots", ylabel="Error (best constant = 1)", ylim=(0, None))
     ax.legend(frameon=False)
     return figure
 
