@@ -32,14 +32,15 @@ def search(structure: Structure, rows: Rows) -> CostShape:
     if base := _usual(structure, rows, plain.terms(shape)):
         plain = Costs(structure, rows, base=base)
         shape, error = plain.search()
-    further = Costs(structure, rows, True, base)
+    further, rounding = Costs(structure, rows, True, base), 10 * EXACT * plain.unit**2
     noise, repeats = _noise(plain.rows), further.rows.weights.sum() - len(further.rows)
-    if noise <= EXACT * plain.unit**2 or further.names == plain.names:
+    # With no noise there is nothing to explain, unless a goal has been reached only once.
+    if further.names == plain.names or (noise <= rounding and ENDED not in further.names):
         return shape
     if repeats > 50 and _noise(further.rows) > 0.7 * error:
         return shape
     other, left = further.search()
-    return other if other.ahead and left < 0.5 * min(error, noise) else shape
+    return other if other.ahead and left <= max(0.5 * min(error, noise), rounding) else shape
 
 
 def _usual(structure: Structure, rows: Rows, terms: list[Term]) -> list[Term]:
@@ -56,7 +57,8 @@ def _usual(structure: Structure, rows: Rows, terms: list[Term]) -> list[Term]:
 
 
 def _summed(rows: Rows, terms: Sequence[Term]) -> np.ndarray:
-    return sum((math.prod(map(rows.read, term)) for term in terms), np.zeros(len(rows)))
+    products = [np.prod([rows.read(factor) for factor in term], axis=0) for term in terms]
+    return sum(products, np.zeros(len(rows)))
 
 
 class Costs:
@@ -100,8 +102,10 @@ class Costs:
         rows, target, weights = self.rows.picked(picks), self._target[picks], self._weights[picks]
         candidates = Monomials(rows, weights, self._scales, self._actions)
         shape, tried, rest = CostShape(base=self._base), set[Scope](), target
+        if rows.scatter.max() <= EXACT * self.unit**2 and (terms := candidates.exact(target)):
+            return replace(shape, monomials=terms), 0.0
         while True:
-            grown = candidates.extended(shape.monomials, rest)
+            grown = candidates.extended(shape.monomials, rest)[0]
             shape.monomials, before = candidates.pruned(grown, rest), len(tried)
             while True:
                 fit = Regression(shape, rows, self._scales, target, weights).tuned()
@@ -126,7 +130,11 @@ class Costs:
         for monomial, weight in zip(shape.monomials, fit.weights * self.unit, strict=True):
             terms.append([Tensor((), np.array(weight)), *monomial.factors(self._scales)])
         terms += [[Tensor(table.axes, table.data * self.unit)] for table in fit.tables()]
-        return fit, gathered(terms)
+        return fit, [term if term[1:] else [self._snapped(term[0])] for term in gathered(terms)]
+
+    def _snapped(self, table: Tensor) -> Tensor:
+        """Zero where only rounding is left: with no discount, any gain in a loop is endless."""
+        return Tensor(table.axes, np.where(abs(table.data) < 1e-7 * self.unit, 0.0, table.data))
 
     def whole(self, shape: CostShape, flat: bool) -> tuple[list[Term], bool]:
         """The terms and what single pairs add, within the range seen; and whether pairs add any."""
@@ -145,7 +153,7 @@ class Costs:
         whole = combine(np.add, [combine(np.multiply, term) for term in terms])
         clipped = np.asarray(whole.data.clip(*self._range))
         if single or abs(clipped - whole.data).max() > 1e-6 * unit:
-            terms = [[Tensor(whole.axes, clipped)]]
+            terms = [[self._snapped(Tensor(whole.axes, clipped))]]
         return terms, single
 
     def _table(

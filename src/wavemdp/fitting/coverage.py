@@ -44,13 +44,20 @@ class Coverage:
 
     decisions: Decisions
     counts: Sequence[Tensor]
+    final: Tensor | None = None  # the states in which episodes end, so that nothing is chosen
 
     @classmethod
     def of(cls, decisions: Decisions, rows: Rows, scopes: Sequence[Sequence[str]]) -> "Coverage":
-        """Each scope of state variables is taken together with the joint action."""
+        """The joint action is one scope. The others are taken with each action variable in turn:
+        where a log's actions follow from its states, none may seem to matter.
+        """
         actions = decisions.actions.names
-        scopes = [(), *scopes]
-        names = {tuple(n for n in decisions.states.names if n in s) + actions for s in scopes}
+        given = *decisions.states.names, *actions
+        names = {actions} | {
+            tuple(name for name in given if name in scope or name == action)
+            for scope in scopes
+            for action in actions or [""]
+        }
         small = [
             each for each in sorted(names) if each == actions or rows.cells(each) <= MOST_CELLS
         ]
@@ -85,6 +92,8 @@ class Coverage:
         least = np.full((len(members), actions.size), np.inf)
         for counts in self.counts:
             least = np.minimum(least, counts.at(columns))
+        if self.final is not None:
+            least = np.where(self.final.at(columns), np.inf, least)
         return np.where(self.decisions.mask(members), least, np.inf)
 
     def checked(self) -> np.ndarray:

@@ -224,11 +224,11 @@ _CONSTANT = Tensor((), np.array(0))
 
 
 def _derived(names: Sequence[str], rows: Rows) -> list[Tensor]:
-    """Coarser parents: whether a variable is at an end of its range, and by how much it moved."""
+    """Coarser parents: whether a state is at an end of its range, and by how much it moved."""
     features = []
     for name in names:
         levels = np.arange(rows.sizes[name])
-        if len(levels) > 3 and name != COPY:
+        if len(levels) > 3 and NEXT + name.removeprefix(NEXT) in rows.sizes:
             features.append(Tensor((name,), (levels > 0).astype(np.int64) + (levels == levels[-1])))
         if NEXT + name in names and 2 < len(levels) <= _MOST_LEVELS:
             features.append(Tensor((name, NEXT + name), levels + levels[::-1, None]))

@@ -87,13 +87,18 @@ class Fitter:
         fitted = costs.Costs(structure, rows, self._cost.ahead, self._cost.base)
         terms, single = fitted.whole(self._cost, self.flat)
         scopes = [*self._scopes(), *self._cost.tables]
-        scopes += [(name,) for scope in self._cost.scopes() for name in scope]
+        for scope in self._cost.scopes():  # a monomial carries over to any mix of levels seen
+            scopes += [[name, *set(scope).intersection(structure.actions.names)] for name in scope]
         decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
-        coverage = Coverage.of(decisions, rows, scopes + [structure.states.names] * self.flat)
+        coverage = Coverage.of(decisions, rows, scopes + [self._given] * self.flat)
         wary = caution == "always" or (caution == "if flat" and self.flat)
         rules = [*allowed, *(coverage.rule() if wary else ())]
         if self.flat:
-            terms = _unvisited(structure.states, rows, terms, tables, wary)
+            final, terms = _unvisited(structure.states, rows, terms, wary)
+            if final.data.any():
+                stops = Tensor(final.axes, final.data.astype(np.int64))
+                tables[f"{ENDED}.final"] = Table("The final states", (False, True), stops)
+                coverage = replace(coverage, final=final)
         sign = -1.0 if log.rewards else 1.0
         signed = [
             [Tensor(first.axes, np.asarray(sign * first.data)), *rest] for first, *rest in terms
@@ -129,7 +134,7 @@ class Fitter:
         return tables
 
     def _search(self, fitted: Sequence[Child], rows: Rows) -> list[dict[str, Table]]:
-        shapes, tables = {}, {}
+        shapes, tables = dict[Child, Shape](), dict[Child, dict[str, Table]]()
         for child in fitted:
             progress.report("Fitting", len(shapes), len(fitted))
             counts = Counts(child, rows)
@@ -169,22 +174,18 @@ def beginnings(log: Log) -> np.ndarray:
 
 
 def _unvisited(
-    states: Space, rows: Rows, terms: list[Term], tables: dict[str, Table], cautious: bool
-) -> list[Term]:
-    """Settle the states that no row leaves, in a model with no parts.
+    states: Space, rows: Rows, terms: list[Term], wary: bool
+) -> tuple[Tensor, list[Term]]:
+    """The states in which episodes have only ended, and the cost where no row leaves a state.
 
-    Those in which episodes have only ended cost nothing and end one, by a table added here. If
-    `cautious`, the others have the worst cost seen.
+    Those final states cost nothing. If `wary`, the others have the worst cost seen.
     """
     names, following = states.names, [NEXT + name for name in states.names]
     left = rows.table(names).data > 0
     ended = rows.table(following, rows.weights * rows.columns[ENDED]).data
     final = ~left & (ended > 0) & (ended == rows.table(following).data)
-    unknown = ~left & ~final & cautious
-    if final.any():
-        stops = Tensor(names, final.astype(np.int64))
-        tables[f"{ENDED}.final"] = Table("The final states", (False, True), stops)
-    if not (final | unknown).any():
-        return terms
-    usual = Tensor(names, 1.0 * ~(final | unknown))
-    return [*([*term, usual] for term in terms), [Tensor(names, unknown * rows.costs.max())]]
+    unknown = ~left & ~final & wary
+    if (final | unknown).any():
+        usual, worst = Tensor(names, 1.0 * ~(final | unknown)), unknown * rows.costs.max()
+        terms = [*([*term, usual] for term in terms), [Tensor(names, worst)]]
+    return Tensor(names, final), terms

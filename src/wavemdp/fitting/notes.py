@@ -51,7 +51,7 @@ def evidence_notes(thin_share: float, rows: int) -> list[str]:
     if not thin_share:
         return []
     note = f"evidence is thin (an action with under {THIN} samples) in {thin_share:.1%} of states"
-    return [note] + [f"{rows:,} samples are too few to say much"] * (thin_share > 0.9)
+    return [note] + [f"too few samples ({rows:,}) to say much"] * (thin_share > 0.9)
 
 
 def _listed(structure: Structure, names: Collection[str]) -> str:

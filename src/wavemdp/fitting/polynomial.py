@@ -1,4 +1,4 @@
-"""Cost terms that are a gate (the values of some actions) times a monomial of the variables."""
+"""Cost terms that are a gate (given values of some variables) times a monomial of the variables."""
 
 import itertools
 import math
@@ -57,10 +57,24 @@ class Monomials:
 
         self._rows, self._scales, self._root = rows, scales, np.sqrt(weights)
         names = [n for n in scales if len(scales[n]) > (2 if n in actions else 1)]
-        self._powers = _powers(names, rows.sizes)
-        columns = {(): self._root}
-        for powers in self._powers[1:]:
-            columns[powers] = columns[powers[:-1]] * scales[powers[-1]][rows.columns[powers[-1]]]
+        self._forms = [Monomial((), powers) for powers in _powers(names, rows.sizes)]
+        # An empty or a full buffer often has a cost of its own.
+        ends = [
+            (n, v)
+            for n in names
+            if n not in actions and rows.sizes[n] > 2
+            for v in (0, rows.sizes[n] - 1)
+        ]
+        self._forms += [Monomial((end,)) for end in ends]
+        if len(ends) * len(names) <= _MOST_MONOMIALS:
+            self._forms += [Monomial((end,), (n,)) for end in ends for n in names if n != end[0]]
+        columns = {Monomial(): self._root}
+        for form in self._forms[1:]:
+            if form.powers:
+                name, shorter = form.powers[-1], Monomial(form.gate, form.powers[:-1])
+                columns[form] = columns[shorter] * scales[name][rows.columns[name]]
+            else:
+                columns[form] = form.column(rows, scales) * self._root
         self._values = np.column_stack(list(columns.values()))
         taken = np.array([rows.columns[name] for name in actions], np.int64).reshape(-1, len(rows))
         joint, ranks = distinct_rows(taken.T)
@@ -69,36 +83,50 @@ class Monomials:
         self._norms = self._covers @ (self._by_action @ self._values**2)
         self._threshold = 2 * math.log(self._norms.size + 1)
 
-    def extended(self, terms: list[Monomial], target: np.ndarray) -> list[Monomial]:
-        """The terms and those that pass an F-test, added by orthogonal least squares."""
-        terms, left = list(terms), target * self._root
+    def exact(self, target: np.ndarray) -> list[Monomial] | None:
+        """Few terms that leave no error, if there are such. Chance cannot do that."""
+        terms, least = [Monomial()], math.inf
+        while True:
+            terms, error = self.extended(terms, target, wary=False)
+            terms = self.pruned(terms, target)
+            if error <= EXACT:
+                return terms
+            if error > least / 4 or len(terms) > 2 * _BATCH:
+                return None
+            least = error
+
+    def extended(
+        self, terms: list[Monomial], target: np.ndarray, wary: bool = True
+    ) -> tuple[list[Monomial], float]:
+        """Add the terms that pass an F-test, by orthogonal least squares. Also the error left."""
+        terms, left, mass = list(terms), target * self._root, self._root @ self._root
         basis = np.empty((len(terms) + _BATCH, len(left)))
         basis[: len(terms)] = np.linalg.qr(self._design(terms))[0].T
         norms = self._norms - sum(self._products(row) ** 2 for row in basis[: len(terms)])
         left = left - (basis[: len(terms)] @ left) @ basis[: len(terms)]
         products = self._products(left)
         while (count := len(terms)) < min(len(basis), len(left) // 3):
-            if (error := left @ left) <= EXACT * (self._root @ self._root):
+            if (error := left @ left) <= EXACT * mass:
                 break
             gains = products**2 / np.where(norms > 1e-9 * self._norms, norms, np.inf)
             best = np.argmax(gains >= gains.max() * (1 - 1e-9))  # the simplest of equal ones
-            gate, powers = divmod(int(best), len(self._powers))
-            gain = gains[gate, powers]
+            gate, form = divmod(int(best), len(self._forms))
+            gain = gains[gate, form]
             if gain * (len(left) - count - 1) <= self._threshold * (error - gain):
                 break
-            term = Monomial(self._gates[gate], self._powers[powers])
+            term = Monomial(self._gates[gate] + self._forms[form].gate, self._forms[form].powers)
             new = self._design([term])[:, 0]
             new -= (basis[:count] @ new) @ basis[:count]
             new /= np.linalg.norm(new)
             # Rare large costs fool the F-test, so a gain must also rest on several rows.
-            if gain < 4 * ((new * left) ** 2).sum():
+            if wary and gain < 4 * ((new * left) ** 2).sum():
                 break
             terms.append(term)
             basis[count], along, overlap = new, new @ left, self._products(new)
             left -= along * new
             products -= along * overlap
             norms -= overlap**2
-        return terms
+        return terms, left @ left / mass
 
     def pruned(self, terms: list[Monomial], target: np.ndarray) -> list[Monomial]:
         """Drop the terms that later ones have made needless. The first, the constant, stays."""

@@ -23,6 +23,8 @@ from wavemdp.learning.wander import DISCOUNT, EPSILON, Wanderer
 from wavemdp.solvers import discounted
 
 _RANDOM_STEPS = 50
+_SPARSEST = 50  # cells for each sample
+_FEW_PAIRS = 4096
 _MOST_PLANNED_PAIRS = 1 << 26
 _MOST_PLANNED_BYTES = 1 << 28
 
@@ -53,13 +55,15 @@ class Explorer:
 
     def _stretch(self, steps: int) -> Log:
         fitter, log = self._fitter, self._history.log
-        if search := len(log) >= 2 * self._searched:
-            self._searched = len(log)
-        if search or not fitter.flat:
-            rows = Rows.of(log)
-            tables = fitter.dynamics(rows, search)
-        if not fitter.flat:
-            return self._source.collect(steps, self._plan(rows, tables), EPSILON)
+        structure = fitter.structure
+        # Once there are samples to spare for every pair, only counting pairs finds exceptions.
+        if structure.states.size * structure.actions.size > min(len(log) // 2, _FEW_PAIRS):
+            if search := len(log) >= 2 * self._searched:
+                self._searched = len(log)
+            if search or not fitter.flat:
+                tables = fitter.dynamics(rows := Rows.of(log), search)
+            if not fitter.flat:
+                return self._source.collect(steps, self._plan(rows, tables), EPSILON)
         self._wanderer = self._wanderer or Wanderer(self._source, self._rng)
         return self._wanderer.collect(steps, log)
 
@@ -73,9 +77,11 @@ class Explorer:
         scopes = [given, *(table.parents for table in tables.values())]
         scopes += [(name, *actions.names) for name in states.names]
         distinct = {tuple(name for name in given if name in scope) for scope in scopes}
-        counts = [
-            rows.table(names) for names in sorted(distinct) if rows.cells(names) <= MOST_CELLS
-        ]
+        # Where nearly every cell is unseen, all are equally novel.
+        most = min(MOST_CELLS, _SPARSEST * len(log))
+        counts = [rows.table(names) for names in sorted(distinct) if rows.cells(names) <= most]
+        if not counts:
+            return None
         novelty = [Tensor(each.axes, np.asarray(-1 / np.sqrt(1 + each.data))) for each in counts]
         # An ended episode is worth zero, so zero must stand for a step of the usual novelty.
         usual = -sum(np.average(rows.read(each), weights=rows.weights) for each in novelty)

@@ -15,7 +15,7 @@ DISCOUNT = 0.99  # of novelty
 EPSILON = 0.05
 _STALE_VISITS = 3  # to pairs whose count has doubled since the last plan
 _MOST_SWEEPS = 40
-_WORK_PER_STEP = 20_000  # entries that planning may touch for each sample
+_WORK_PER_STEP = 5_000  # entries that planning may touch for each sample
 _UNTRIED = 1 / (1 - DISCOUNT)
 
 
@@ -75,7 +75,7 @@ class Wanderer:
                 stale = since = 0
                 self._plan()
         self._calm = not plans and steps > 1000
-        states, actions, costs, following, ends = zip(*rows, strict=True)
+        states, actions, costs, following, ends = map(np.array, zip(*rows, strict=True))
         members = structure.states.members
         return replace(
             history[:0],
@@ -93,9 +93,10 @@ class Wanderer:
         states = index(log.states)
         reached = np.where(log.terminated, self._restart, index(log.next_states))
         distinct, ranks = distinct_rows(np.column_stack([states, log.choices, reached]))
-        for row, count in zip(distinct.tolist(), np.bincount(ranks).tolist(), strict=True):
-            self._meet(row[0])
-            self._note(*row, count)
+        counts = np.bincount(ranks).tolist()
+        for (state, action, following), count in zip(distinct.tolist(), counts, strict=True):
+            self._meet(state)
+            self._note(state, action, following, count)
         for state in states[np.append(not self._rows, log.terminated)[:-1]].tolist():
             self._note(self._restart, 0, state)
         self._rows = len(history)
