@@ -104,11 +104,12 @@ class Costs:
         shape, tried, rest = CostShape(base=self._base), set[Scope](), target
         if rows.scatter.max() <= EXACT * self.unit**2 and (terms := candidates.exact(target)):
             return replace(shape, monomials=terms), 0.0
+        floor = rows.scatter.sum() / self.unit**2 / max((rows.weights - 1).clip(0).sum(), 1)
         while True:
             grown = candidates.extended(shape.monomials, rest)[0]
             shape.monomials, before = candidates.pruned(grown, rest), len(tried)
             while True:
-                fit = Regression(shape, rows, self._scales, target, weights).tuned()
+                fit = Regression(shape, rows, self._scales, target, weights).tuned(floor)
                 rest = target - fit.tabled
                 found = None if fit.exact else self._table(shape, tried, rows, fit.left, weights)
                 if found is None:
@@ -163,7 +164,7 @@ class Costs:
         ridges, total = _RIDGES * np.median(weights), weights @ left**2
         gains, squares = np.empty((2, len(ridges)))
         for scopes in self._scopes(shape):
-            best: tuple[float, tuple[Scope, float] | None] = 0.0, None
+            best: tuple[float, tuple[Scope, float] | None] = 1e-6 * total, None
             for scope in itertools.islice(scopes, _MOST_SCOPES):
                 if scope in tried or rows.cells(scope) > _MOST_TABLE_CELLS:
                     continue

@@ -68,13 +68,16 @@ class Regression:
         self._entries = np.zeros(len(self._owners))
         self._solve()
 
-    def tuned(self) -> "Regression":
-        """Set each ridge to the noise over its table's variance (MacKay 1992); drop idle tables."""
+    def tuned(self, floor: float) -> "Regression":
+        """Set each ridge to the noise over its table's variance (MacKay 1992); drop idle tables.
+
+        The noise is at least `floor`, however well the tables fit.
+        """
         for _ in range(4 if self._scopes else 0):
             mass = self._gram.diagonal()
             freedom = np.bincount(self._owners, mass / (mass + self._ridges()))
             spare = max(len(self.left) - freedom.sum(), len(self.left) / 10)
-            noise = ((self.left * self._root) ** 2).sum() / spare
+            noise = max(((self.left * self._root) ** 2).sum() / spare, floor)
             ridges = noise * freedom / np.bincount(self._owners, self._entries**2).clip(1e-30)
             self._shape.tables.update(zip(self._scopes, ridges.clip(1e-9, 1e12), strict=True))
             self._solve()
