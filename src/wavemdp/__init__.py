@@ -27,6 +27,7 @@ _EXPORTS = {
     "models.matrices": ["from_matrices", "to_matrices"],
     "sampling.simulator": ["simulate"],
     "solvers.exact": ["evaluate", "score", "solve"],
+    "solvers.frontier": ["Frontier", "frontier"],
     "traces.chain": ["fit_chain"],
     "traces.describe": ["describe_trace"],
     "traces.export": ["export"],

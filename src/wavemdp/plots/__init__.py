@@ -8,17 +8,22 @@ from wavemdp.plots.estimates import (
     sorted_coefficients,
     sorted_values,
 )
+from wavemdp.plots.frontiers import frontier_curve
 from wavemdp.plots.policies import policy_map
 from wavemdp.plots.scores import score_curve
 from wavemdp.plots.style import save
+from wavemdp.plots.traces import chain_fit, replay_bars
 
 __all__ = [
     "against_truth",
+    "chain_fit",
     "curves",
     "error_curve",
     "estimate_overview",
+    "frontier_curve",
     "panels",
     "policy_map",
+    "replay_bars",
     "save",
     "score_curve",
     "sorted_coefficients",

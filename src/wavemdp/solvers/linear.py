@@ -68,7 +68,7 @@ def krylov(
 
 def _factorised(matrix: object, discount: float, rhs: np.ndarray, centre: bool) -> np.ndarray:
     from scipy import sparse
-    from scipy.sparse.linalg import spsolve
+    from scipy.sparse.linalg import splu
 
     size = len(rhs)
     system = sparse.eye_array(size) - discount * sparse.csr_array(matrix)
@@ -76,7 +76,8 @@ def _factorised(matrix: object, discount: float, rhs: np.ndarray, centre: bool) 
         column, row = np.full((size, 1), discount), np.full((1, size), 1 / size)
         system = sparse.block_array([[system, column], [row, [[-1.0]]]])
         rhs = np.append(rhs, 0.0)
-    return np.atleast_1d(spsolve(system.tocsc(), rhs))[:size]
+    # The diagonal dominates; pivoting on the dense border instead would fill the factors.
+    return splu(system.tocsc(), diag_pivot_thresh=1e-8).solve(rhs)[:size]
 
 
 def _bicgstab(
