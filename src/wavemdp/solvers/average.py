@@ -22,7 +22,7 @@ from wavemdp.solvers.longrun import LongRun
 from wavemdp.solvers.visits import Visits, opening
 
 _POLISH = 1e-5  # of tol; the bias is less accurate than the gain, and ties must show as ties
-_MOST_ROUNDS = 1_000
+_PATIENCE = 100  # rounds that may bring no better bound
 _ENDED = "An episode that has ended costs nothing per slot. Discount 1 gives an episode's total."
 
 
@@ -35,12 +35,14 @@ class Average(Goal):
 
     def solve(self, model: Model, tol: float) -> Solution:
         operator = self.operator(model)
+        if operator.actions == 1:
+            return self.evaluate(model, model.network.decisions.policy(None), tol)
         bias, gain, bound = relative_values(operator, operator.objective, _POLISH * tol)
         if bound <= tol:
             return self._one_gain(model, bias, gain, None, bound)
-        found, bound = _several_gains(operator, None, bias)
-        howard.require_bound(bound, tol, found.bias)
-        return self._listed(model, found, found.keeping, found.first_best(), bound)
+        found, closer = _several_gains(operator, None, bias)
+        howard.require_bound(min(bound, closer), tol, found.bias if closer < bound else bias)
+        return self._listed(model, found, found.keeping, found.first_best(), closer)
 
     def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution:
         rule = self.rule(policy)
@@ -60,7 +62,7 @@ class Average(Goal):
             means = self.operator(model).mean(rule)
             gains, bias = run.gain_and_bias(means)
             if run.classes:
-                gain, bound = float(gains[0]), float(np.ptp(gains)) + _direct_bound(means)
+                gain, bound = float(gains[0]), float(np.ptp(gains)) + _direct_bound(run, means)
             else:
                 gain, spread, noise = _middle(means + run.chain.apply(bias), bias)
                 bound = spread + noise
@@ -68,18 +70,20 @@ class Average(Goal):
                 return self._one_gain(model, bias, gain, policy, bound)
         whole = Operator.of(model.network, reduce=False)
         found = howard.Evaluation(whole, howard.cost_table(whole), rule, LongRun.gain_and_bias)
-        bound = _direct_bound(whole.mean(rule)) if found.run.classes else _bound(found, found.error)
+        direct = found.run.classes is not None
+        bound = _direct_bound(found.run, whole.mean(rule)) if direct else _bound(found)
         howard.require_bound(bound, tol, found.bias)
         return self._listed(model, found, found.q, policy, bound)
 
     def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
         costs = operator.costs(weights)
         bias, _, bound = relative_values(operator, costs, tol / 2, warm)
-        if bound <= max(tol, 1e-13 * abs(bias).max()):
-            rule = operator.greedy(operator.ahead(bias, 1.0), costs, tol / 100)
-            return Response(rule, 2 * bound + tol / 100, bias)
-        found, bound = _several_gains(operator, weights, bias)
-        return Response(found.first_best(), bound, None)
+        if bound > max(tol, 1e-9):
+            found, closer = _several_gains(operator, weights, bias)
+            if closer < bound:
+                return Response(found.first_best(), closer, None)
+        rule = operator.greedy(operator.ahead(bias, 1.0), costs, tol / 100)
+        return Response(rule, 2 * bound + tol / 100, bias)
 
     def visits(self, operator: Operator, rule: np.ndarray, quick: bool = False) -> list[Visits]:
         return _visits(operator, rule, LongRun(operator.chain(rule), quick))
@@ -133,16 +137,17 @@ def relative_values(
     values = np.zeros(operator.size) if start is None else start - start.mean()
     if operator.can_stop:  # an ended episode is one more closed class
         return values, 0.0, math.inf
-    anchor, pull, first = values, 1e-3, 0.0
+    anchor, pull, first, stalls = values, 1e-3, 0.0, 0
     best = values, 0.0, math.inf
-    for _ in range(_MOST_ROUNDS):
+    while True:
         backed, chain = operator.backup(values, 1.0, costs)
         backed += extra
         gain, spread, noise = _middle(backed, values)
+        stalls = 0 if spread + noise < best[2] * 0.9 else stalls + 1
         best = min(best, (values, gain, spread + noise), key=lambda found: found[2])
         first = first or spread
         wanted = max(tol * min(1.0, first + abs(gain)), 2 * noise)  # tiny costs need a tiny tol
-        if not spread > wanted:
+        if not spread > wanted or stalls > (2 if spread < 100 * noise else _PATIENCE):
             break
         done = math.log(max(first / best[2], 1))
         progress.report("Solving", done, math.log(max(first / wanted, 2)))
@@ -150,7 +155,7 @@ def relative_values(
         left = change - pull * (values - anchor)
         if np.ptp(left) < spread:
             anchor, left, pull = values, change, pull / 100
-            if pull < 1e-14:
+            if pull < max(1e-14, 1e-8 * spread / first):  # the gains differ by state
                 break
         discount = 1 / (1 + pull)
         left = discount * (left - left.mean())
@@ -170,6 +175,7 @@ def _middle(backed: np.ndarray, values: np.ndarray) -> tuple[float, float, float
     return (low + high) / 2, (high - low) / 2, 2 * ROUNDING * float(abs(backed).max())
 
 
+@np.errstate(invalid="ignore", over="ignore")  # an overflow shows in the bound
 def _several_gains(
     operator: Operator, weights: Weights | None, bias: np.ndarray
 ) -> tuple[howard.Evaluation, float]:
@@ -180,15 +186,16 @@ def _several_gains(
     found = howard.iterate(
         lambda rule: howard.Evaluation(whole, table, rule, LongRun.gain_and_bias), guess
     )
-    return found, _bound(found, found.shortfall())
+    missed = min(found.shortfall(shrink).max() for shrink in (0.0, 1e-10, 1e-9, 1e-8))
+    return found, _bound(found) + float(missed)
 
 
-def _direct_bound(means: np.ndarray) -> float:
+def _direct_bound(run: LongRun, means: np.ndarray) -> float:
     """A factorisation without subtractions rounds each probability about once per state."""
-    return float(ROUNDING * (len(means) + 1) * abs(means).max())
+    return float(ROUNDING * (len(means) + 1) * run.limit(abs(means)).max())
 
 
-def _bound(found: howard.Evaluation, errors: np.ndarray) -> float:
-    """Errors of one slot count as often as their states recur."""
+def _bound(found: howard.Evaluation) -> float:
+    """For the gains of the rule itself: errors of one slot count as often as their states recur."""
     drift = abs(found.run.limit(found.gains) - found.gains).max()
-    return float(2 * (found.run.limit(errors).max() + drift) + found.gain_tie)
+    return float(2 * (found.run.limit(found.error).max() + drift) + found.gain_tie)

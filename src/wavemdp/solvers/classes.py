@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from wavemdp.core.errors import ConvergenceError
 from wavemdp.core.kernels import kernel
 from wavemdp.core.program import Program
 
 _NEARLY_ONE = 1 - 1e-9
+_LEAST_PIVOT = 1e-290
 
 
 def stop_chances(chain: Program) -> np.ndarray:
@@ -49,6 +51,12 @@ class Classes:
         exits = np.where(free, stops + self._entering.sum(axis=1), 1.0)[self._order]
         inner = sparse.csr_array(matrix * free * free[:, None])[self._order][:, self._order]
         _eliminate(*_parts(inner), *self._lower, *self._upper, exits, np.zeros(size))
+        pivots = self._upper[2][self._upper[0][:-1]]
+        if (pivots[closed[labels[self._order]]] <= _LEAST_PIVOT).any():
+            raise ConvergenceError(
+                "This chain moves between its regimes with a chance too small for floating point, "
+                "so its long run cannot be found. Use a discount, or fewer levels."
+            )
 
         weights = self._solve(self._leaving.sum(axis=0), True) + (1 - free)
         (inside,) = closed[labels].nonzero()
@@ -130,7 +138,7 @@ def _eliminate(
         for entry in after:
             upper[entry] = work[upper_columns[entry]]
             pivot += upper[entry]
-        upper[upper_starts[row]] = max(pivot, 1e-290)
+        upper[upper_starts[row]] = max(pivot, _LEAST_PIVOT)
 
 
 @kernel

@@ -72,10 +72,15 @@ def solve_within(model: Model, goal: Goal, bounds: list[Bound], tol: float) -> S
             return replace(
                 result,
                 gain=result.start_gain,
-                error_bound=result.error_bound + miss,
+                error_bound=result.error_bound + float(miss),
                 details={"prices": prices},
                 notes=result.notes + (_TIME_SHARING,) * apart,
             )
+    if goal.criterion not in ("average", "total") or problem.miss(problem.mixed) > tol / 2:
+        raise ConvergenceError(
+            f"Rounding kept the bounds from being settled within tol={tol:g}. Raise tol, or scale "
+            "the costs down."
+        )
     raise ModelError(
         f"The best cost within these bounds, {model.network.sign * problem.mixture.value:.7g}, "
         "needs one toss of a coin at the start between policies that part for good. No single "
@@ -99,6 +104,7 @@ class _Problem:
         self.mixture = self._generate()
         (places,) = (self.mixture.shares > 1e-12).nonzero()
         self.used, self.shares = [self.columns[i] for i in places], self.mixture.shares[places]
+        self.mixed = self.shares @ np.array([column.point for column in self.used])
 
     def _generate(self) -> Mixture:
         for _ in range(_MOST_COLUMNS):
@@ -109,7 +115,7 @@ class _Problem:
             if mixture.feasible and gap <= wanted:
                 return mixture
             direction = np.append(float(mixture.feasible), mixture.prices)
-            accuracy = wanted / 4 if mixture.feasible else mixture.value / 1000
+            accuracy = max(wanted / 4, gap / 1e4) if mixture.feasible else mixture.value / 1000
             self.latest, floor = self.search.corner(direction, accuracy)
             floor -= float(mixture.prices @ self.limits)
             known = points @ direction
@@ -120,9 +126,9 @@ class _Problem:
                 self.floor = max(self.floor, floor)
                 done = len(points)  # each column cuts the gap to about a tenth
                 progress.report("Meeting the bounds", done, done + math.log10(gap / wanted))
-            if stuck:
+            if stuck and (accuracy <= wanted / 4 or mixture.value - self.floor > gap / 2):
                 return mixture
-            self.columns.append(self.latest)
+            self.columns += [self.latest] * (not stuck)
         raise ConvergenceError(f"The bounds were not settled by {_MOST_COLUMNS:,} policies.")
 
     def _infeasible(self, closest: np.ndarray) -> ModelError:

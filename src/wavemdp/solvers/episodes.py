@@ -17,13 +17,13 @@ from wavemdp.core.policy import Policy
 from wavemdp.core.program import Program
 from wavemdp.core.results import Solution
 from wavemdp.core.storage import stored
-from wavemdp.solvers import discounted, howard
+from wavemdp.solvers import howard
 from wavemdp.solvers.classes import stop_chances
 from wavemdp.solvers.goal import Goal, Response, Weights
 from wavemdp.solvers.longrun import FEW_SWEEPS, LongRun, distances
 from wavemdp.solvers.visits import Visits
 
-_GUIDE = 0.999  # the discount whose optimal rule is the first guess
+_SWEEPS = 50  # of value iteration, for the first guess
 
 
 class EndlessError(ModelError):
@@ -80,15 +80,16 @@ def _optimise(
     table = howard.cost_table(operator, costs)
     free = table == 0 if weights is None else (table == 0) & (howard.cost_table(operator) == 0)
     if guess is None:
-        loose = 1e-3 * float(abs(table[np.isfinite(table)]).max()) or 1.0
-        after, _ = discounted.optimise(operator, _GUIDE, loose, costs)
-        guess = operator.greedy(operator.ahead(after, _GUIDE), costs)
+        values = np.zeros(operator.size)
+        for _ in range(_SWEEPS):
+            values = operator.least(operator.ahead(values, 1.0), costs)
+        guess = operator.greedy(operator.ahead(values, 1.0), costs)
     settle = partial(_totals, operator, "it pays never to end an episode")
     found = howard.iterate(
         lambda rule: howard.Evaluation(operator, table, rule, settle),
         _proper(operator, np.isfinite(table), free, guess),
     )
-    return found, _bound(operator, found, found.shortfall())
+    return found, _bound(operator, found, found.error + found.shortfall())
 
 
 def _proper(

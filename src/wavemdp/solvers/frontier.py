@@ -81,7 +81,7 @@ def frontier(
     >>> import wavemdp as wm
     >>> curve = frontier(wm.models.multi_access(transmitters=1), "airtime", criterion="average")
     >>> round(curve.cost(0.0), 6), round(curve.cost(0.9), 4)
-    (0.5, 0.0337)
+    (0.5, 0.0412)
     """
     goal, tol = chosen_goal(model, discount, criterion, horizon), number("tol", tol, 1e-300)
     choose("metric", metric, model.network.declared.measures)

@@ -97,7 +97,7 @@ class Goal(ABC):
             q=ExactQ(lookahead),
             discount=self.discount,
             model=lookahead.model,
-            error_bound=bound,
+            error_bound=float(bound),
             goal=self,
             **more,
         )

@@ -56,7 +56,8 @@ class Evaluation:
         # Unlike a direct solve, Krylov's method spreads its error over all states.
         blur = 0.0 if self.run.classes else 100 * float(abs(self.bias).max())
         self.ties = _TIE * (sizes + taken(sizes, rule) + abs(self.gains) + blur)
-        self.error = abs(taken(self.q, rule) - self.bias) + 2 * ROUNDING * taken(sizes, rule)
+        self._table, self._rounding = table, 2 * ROUNDING * sizes
+        self.error = abs(taken(self.q, rule) - self.bias) + taken(self._rounding, rule)
         self.gain_tie = _TIE * (float(abs(means).max()) + blur) * bool(self.gains.any())
         self.rises = np.where(
             np.isfinite(table), operator.ahead(self.gains, 1.0) - self.gains, np.inf
@@ -79,9 +80,15 @@ class Evaluation:
         """The first action that is as good as the rule's."""
         return (self.keeping - self.ties <= taken(self.q, self.rule)).argmax(axis=0)
 
-    def shortfall(self) -> np.ndarray:
-        """By how much the bias misses the optimality equation in each state, at most."""
-        return self.error + np.maximum(self.bias - self.keeping.min(axis=0), 0)
+    def shortfall(self, shrink: float = 0.0) -> np.ndarray:
+        """By how much an action may beat the bias in each state, if that shrinks by a share.
+
+        A little shrinking gives dear states room for their rounding, and costs cheap ones little.
+        """
+        keeps = np.isfinite(self.keeping)
+        margins = np.where(keeps, self.q - self.bias - self._rounding, np.inf)
+        excess = np.where(keeps, self._table - self.gains, 0.0)
+        return np.maximum(-((1 - shrink) * margins + shrink * excess).min(axis=0), 0)
 
 
 def iterate(evaluate: Callable[[np.ndarray], Evaluation], rule: np.ndarray) -> Evaluation:
@@ -114,7 +121,7 @@ def listed(
         q=Dense(network.states, network.sign * q.T + 0.0),
         discount=goal.discount,
         model=model,
-        error_bound=bound,
+        error_bound=float(bound),
         goal=goal,
         **more,
     )

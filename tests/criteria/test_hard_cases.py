@@ -1,0 +1,184 @@
+"""Cases that solvers often get wrong, and bad input."""
+
+import math
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import wavemdp as wm
+
+AVERAGE = {"criterion": "average"}
+STAY, SWAP, END = np.eye(2), np.eye(2)[::-1], [[0, 1], [0, 1]]
+
+
+def walk(up, down):
+    up, down = np.append(up[:-1], 0), np.append(0, down[1:])
+    return sparse.diags_array([down[1:], 1 - up - down, up[:-1]], offsets=[-1, 0, 1])
+
+
+def test_a_periodic_chain():
+    result = wm.solve(wm.from_matrices(SWAP, costs=[0, 1]), **AVERAGE)
+    assert (result.gain, *result.values, *result.stationary) == pytest.approx(
+        [0.5, 0, 0.5, 0.5, 0.5]
+    )
+
+
+def test_large_closed_classes_keep_their_own_gains():
+    rng = np.random.default_rng(0)
+    shuffles = [sparse.eye_array(1500, format="csr")[rng.permutation(1500)] for _ in range(4)]
+    block, costs = sum(shuffles) / 4, rng.random((3000, 2))  # uniform in the long run
+    model = wm.from_matrices([sparse.block_diag([block, block])] * 2, costs=costs)
+    model.start(state={0: 0.25, 2999: 0.75})
+    result, gains = wm.solve(model, **AVERAGE), costs.min(axis=1).reshape(2, -1).mean(axis=1)
+    assert abs(result.gain - gains.repeat(1500)).max() <= result.error_bound < 1e-6
+    assert result.start_gain == pytest.approx(gains @ [0.25, 0.75])
+    assert result.stationary == pytest.approx(np.repeat([0.25, 0.75], 1500) / 1500)
+    assert "gain_range" in repr(result)
+
+
+def test_a_bistable_chain():
+    def wells(size):
+        up = np.repeat([0.1, 0.6], size // 2)
+        return wm.from_matrices(walk(up, 0.7 - up), costs=up > 0.5)
+
+    assert wm.evaluate(wells(100), **AVERAGE).gain == pytest.approx(0.5, abs=1e-12)
+    with pytest.raises(wm.ConvergenceError, match="too small for floating point"):
+        wm.evaluate(wells(1000), **AVERAGE)
+
+
+def test_a_long_queue():
+    ones, levels = np.ones(3000), np.arange(3000.0)
+    model = wm.from_matrices([walk(0.3 * ones, s * ones) for s in (0.2, 0.6)], costs=levels)
+    result = wm.solve(model, **AVERAGE)
+    assert abs(result.gain - 1) <= result.error_bound <= 1e-6
+
+
+@pytest.mark.parametrize("goal", [{"discount": 0}, {"discount": 1}, {"horizon": 3}, AVERAGE])
+@pytest.mark.parametrize("P", [[[[1]]], [STAY, SWAP]])
+def test_nothing_to_gain(P, goal):
+    model = wm.from_matrices(P, costs=np.zeros(len(P[0])))
+    for bounds in None, {"cost": 0}:
+        result = wm.solve(model, subject_to=bounds, **goal)
+        assert not np.any(result.values) and not np.any(result.policy) and not result.gain
+        assert wm.score(model, result, **goal) == wm.Score(0, 0)
+
+
+def test_an_absorbing_goal_ends_an_episode():
+    model = wm.from_matrices([STAY, END], costs=[[1, 5], [0, 0]], discount=1)
+    assert list(wm.solve(model).values) == [5, 0]
+    assert wm.score(model, [0, 0]) == wm.Score(0.5, math.inf)
+    with pytest.raises(wm.ModelError, match=r"never ends from state=0.*average"):
+        wm.evaluate(model, [0, 0])
+
+
+def test_waiting_for_free_is_chosen_only_when_it_is_best():
+    for price, value, action in (5, 0, 0), (-5, -5, 1):
+        result = wm.solve(wm.from_matrices([STAY, END], costs=[[0, price], [0, 0]]), discount=1)
+        assert (result.values[0], result.policy(state=0)) == (value, action)
+
+
+def test_a_distant_goal():
+    states = np.arange(400)
+    moves = [np.eye(400), np.eye(400)[np.minimum(states + 1, 399)]]
+    result = wm.solve(wm.from_matrices(moves, costs=states < 399), discount=1)
+    assert list(result.values) == (399 - states).tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (wm.models.multi_access(transmitters=1), "no policy ends"),
+        (wm.from_matrices([STAY, END], costs=[[-1, 5], [0, 0]]), "pays never to end"),
+    ],
+)
+def test_discount_one_without_an_end(model, words):
+    with pytest.raises(wm.ModelError, match=f'{words}.*criterion="average"'):
+        wm.solve(model, discount=1)
+
+
+def test_a_horizon_changes_the_policy_with_time():
+    model = wm.from_matrices([STAY, END], costs=[[1, 2.5], [0, 0]], discount=0.1)
+    result = wm.solve(model, horizon=4)
+    assert np.asarray(result.policy)[:, 0].tolist() == [1, 1, 0, 0]
+    assert [result.value(time, state=0) for time in range(4)] == [2.5, 2.5, 2, 1]
+    assert wm.solve(model, horizon=2, discount=0.5).start_value == 1.5
+    assert wm.score(model, [0, 0], horizon=4) == wm.Score(0.25, pytest.approx(0.6))
+    for call in lambda: result.stationary, lambda: wm.evaluate(model, result, horizon=5):
+        with pytest.raises(wm.ModelError, match="changes with time"):
+            call()
+
+
+def two_regimes(move):
+    model = wm.from_matrices([STAY, move], costs=[[1, 9], [0, 9]])
+    model.metric("power", lambda state: state)
+    return model
+
+
+def test_regimes_that_do_not_meet_are_joined():
+    model = two_regimes(SWAP)
+    result = wm.solve(model, subject_to={"power": 0.25}, **AVERAGE)
+    assert 0 < result.gain - 0.75 <= result.error_bound <= 1e-6
+    assert wm.evaluate(model, result, **AVERAGE).stationary == pytest.approx([0.75, 0.25])
+    assert "regimes" in repr(result)
+
+
+def test_a_step_of_no_return_has_no_stationary_optimum():
+    with pytest.raises(wm.ModelError, match=r"0\.75, needs one toss"):
+        wm.solve(two_regimes(END), subject_to={"power": 0.25}, **AVERAGE)
+
+
+def test_the_start_tosses_between_closed_classes():
+    model = wm.from_matrices([np.eye(3)[[1, 1, 2]], np.eye(3)[[2, 1, 2]]], costs=[0, 1, 0])
+    model.metric("power", lambda state: state == 2)
+    result = wm.solve(model, subject_to={"power": 0.25}, **AVERAGE)
+    assert result.policy(state=0) == pytest.approx({0: 0.75, 1: 0.25})
+
+
+def test_lower_bounds_and_bounds_that_clash():
+    model = wm.models.multi_access(transmitters=1)
+    assert wm.solve(model, subject_to={"airtime": (0.95, None)}).metrics[
+        "airtime"
+    ] == pytest.approx(0.95)
+    with pytest.raises(wm.ModelError, match=r"together.*least achievable airtime is 0; the most"):
+        wm.solve(model, subject_to={"airtime": 0.3, "throughput": (0.5, None)})
+
+
+@pytest.mark.parametrize("goal", [{}, {"horizon": 3}, AVERAGE])
+@pytest.mark.parametrize("bounds", [None, {"airtime": 0.3}])
+def test_results_survive_saving(tmp_path, goal, bounds):
+    result = wm.solve(wm.models.multi_access(transmitters=1), subject_to=bounds, **goal)
+    result.save(tmp_path / "result")
+    for twin in wm.load(tmp_path / "result"), pickle.loads(pickle.dumps(result)):
+        assert (repr(twin), twin.metrics) == (repr(result), result.metrics)
+        assert np.array_equal(twin.policy.probabilities(), result.policy.probabilities())
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"criterion": "avrage"}, "Did you mean 'average'"),
+        ({"criterion": "average", "horizon": 3}, "neither a horizon"),
+        ({"criterion": "average", "discount": 0.9}, "nor a discount"),
+        ({"horizon": 0}, "at least 1"),
+        ({"horizon": 2.5}, "whole number"),
+        ({"horizon": 10**12}, "the limit is"),
+        ({"tol": 0}, "tol must be"),
+        ({"subject_to": "airtime<=1"}, "maps metrics to bounds"),
+        ({"subject_to": {"airtme": 1}}, "Did you mean 'airtime'"),
+        ({"subject_to": {"airtime": math.nan}}, "bound on airtime"),
+        ({"subject_to": {"airtime": None}}, "bound on airtime"),
+        ({"subject_to": {"airtime": -1}}, "least achievable airtime is 0"),
+    ],
+)
+def test_bad_arguments(given, words):
+    with pytest.raises(wm.ModelError, match=words):
+        wm.solve(wm.models.multi_access(transmitters=1), **given)
+
+
+def test_a_plain_solve_needs_no_scipy():
+    code = "import sys, wavemdp as wm; wm.solve(wm.models.multi_access()); print(*sys.modules)"
+    assert "scipy.sparse" not in subprocess.check_output([sys.executable, "-c", code], text=True)
