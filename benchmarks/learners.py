@@ -1,4 +1,4 @@
-"""The speed of the tabular learners: `python -m benchmarks.learners`.
+"""The accuracy and speed of link learning and Q-learning: `python -m benchmarks.learners`.
 
 Times are CPU times, the least of several runs, with warm caches.
 """
@@ -115,5 +115,18 @@ def rows() -> Iterator[Row]:
         yield Row(f"Q-learning on {name} against stepping it", measured, "1.5x", ratio <= 1.5)
 
 
+def accuracy() -> Row:
+    """Against Q-learning at the better of its two step sizes."""
+    model, errors = wm.models.multi_access(combine="sum"), []
+    for method, step_size in ("link", "harmonic"), ("q", "harmonic"), ("q", "rescaled"):
+        run = partial(wm.learn, model, method=method, step_size=step_size, samples=50_000)
+        errors.append([wm.score(model, run(seed=seed)).policy_error for seed in range(10)])
+    link, q = errors[0], min(errors[1:], key=np.median)
+    ratio = np.median(link) / np.median(q)
+    shown = [f"{np.median(each):.3f} ({min(each):.3f} to {max(each):.3f})" for each in (link, q)]
+    work = "Median policy error at 50,000 samples, 10 seeds: link learning against Q-learning"
+    return Row(work, f"{ratio:.2f}x: {' against '.join(shown)}", "0.75x", ratio < 0.75)
+
+
 if __name__ == "__main__":
-    show(rows())
+    show([accuracy(), *rows()])

@@ -195,7 +195,7 @@ def test_min_visits_stops_at_the_first_moment():
         assert (result.samples, result.min_visits_reached) == (visits.sum(), True)
     short = wm.learn(log, method="q", min_visits=5, samples=int(visits.sum()) - 1)
     assert not short.min_visits_reached
-    assert "1 cells under 5 visits" in repr(short)
+    assert "fewer than 5 visits in 1 of the cells" in repr(short)
 
 
 @pytest.mark.parametrize("wrap", [lambda m: m, lambda m: wm.to_gymnasium(m, trajectory=5)])

@@ -11,6 +11,7 @@ from wavemdp.core.arrays import StateArray
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
 from wavemdp.core.structure import Structure
+from wavemdp.core.tensor import distinct_rows
 from wavemdp.learning.cells import Whole
 from wavemdp.learning.tabular import Rules, Table, Trainer, blend, least, new_tables, update, value
 from wavemdp.sampling.generic import version
@@ -51,10 +52,7 @@ def distributed_q(
     )
     members, rows, size = states.members(), [], 0
     for name, count in zip(actions.names or [""], actions.sizes or [1], strict=True):
-        seen = np.zeros(states.size, np.int64)
-        for place in _visible(structure, name):
-            seen = seen * states.sizes[place] + members[:, place]
-        distinct, ranks = np.unique(seen, return_inverse=True)
+        distinct, ranks = distinct_rows(members[:, _visible(structure, name)])
         rows.append(size + count * ranks)
         size += count * len(distinct)
     _, (table,) = new_tables(Whole(size, 1), 1)

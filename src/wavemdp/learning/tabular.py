@@ -284,10 +284,8 @@ class Trainer:
         if self._counted:
             details["min_visits_reached"] = self.finished
             if not self.finished:
-                wanted, short = self._quota
-                notes = (
-                    f"The samples ran out with {short:,.0f} cells under {wanted:,.0f} visits.",
-                )
+                note = "The samples ran out with fewer than {:,.0f} visits in {:,.0f} of the cells."
+                notes = (note.format(*self._quota),)
         return learned(self.source, table, self.rules.discount, method, notes, **details, **more)
 
     def _count_short(self) -> None:
