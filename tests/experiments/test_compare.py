@@ -37,6 +37,7 @@ def test_each_row_is_what_learn_and_score_give(model):
 def test_memory_agrees_with_traced_allocations():
     model = wm.models.multi_access()
     held = rows_of(wm.compare(model, ["q"], samples=[100], seeds=1), "q").memory_bytes.item()
+    wm.learn(model, method="q", samples=1)  # builds the simulator
     tracemalloc.start()
     curve = wm.learning_curve(model, [100], method="q")
     result = next(curve)

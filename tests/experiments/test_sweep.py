@@ -160,9 +160,9 @@ def test_local_cores_give_the_serial_numbers_and_outlive_a_dying_worker():
         os._exit(1)
 
     given = {"arrival": [0.5], "seeds": 1}
-    table = run({"exact": "exact", "dying": dying, "q": "q"}, jobs=2, **given)
-    assert "died" in table.error[1]
-    assert_same(table.drop(1).reset_index(drop=True), run(["exact", "q"], **given))
+    table = run({"dying": dying, "q": "q"}, jobs=2, **given)
+    assert "died" in table.error[0]
+    assert_same(table.drop(0).reset_index(drop=True), run("q", **given))
 
 
 @pytest.fixture

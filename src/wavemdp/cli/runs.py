@@ -89,6 +89,7 @@ def open_policy(name: str) -> Any:
 
     path, _, function = name.rpartition(":")
     if path.lower().endswith(".py"):
+        sys.path.append(str(Path(path).parent.resolve()))  # workers import its neighbours anew
         return open_function(Path(path), function)
     if name.lower().endswith(".py"):
         raise ModelError(f"Name a function in the file, as in {name}:policy.")

@@ -58,8 +58,8 @@ def about_baselines(equal: pd.DataFrame, stopped: pd.DataFrame) -> Iterator[Clai
     yield Claim(
         "Figure 4",
         "80% less error than Q-learning",
-        f"{span(early, '.0%')} less at equal samples, over the sizes; "
-        f"{span(late, '.0%')} less at the stopping rule",
+        f"{span(1 - early)} times its error at equal samples, over the sizes; "
+        f"{span(1 - late)} times at the stopping rule",
         verdict(saved, saved >= 0.8 - _SLACK, saved > 0),
     )
     rise = errors.iloc[-1] - errors.iloc[0] if len(errors) > 1 else errors.iloc[0] * np.nan
@@ -67,7 +67,9 @@ def about_baselines(equal: pd.DataFrame, stopped: pd.DataFrame) -> Iterator[Clai
     yield Claim(
         "Figure 4",
         "Its error grows less with the network than that of the others",
-        f"by {span([rise[LINK]])} from the smallest to the largest; the others by {span(others)}",
+        f"by {span([rise[LINK]])} from the smallest to the largest; the others by {span(others)}"
+        if len(errors) > 1
+        else "this takes two sizes or more",
         verdict(others, rise[LINK] < others),
     )
     lead = errors[NONIT] - errors[LINK]

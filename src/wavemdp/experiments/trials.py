@@ -1,10 +1,11 @@
 """One run of one method on one model: timed, weighed and scored."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import redirect_stdout, suppress
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -49,11 +50,14 @@ class Trial:
         """A row for each budget. A failure adds a last row with its `error`, and never raises."""
         rows: list[Row] = []
         try:
-            with progress.watching(None):
-                self._warm_up()
+            with progress.watching(None), redirect_stdout(sys.stderr):  # a user's prints
+                # A copy, so that what is compiled for it goes when the run ends.
+                trial = replace(self, model=self.model.copy())
+                trial.model.check()
+                trial._warm_up()
                 # One BLAS thread, so that sums round alike on every machine of a cluster.
                 with threadpool_limits(1):
-                    for row in self._learned() if self.contender.learns else self._fixed():
+                    for row in trial._learned() if self.contender.learns else trial._fixed():
                         rows.append(row)
         except Exception as error:
             rows.append(failure(error))

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import joblib
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from wavemdp.core import progress
 from wavemdp.core.errors import DataError, ModelError, whole
@@ -54,9 +55,10 @@ def _on_cores(trials: Sequence[Trial], jobs: int) -> Finished:
             for suspect in list(waiting)[: 2 * jobs]:
                 try:
                     yield from pool([suspect])
-                except BrokenExecutor:
+                except BrokenExecutor as error:
                     del waiting[suspect]
-                    yield suspect, [_DIED]
+                    died = isinstance(error, TerminatedWorkerError)
+                    yield suspect, [_DIED if died else failure(error)]
 
 
 def _numbered(number: int, trial: Trial) -> tuple[int, list[Row]]:
