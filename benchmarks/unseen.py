@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import wavemdp as wm
-from benchmarks.samples import curve, ladder, main, random_model, settled, spread
+from benchmarks.samples import curve, ladder, main, random_model, spread
 from benchmarks.timing import Row
 from benchmarks.unseen_models import MODELS
 
@@ -18,31 +18,44 @@ GAP = 0.01
 
 
 def needed(model: wm.Model, budgets: list[int], results: Iterable[wm.Learned]) -> float:
-    return settled(budgets, [wm.score(model, result).cost_gap for result in results], GAP)
+    """The first budget at which the gap is small, and stays so up to four times the samples."""
+    run = 0
+    for place, result in enumerate(results):
+        run = run + 1 if wm.score(model, result).cost_gap <= GAP else 0
+        if run == 4:
+            return budgets[place - 3]
+    return np.inf
 
 
-def q_needs(model: wm.Model, seed: int, **options: Any) -> float:
+def q_needs(model: wm.Model, seed: int, most: float = np.inf, **options: Any) -> float:
     """Q-learning runs on the compiled simulator, since it takes millions of steps."""
-    budgets = ladder(1e3, 1e7, 5)
-    return needed(
-        model, budgets, wm.learning_curve(model, budgets, method="q", seed=seed, **options)
-    )
+    budgets = [budget for budget in ladder(1e3, 4e7, 5) if budget <= 4 * most]
+    results = wm.learning_curve(model, budgets, method="q", seed=seed, **options)
+    return needed(model, budgets, results)
+
+
+def tuned(model: wm.Model) -> dict[str, Any]:
+    """The best of 24 settings of Q-learning, on two seeds that are not used again."""
+    grid = {
+        "trajectory": [5, None],
+        "epsilon": [1.0, 0.3, 0.1],
+        "step_size": ["rescaled", "harmonic", 0.1, 0.02],
+    }
+    least, best = np.inf, {}
+    for values in itertools.product(*grid.values()):
+        setting = dict(zip(grid, values, strict=True))
+        if (total := sum(q_needs(model, seed, least, **setting) for seed in (100, 101))) < least:
+            least, best = total, setting
+    return best
 
 
 def against_q(seeds: int) -> Iterator[Row]:
-    """Q-learning gets the best of 24 settings for each model, chosen on two other seeds."""
-    grid = {
-        "epsilon": [0.1, 0.3, 1.0],
-        "step_size": ["rescaled", "harmonic", 0.1, 0.02],
-        "trajectory": [5, None],
-    }
-    settings = [dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values())]
-    budgets = ladder(100, 1e5, 5)
+    budgets = ladder(100, 4e5, 5)
     for build in MODELS:
         model = build()
         env = wm.to_gymnasium(model, trajectory=5)
         ours = [needed(model, budgets, curve(env, budgets, seed)) for seed in range(seeds)]
-        best = min(settings, key=lambda each: sum(q_needs(model, s, **each) for s in (100, 101)))
+        best = tuned(model)
         theirs = [q_needs(model, seed, **best) for seed in range(seeds)]
         ratio = np.median(theirs) / np.median(ours)
         work = f"{build.__name__}, {model.network.states.size:,} states: samples to stay within 1%"

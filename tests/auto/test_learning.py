@@ -73,6 +73,20 @@ def test_a_structure_leaks_no_probability_or_cost():
     assert "buffer_0, buffer_1 share their probabilities" in right.notes
 
 
+def test_a_step_that_the_structure_forbids_is_refused():
+    def walk(jump):
+        m = wm.Model(discount=0.9)
+        m.state("place", range(5))
+        m.action("move", [0, 1])
+        m.event("far", wm.bernoulli(jump))
+        m.next("place", lambda place, move, far: (place + move + 2 * far) % 5)
+        return m
+
+    for source in walk(0.01), wm.to_gymnasium(walk(0.01)):
+        with pytest.raises(wm.DataError, match="structure forbids"):
+            wm.learn(source, structure=walk(0), samples=2000, seed=0)
+
+
 def test_correlation_alone_can_separate_the_actions():
     m = wm.Model(discount=0.9)
     m.state("a", [0, 1])

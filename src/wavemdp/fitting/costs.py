@@ -68,9 +68,9 @@ class Costs:
         self, structure: Structure, rows: Rows, ahead: bool = False, base: Sequence[Term] = ()
     ) -> None:
         variables = {**structure.states.variables, **structure.actions.variables}
-        declared = [scope for scopes in structure.cost_reads.values() for scope in scopes]
-        # A structure with no cost describes the dynamics alone.
-        read = set().union(*declared) if declared else set(variables)
+        declared = [each for scopes in structure.cost_reads.values() for each in scopes if each]
+        # A structure whose cost reads nothing describes the dynamics alone.
+        read = set().union(*declared) or set(variables)
         self._given = self.names = tuple(
             n for n in variables if n in read and len(variables[n]) > 1
         )

@@ -188,7 +188,10 @@ class Counts:
         wanted = lists * size + self.rows.columns[self.child.key]
         spots = listed.searchsorted(wanted).clip(max=len(listed) - 1)
         if (listed[spots] != wanted).any():
-            raise DataError("An episode ends, or goes on, where the structure says it cannot.")
+            raise DataError(
+                f"The samples show a value of {shown(self.child.key)!r} where the structure "
+                "forbids it."
+            )
         codes = spots - options.starts[lists]
         return _Coding(where, options, np.arange(len(options)), codes, options.counts[lists])
 

@@ -77,7 +77,7 @@ class Wanderer:
         self._calm = not plans and steps > 1000
         states, actions, costs, following, ends = map(np.array, zip(*rows, strict=True))
         members = structure.states.members
-        return replace(
+        log = replace(
             history[:0],
             states=members(states),
             actions=actions,
@@ -86,6 +86,9 @@ class Wanderer:
             terminated=ends,
             metrics={},
         )
+        if structure.known:
+            structure.check(log, source.samples - steps)
+        return log
 
     def _catch_up(self, history: Log) -> None:
         """Count the rows that were collected some other way."""
