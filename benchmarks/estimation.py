@@ -5,10 +5,10 @@ with the quartiles in brackets. Every method runs on its defaults, which were tu
 """
 
 import json
-import resource
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,6 @@ def loads() -> Iterator[Row]:
 
 
 def large() -> Iterator[Row]:
-    # Memory first: a child process inherits the peak of its parent.
     methods = {"auto": GOAL, "lasso": None}
     for method in methods:
         seconds, peak = isolated("benchmarks.estimation", method)
@@ -106,7 +105,9 @@ def large() -> Iterator[Row]:
 def footprint(method: str) -> tuple[float, float]:
     """The processor seconds and the peak gigabytes of one large estimate."""
     np.asarray(wm.estimate(wm.models.arq(terminals=4), method=method, seed=0).values)
-    return time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # Not getrusage, whose peak a child inherits from its parent.
+    kilobytes = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return time.process_time(), kilobytes * 1024 / 1e9
 
 
 def online() -> Iterator[Row]:
@@ -129,7 +130,7 @@ def online() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (large, approximation, accuracy, loads, online)}
+    parts = {part.__name__: part for part in (approximation, accuracy, loads, large, online)}
     if sys.argv[1:] and sys.argv[1].startswith("["):
         print(json.dumps(footprint(*json.loads(sys.argv[1]))))
     else:
