@@ -181,7 +181,7 @@ def _line(
         names = [", ".join(map(str, actions.decode(row).values())) for row in actions.members()]
         _label(ax.yaxis, ", ".join(actions.names), names)
     else:
-        used = found.any(axis=0).nonzero()[0]
+        used = np.flatnonzero(found.any(axis=0))
         edges = np.append(places, places[-1] + 1) - 0.5
         heights = np.vstack([found, found[-1]]).T[used]
         ax.stackplot(edges, heights, step="post", colors=_key(ax, actions, used))
@@ -195,7 +195,7 @@ def _image(
         picture = np.full(valid.shape, np.nan)
         picture[valid] = found
     else:
-        used = np.unique(found) if found.ndim == 1 else found.any(axis=0).nonzero()[0]
+        used = np.unique(found) if found.ndim == 1 else np.flatnonzero(found.any(axis=0))
         colours, picture = _key(ax, actions, used), np.zeros((*valid.shape, 4))
         mixed = colours[used.searchsorted(found)] if found.ndim == 1 else found[:, used] @ colours
         picture[valid] = mixed.clip(0, 1)

@@ -19,6 +19,7 @@ from wavemdp.core.results import Solution
 from wavemdp.solvers import mixing
 from wavemdp.solvers.columns import Column, Search, policy_of
 from wavemdp.solvers.goal import Goal
+from wavemdp.solvers.longrun import fits
 from wavemdp.solvers.master import SLACK, Mixture, best_mixture
 
 _MOST_COLUMNS = 1_000
@@ -60,7 +61,7 @@ def read_bounds(model: Model, subject_to: Any) -> list[Bound]:
 def solve_within(model: Model, goal: Goal, bounds: list[Bound], tol: float) -> Solution:
     """The best policy that keeps the bounds, from the model's start."""
     problem = _Problem(model, goal, bounds, tol)
-    apart = goal.criterion == "average" and mixing.apart(problem.used)
+    apart = problem.overlap < 1e-4
     for rule in problem.candidates():
         policy = policy_of(model, rule, goal.horizon is not None)
         visits, evaluate = goal.trial(model, policy, tol / 2, quick=not apart)
@@ -82,7 +83,7 @@ def solve_within(model: Model, goal: Goal, bounds: list[Bound], tol: float) -> S
             "the costs down."
         )
     raise ModelError(
-        f"The best cost within these bounds, {model.network.sign * problem.mixture.value:.7g}, "
+        f"The best cost within these bounds, {problem.cost:.7g}, "
         "needs one toss of a coin at the start between policies that part for good. No single "
         "stationary policy was found that comes within tol of it. A discount below 1 or a "
         "horizon always has one; wavemdp.frontier gives the policies to toss between."
@@ -104,6 +105,8 @@ class _Problem:
         self.mixture = self._generate()
         (places,) = (self.mixture.shares > 1e-12).nonzero()
         self.used, self.shares = [self.columns[i] for i in places], self.mixture.shares[places]
+        self.overlap = mixing.overlap(self.used) if goal.criterion == "average" else 1.0
+        self.cost = model.network.sign * self.mixture.value
         self.mixed = self.shares @ np.array([column.point for column in self.used])
 
     def _generate(self) -> Mixture:
@@ -168,11 +171,18 @@ class _Problem:
             rules = [mixing.blend(operator, list(v), self.latest.rule[t]) for t, v in slots]
             yield np.array(rules)
             return
-        yield mixing.blend(operator, visits, self.latest.rule)
+        if self.overlap:
+            yield mixing.blend(operator, visits, self.latest.rule)
         if self.goal.criterion != "average":
             return
         if len(columns) == 1:
             yield columns[0].rule
+        if len(columns) > 1 and not fits(operator.chain(columns[0].rule)):
+            raise ConvergenceError(
+                f"The best cost within these bounds is {self.cost:.7g}. {_TIME_SHARING} This model "
+                "is too large to check a policy that switches between them; wavemdp.frontier "
+                "gives one for each."
+            )
         yield self._joined(columns)
         way_in = mixing.blend(
             operator, mixing.approaches(operator, columns, shares), self.latest.rule

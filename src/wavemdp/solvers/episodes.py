@@ -99,10 +99,12 @@ def _proper(
 
     Improvement never finds that staying for free beats a costly end, so it has to start there.
     """
-    while (leaves := free & (operator.ahead(1.0 - free.any(axis=0), 1.0) > 0)).any():
+    costly = ~np.logical_or.reduce(free)
+    while (leaves := free & (operator.ahead(1.0 * costly, 1.0) > 0)).any():
         free = free & ~leaves
-    rule = np.where(free.any(axis=0), free.argmax(axis=0), guess)
-    ends = _ending(operator.chain(rule), ~free.any(axis=0))[1]
+        costly = ~np.logical_or.reduce(free)
+    rule = np.where(costly, guess, free.argmax(axis=0))
+    ends = _ending(operator.chain(rule), costly)[1]
     if ends.all():
         return rule
     stops = allowed & (stop_chances(operator.program).take(operator.rows) > 0)

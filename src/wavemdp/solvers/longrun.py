@@ -9,8 +9,10 @@ from wavemdp.solvers.classes import Classes
 
 FEW_SWEEPS = 100  # a graph that is deeper is searched on its matrix
 _TINY, _SMALL = 200, 2_000  # states; such a chain is factorised at once
+_MEDIUM = 20_000  # states; such a chain is factorised if it mixes slowly, for accuracy
 _MOST_FACTORISED = 5_000_000  # entries of a matrix that is built when Krylov stalls
 _PRECISION = 2e-14  # of a residual, relative to the numbers in its system
+_DRIFT = 1e-7  # of a distribution's sum; more means that Krylov's method broke down
 _SWEEPS = 8, 100, 400, 1600  # that smooth a vector before each attempt
 
 
@@ -48,10 +50,9 @@ class LongRun:
         return self.gain_and_bias(means) if iterated and self.classes else (gains, bias)
 
     def _refine(self, x: np.ndarray, rhs: np.ndarray, transpose: bool) -> np.ndarray | None:
-        """Solve (I - P) x = rhs from a guess, whose limit stays as it is."""
+        """Solve (I - P) x = rhs from a guess, whose limit stays as it is; None to factorise."""
         move = self.chain.push if transpose else self.chain.apply
         can_stop = self.chain.layout.min() < 0
-        conserved = transpose and not can_stop
         least = 1e-3 * float(abs(x).max()) * can_stop  # x may vanish
         for attempt, sweeps in enumerate(_SWEEPS):
             for _ in range(sweeps):
@@ -62,17 +63,18 @@ class LongRun:
                 # The part of rhs that rounding leaves outside the range can never be removed.
                 accuracy = max(_PRECISION * size, 1e-10 * float(abs(left).max()))
                 step, reached = linear.krylov(self.chain, 1.0, left, accuracy, transpose=transpose)
-                if not reached or abs(step).max() > 1e9 * size:
+                # Leaving the range makes no residual, but it changes a distribution's sum.
+                drift = step.sum() / abs(x).sum() if transpose and not can_stop and size else 0.0
+                if not reached or abs(drift) > _DRIFT or abs(step).max() > 1e9 * size:
                     break
-                x = x + step
+                slow = abs(drift) > 1e-11 or abs(step).max() > 1e4 * abs(left).max()
+                if slow and len(x) <= _MEDIUM and fits(self.chain):
+                    return None
+                x = x + step - drift * abs(x + step)
                 left = rhs + move(x) - x
-                # A near breakdown can leave the range with no trace in the residual.
-                if conserved and abs(step.sum()) > 1e-11 * abs(x).sum():
-                    x = x - step
-                    break
                 if abs(left).max() <= 5 * _PRECISION * max(float(abs(x).max()), least):
                     return x
-            if not attempt and self.chain.entries() <= _MOST_FACTORISED:
+            if not attempt and fits(self.chain):
                 return None
         raise ConvergenceError(
             f"This chain of {self.chain.columns:,} states mixes too slowly to find its long run "
@@ -84,13 +86,18 @@ class LongRun:
         return self.classes
 
 
+def fits(chain: Program) -> bool:
+    """Whether the chain's matrix is small enough to work with."""
+    return chain.entries() <= _MOST_FACTORISED * (4 if chain.columns <= _MEDIUM else 1)
+
+
 def distances(chain: Program, targets: np.ndarray) -> np.ndarray:
     """The fewest slots in which each state can reach one of the `targets`; inf if it cannot."""
     found = np.where(targets, 0.0, np.inf)
     slots = 0
     while (new := (chain.apply(np.isfinite(found) * 1.0) > 0) & np.isinf(found)).any():
         found[new] = slots = slots + 1
-        if slots == FEW_SWEEPS and chain.entries() <= _MOST_FACTORISED:
+        if slots == FEW_SWEEPS and fits(chain):
             from scipy.sparse.csgraph import dijkstra
 
             edges = (chain.matrix() > 0).T

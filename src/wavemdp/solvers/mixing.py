@@ -47,11 +47,11 @@ def blend(operator: Operator, visits: Sequence[Visits], otherwise: np.ndarray) -
     return flows
 
 
-def apart(columns: Sequence[Column]) -> bool:
-    """Whether, in the long run, one of several columns hardly ever is where another is."""
-    weights = np.array([column.visits[-1].weights for column in columns])
+def overlap(columns: Sequence[Column]) -> float:
+    """The least share of its long run that a column spends where another one does."""
+    weights = np.array([_cleaned(column.visits[-1].weights) for column in columns])
     shared = np.minimum(weights, weights.sum(axis=0) - weights).sum(axis=1)
-    return len(columns) > 1 and bool(shared.min() < 1e-4)
+    return float(shared.min()) if len(columns) > 1 else 1.0
 
 
 def approaches(
@@ -72,7 +72,7 @@ def tour(operator: Operator, columns: Sequence[Column]) -> np.ndarray:
     homes = [home for column in columns for home in _homes(operator, column)]
     free, legs = operator.costs({}), []
     for home in homes:
-        bias, gain, _ = relative_values(operator, free, 1e-3, extra=-home / home.max())
+        bias, gain, _ = relative_values(operator, free, 0.03, extra=-home / home.max())
         slots = min(float(np.ptp(bias)) / max(-gain, 1e-9), 1e6)  # about the longest way home
         legs.append((operator.greedy(operator.ahead(bias, 1.0), free), 1 - 1 / (2 + slots)))
     if not legs:  # every episode ends
