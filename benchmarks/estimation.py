@@ -8,13 +8,12 @@ import json
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import wavemdp as wm
-from benchmarks.timing import Row, isolated, show
+from benchmarks.timing import Row, isolated, peak_bytes, show
 
 SEEDS = range(40)
 GOAL = 0.3
@@ -105,9 +104,7 @@ def large() -> Iterator[Row]:
 def footprint(method: str) -> tuple[float, float]:
     """The processor seconds and the peak gigabytes of one large estimate."""
     np.asarray(wm.estimate(wm.models.arq(terminals=4), method=method, seed=0).values)
-    # Not getrusage, whose peak a child inherits from its parent.
-    kilobytes = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return time.process_time(), kilobytes * 1024 / 1e9
+    return time.process_time(), peak_bytes() / 1e9
 
 
 def online() -> Iterator[Row]:

@@ -3,11 +3,11 @@
 import json
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 
 import wavemdp as wm
+from benchmarks.timing import peak_bytes
 
 
 def measure(name, parameters, whole):
@@ -25,8 +25,7 @@ def measure(name, parameters, whole):
         for member in members:
             result.value(**space.decode(member)), result.policy(**space.decode(member))
     seconds = time.perf_counter() - began
-    # Unlike getrusage's, this peak does not include the parent's. It needs Linux.
-    peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    peak = peak_bytes()
     return {
         "seconds": seconds,
         "bytes": peak,

@@ -1,6 +1,5 @@
 """Exact solving against QuantEcon and mdpsolver, and the start-up of the command line."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from scipy import sparse
 import wavemdp as wm
 from benchmarks import own_network
 from benchmarks.rivals import TOL, QuantEcon, mdpsolver_seconds
-from benchmarks.timing import Row, fastest, isolated, show
+from benchmarks.timing import Row, command_seconds, fastest, isolated, show
 
 DISCOUNTS = 0.9, 0.99
 # (buffer levels, channel levels, transmitters), channel memory, and the least ratio.
@@ -127,12 +126,9 @@ def large(yardstick):
 
 
 def start_up():
-    def seconds(*command):
-        return fastest(lambda: subprocess.run(command, check=True, capture_output=True), 7)[0]
-
-    base = seconds(sys.executable, "-c", "import numba, scipy.sparse")
+    base = command_seconds([sys.executable, "-c", "import numba, scipy.sparse"], 9)
     for words, most in ("--help", 0.5), ("solve multi-access", 2):
-        taken = seconds(Path(sys.executable).with_name("wavemdp"), *words.split())
+        taken = command_seconds([Path(sys.executable).with_name("wavemdp"), *words.split()], 9)
         measured = f"{taken / base:.2g}x ({taken:.2f} s against {base:.2f} s)"
         yield Row(
             f"`wavemdp {words}`",

@@ -25,6 +25,7 @@ _EXPORTS = {
     "gym.environment": ["to_gymnasium"],
     "gym.tabular": ["from_gymnasium"],
     "models.matrices": ["from_matrices", "to_matrices"],
+    "named": ["open_model"],
     "sampling.simulator": ["simulate"],
     "solvers.exact": ["evaluate", "score", "solve"],
     "solvers.frontier": ["Frontier", "frontier"],
@@ -35,7 +36,7 @@ _EXPORTS = {
     "traces.logs": ["read_log"],
     "traces.replay": ["replay"],
 }
-_PACKAGES = ["estimation", "graphs", "models", "plots"]
+_PACKAGES = ["graphs", "models", "plots"]
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = [*_HOMES, *_PACKAGES]
 

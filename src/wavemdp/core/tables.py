@@ -2,16 +2,15 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from wavemdp.core.space import Values
 from wavemdp.core.storage import stored
-from wavemdp.core.tensor import Tensor, ranges
+from wavemdp.core.tensor import Tensor, compact, ranges
 
-_MOST_COMPARED = 1 << 16  # rows; past this, looking for equal ones costs more than it saves
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # scatters the bits of what it multiplies
 
 
 @stored("draws")
@@ -65,16 +64,18 @@ class Draws:
 
     def distinct(self) -> tuple["Draws", np.ndarray]:
         """The list without repeats, and where each distribution went."""
-        if len(self) > _MOST_COMPARED:
-            return self, np.arange(len(self))
-        outcomes, probabilities = self.outcomes.tobytes(), self.probabilities.tobytes()
-        seen: dict[bytes, int] = {}
-        firsts = [
-            seen.setdefault(outcomes[4 * a : 4 * b] + probabilities[8 * a : 8 * b], row)
-            for row, (a, b) in enumerate(pairwise(self.starts.tolist()))
-        ]
-        kept = np.array(list(seen.values()))
-        return self if len(kept) == len(self) else self.picked(kept), kept.searchsorted(firsts)
+        bits = self.probabilities.view(np.uint64)
+        mixed = (bits ^ (bits >> np.uint64(29))) * _ODD + self.outcomes
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * _ODD
+        hashes = np.add.reduceat(mixed ^ (mixed >> np.uint64(29)), self.starts[:-1])
+        _, firsts, ranks = np.unique(hashes, return_index=True, return_inverse=True)
+        if len(firsts) < len(self):
+            # Should two hashes collide, the repeats just stay.
+            twins = self.picked(firsts[ranks])
+            if all(np.array_equal(getattr(twins, n), getattr(self, n)) for n in self.__slots__):
+                kept, ranks = compact(firsts[ranks], len(self))
+                return self.picked(kept), ranks
+        return self, np.arange(len(self))
 
     def matrix(self, width: int) -> Any:
         """The distributions as the rows of a SciPy sparse array."""

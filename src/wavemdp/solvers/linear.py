@@ -8,7 +8,7 @@ import numpy as np
 from wavemdp.core.kernels import kernel, reducing
 from wavemdp.core.program import Program
 
-_PATIENCE = 60  # Krylov iterations without halving the residual
+_THIN = 5  # entries in a row
 _MOST_FACTORISED = 3_000_000  # entries of a matrix that is built when Krylov stalls
 _PLAIN_SWEEPS = 2_000
 _FAST = 0.6  # of the residual is left after one sweep
@@ -35,8 +35,16 @@ def solve(
     x, reached = krylov(chain, discount, rhs, accuracy, centre=centre, transpose=transpose)
     if reached:
         return x
-    # Krylov methods stall on near-deterministic chains, whose matrices factorise cheaply.
-    if chain.entries() <= _MOST_FACTORISED:
+    # Krylov methods stall until they have crossed the chain. A thin chain factorises more
+    # cheaply than that, and the factors of a dense one fill in.
+    entries = chain.entries()
+    if entries > _THIN * len(rhs) and len(rhs) > _SMALL:
+        x, reached = krylov(
+            chain, discount, rhs, accuracy, centre=centre, transpose=transpose, patience=1000
+        )
+        if reached:
+            return x
+    if entries <= _MOST_FACTORISED:
         matrix = chain.matrix()
         return _factorised(matrix.T if transpose else matrix, discount, rhs, centre)
     apply = chain.push if transpose else chain.apply
@@ -56,12 +64,16 @@ def krylov(
     *,
     centre: bool = False,
     transpose: bool = False,
+    patience: int = 60,
 ) -> tuple[np.ndarray, bool]:
-    """`solve` with no fallback: x, and whether it reached `accuracy`."""
+    """`solve` with no fallback: x, and whether it reached `accuracy`.
+
+    It gives up after `patience` iterations that do not halve the residual.
+    """
     chain, order = chain.streamlined() if len(rhs) > _SMALL else (chain, slice(None))
     apply, x = chain.push if transpose else chain.apply, np.empty(len(rhs))
     x[order], reached = _bicgstab(
-        apply, discount, discount * centre / len(rhs), rhs[order], accuracy
+        apply, discount, discount * centre / len(rhs), rhs[order], accuracy, patience
     )
     return x, reached
 
@@ -86,6 +98,7 @@ def _bicgstab(
     centring: float,
     rhs: np.ndarray,
     accuracy: float,
+    patience: int,
 ) -> tuple[np.ndarray, bool]:
     """BiCGStab (van der Vorst 1992), and whether it got there.
 
@@ -105,7 +118,7 @@ def _bicgstab(
             return x + residual, True
         previous, rho = rho, _dot(residual, residual)
     shadow, direction = residual.copy(), residual.copy()
-    while waited < _PATIENCE:
+    while waited < patience:
         _system(v := apply(direction), direction, discount, centring)
         alpha = _ratio(rho, _dot(shadow, v))
         if _advance(x, residual, alpha, direction, v, accuracy) == 0:

@@ -1,0 +1,42 @@
+site_name: wavemdp
+site_description: Solve and learn the MDPs of wireless networks.
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - Start: index.md
+  - Define a model: models.md
+  - Solve: solve.md
+  - Learn: learn.md
+  - Estimate: estimate.md
+  - Which method: methods.md
+  - From a trace to firmware: tutorial.md
+  - Traces, logs and exports: traces.md
+  - Experiments and clusters: experiments.md
+  - Link learning: link-learning.md
+  - The two papers: papers.md
+  - Speed: speed.md
+  - Limits: limits.md
+  - Commands: commands.md
+  - API: api.md
+  - File formats: formats.md
+  - Architecture: architecture.md
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+            members_order: source
+            filters: ["!^_"]
