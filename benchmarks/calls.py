@@ -37,12 +37,16 @@ def calls(scale):
     model, sender = fresh(), trace(samples)
     best, log = wm.solve(model), wm.simulate(model, steps=samples, seed=0)
     P, costs = wm.to_matrices(model)
-    bounded = {"criterion": "average", "subject_to": {"airtime": 0.7}}
+    bounded = {"criterion": "average", "subject_to": {"airtime": 0.8}}
     yield "Declare and check", lambda: fresh().check()
     yield "`solve`", lambda: np.asarray(wm.solve(model.copy()).values)
     yield "`solve`, average cost", lambda: wm.solve(model.copy(), criterion="average")
     yield "`solve`, 100 slots", lambda: wm.solve(model.copy(), horizon=100)
     yield "`solve`, average cost within a budget", lambda: wm.solve(model.copy(), **bounded)
+    yield (
+        "`solve`, discounted within a budget",
+        lambda: wm.solve(model.copy(), subject_to={"airtime": 0.4}),
+    )
     yield "`frontier`", lambda: wm.frontier(model.copy(), "airtime")
     yield "`evaluate`, with metrics", lambda: dict(wm.evaluate(model.copy(), rule).metrics)
     yield "`stationary`", lambda: wm.evaluate(model.copy(), rule).stationary

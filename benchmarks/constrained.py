@@ -1,10 +1,10 @@
 """What budgets add to an average-cost solve of the 216,000-state multi-access model."""
 
-import resource
 import time
 from typing import Any
 
 import wavemdp as wm
+from benchmarks.timing import peak_bytes
 
 CASES: list[tuple[dict[str, Any], dict[str, float]]] = [
     ({}, {"airtime": 0.35}),
@@ -37,7 +37,7 @@ def main() -> None:
             f"{bounded / plain:.1f}x (target 20x); gain {result.gain:.6f} within "
             f"{result.error_bound:.1g}{', regimes apart' * bool(result.notes)}"
         )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = peak_bytes() / 1e9
     print(f"Peak memory: {peak:.2f} GB (target 1 GB)")
 
 

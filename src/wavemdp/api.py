@@ -39,7 +39,8 @@ ESTIMATORS = {
     "td": "estimation.methods:td",
     "plug-in": "estimation.methods:plug_in",
 }
-_STORING = ["graphs.basis", "solvers.exact", "traces.fitted"]  # more classes that files may hold
+# The modules with further classes that files may hold.
+_STORING = ["graphs.basis", "graphs.lookup", "learning.cells", "solvers.exact", "traces.fitted"]
 DEFAULT_SAMPLES = 10_000
 _TRAJECTORY = 5
 

@@ -127,7 +127,7 @@ def test_regimes_that_do_not_meet_are_joined():
 
 
 def test_a_step_of_no_return_has_no_stationary_optimum():
-    with pytest.raises(wm.ModelError, match=r"0\.75, needs one toss"):
+    with pytest.raises(wm.ModelError, match=r"0\.75, needs a choice"):
         wm.solve(two_regimes(END), subject_to={"power": 0.25}, **AVERAGE)
 
 

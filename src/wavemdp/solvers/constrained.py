@@ -84,9 +84,9 @@ def solve_within(model: Model, goal: Goal, bounds: list[Bound], tol: float) -> S
         )
     raise ModelError(
         f"The best cost within these bounds, {problem.cost:.7g}, "
-        "needs one toss of a coin at the start between policies that part for good. No single "
+        "needs a choice at the start between policies that part for good, or all but. No single "
         "stationary policy was found that comes within tol of it. A discount below 1 or a "
-        "horizon always has one; wavemdp.frontier gives the policies to toss between."
+        "horizon always has one; wavemdp.frontier gives the policies to choose between."
     )
 
 
