@@ -153,7 +153,8 @@ def _circulant(study: Study, **changes: int) -> tuple[np.ndarray, int]:
 
 
 def _averaged(model: Model) -> np.ndarray:
-    return np.mean([each.toarray() for each in wm.to_matrices(model)[0]], axis=0)
+    """The mean of the matrices of the actions allowed in each state."""
+    return colink(sum(wm.to_matrices(model)[0]), 1)
 
 
 def _aggregated_tables(study: Study) -> Exhibit:

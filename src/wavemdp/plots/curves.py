@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from wavemdp.core.errors import DataError, unknown
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
@@ -131,12 +132,16 @@ def _label(column: str) -> str:
 
 
 def _scale(ax: Axes, x: str, y: str, summary: "pd.DataFrame") -> None:
-    for name, set_scale in (x, ax.set_xscale), (y, ax.set_yscale):
-        if (
-            name in _LOGARITHMIC
-            and (values := summary[name].astype(float)).max() > 16 * values.min() > 0
-        ):
+    for name, axis, set_scale in (x, ax.xaxis, ax.set_xscale), (y, ax.yaxis, ax.set_yscale):
+        low, high = (
+            summary[name].astype(float).agg(["min", "max"]) if name in _LOGARITHMIC else (0, 0)
+        )
+        if high > 16 * low > 0:
             set_scale("log")
+            axis.set_minor_formatter("")
+            if high < 200 * low:  # too few powers of ten to read the axis by
+                axis.set_major_locator(LogLocator(subs=(1, 3)))
+                axis.set_major_formatter("{x:,.10g}")
     if y == "cost_gap":
         ax.set_yscale("symlog", linthresh=_LEAST_GAP, linscale=0.5)
         ax.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
