@@ -101,9 +101,8 @@ def main():
         print(f"| {name} | {small:.2g} s | {large:.2g} s | {large / small:.1f}x |")
     for name in ("solve", "learn") if wanted == [""] else ():
         job = partial(command, f"{name} multi-access", NUMBA_CACHE_DIR=str(Path(name).absolute()))
-        print(
-            f"`wavemdp {name}`: first run {fastest(job, 1)[0]:.1f} s, then {fastest(job, 2)[0]:.1f} s"
-        )
+        first, later = fastest(job, 1)[0], fastest(job, 2)[0]
+        print(f"`wavemdp {name}`: first run {first:.1f} s, then {later:.1f} s")
 
 
 if __name__ == "__main__":

@@ -71,6 +71,19 @@ def test_a_long_cycle_is_solved_and_never_made_dense():
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("successors", [1, 2, 8])  # with few, the shortlist misses some actions
+def test_a_shortlist_of_actions_changes_no_answer(successors, monkeypatch):
+    monkeypatch.setattr("wavemdp.solvers.shortlist._LEAST_ENTRIES", 0)
+    monkeypatch.setattr("wavemdp.core.program._CACHED", 0)
+    rng = np.random.default_rng(successors)
+    P, costs = np.zeros((6, 200, 200)), rng.random((200, 6))
+    np.put_along_axis(P, rng.integers(200, size=(6, 200, successors)), rng.random(successors), 2)
+    P /= P.sum(axis=2, keepdims=True)
+    costs[::3, 1] = np.inf
+    expected = value_iteration(P, costs, 0.95).min(axis=1)
+    np.testing.assert_allclose(values(P, costs=costs, discount=0.95), expected, atol=1e-6)
+
+
 def test_forbidden_actions_need_no_row_or_cost():
     P = [SWAP, [[0, 0], [0, 1]]]
     given = {"costs": [[1, np.nan], [1, 0]], "allowed": [[1, 0], [1, 1]], "discount": 0.9}

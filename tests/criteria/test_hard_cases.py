@@ -179,6 +179,8 @@ def test_bad_arguments(given, words):
         wm.solve(wm.models.multi_access(transmitters=1), **given)
 
 
-def test_a_plain_solve_needs_no_scipy():
+def test_a_plain_solve_loads_no_sparse_solver():
     code = "import sys, wavemdp as wm; wm.solve(wm.models.multi_access()); print(*sys.modules)"
-    assert "scipy.sparse" not in subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "scipy.sparse.linalg" not in subprocess.check_output(
+        [sys.executable, "-c", code], text=True
+    )

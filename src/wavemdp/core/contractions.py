@@ -124,6 +124,21 @@ def average_rows(
 
 
 @kernel
+def choose(
+    rows: np.ndarray,
+    choices: np.ndarray,
+    sources: np.ndarray,
+    picks: np.ndarray,
+    chosen_sources: np.ndarray,
+    chosen_picks: np.ndarray,
+) -> None:
+    """Copy the source and the distribution of row `rows[choices[i], i]`."""
+    for i in range(len(choices)):
+        row = np.uint32(rows[choices[i], i])
+        chosen_sources[i], chosen_picks[i] = sources[row], picks[row]
+
+
+@kernel
 def copy_picked(low: int, high: int, step: Contraction, copy: Contraction) -> None:
     """Copy each row's distribution into a list that holds just these, in order."""
     for row in range(low, high):

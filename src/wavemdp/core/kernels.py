@@ -29,6 +29,7 @@ reducing: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
 _WORTH_A_THREAD = (
     400_000  # about nanoseconds of work; below this, waking a thread costs more than it saves
 )
+_WAKING = 100_000
 _PIECE = 100_000_000  # 0.1 s, so that Ctrl-C is answered promptly
 
 
@@ -68,13 +69,15 @@ def spread(function: Callable[..., Any], count: int, work: float, *arguments: An
         return
     threads = numba.config.NUMBA_NUM_THREADS
     pieces = min(count, threads * (1 + int(work / threads / _PIECE)))
-    cuts = [count * piece // pieces for piece in range(pieces + 1)]
+    # In a short job this thread takes a share, with a head start while the others wake.
+    lead = int(count * _WAKING / work) if pieces <= threads else 0
+    cuts = [0, *(lead + (count - lead) * piece // pieces for piece in range(1, pieces + 1))]
     tasks = [
         _pool().submit(function, cuts[piece], cuts[piece + 1], *arguments)
         for piece in range(pieces <= threads, pieces)
     ]
     try:
-        if pieces <= threads:  # a short job: this thread takes a share and saves a hand-over
+        if pieces <= threads:
             function(0, cuts[1], *arguments)
         for task in tasks:
             task.result()

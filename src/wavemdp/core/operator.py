@@ -14,7 +14,7 @@ from wavemdp.core.network import Network
 from wavemdp.core.planner import Dynamics
 from wavemdp.core.program import Program, gathered, in_order
 from wavemdp.core.sweep import Costs, Tiling
-from wavemdp.core.tensor import Tensor
+from wavemdp.core.tensor import Tensor, combine
 
 MOST_PAIRS = 10**12  # states times actions; one sweep of that many takes minutes
 _MOST_KEPT_PAIRS = 2**31 - 1
@@ -82,6 +82,18 @@ class Operator:
         terms = self._terms if weights is None else self._on_axes(self.network.terms(weights))
         return terms + self._bans
 
+    def table(self, weights: Mapping[str, float] | None = None) -> np.ndarray:
+        """The same as an (actions, states) array, for an operator that keeps every state."""
+        sizes = self.network.actions.shape | self.kept
+        total = combine(
+            np.add,
+            [
+                Tensor((), np.array(0.0)),
+                *(combine(np.multiply, term) for term in self.terms(weights)),
+            ],
+        )
+        return total.filled(sizes).reshape(self.rows.shape)
+
     @cached_property
     def start(self) -> np.ndarray:
         """The start distribution of the kept states; `first=True` gives the rest its own."""
@@ -125,9 +137,7 @@ class Operator:
     def chain(self, rule: np.ndarray, first: bool = False) -> Program:
         """The transitions between kept states under a rule; in the `first` slot if asked."""
         if rule.ndim == 1 and not self.memoryless:
-            return self.program.select(
-                self.rows.take(rule * np.intp(self.size) + np.arange(self.size))
-            )
+            return self.program.select(self.rows, np.require(rule, self._action_type, ["C", "W"]))
         shares = np.zeros((self.actions, self.size))
         self._follow(rule, self.objective, first, _NO_VECTOR, shares)
         return self.program.mix(self.rows, shares)

@@ -77,7 +77,10 @@ class Dynamics:
             while name := _finished(events, blocks, random=True):
                 pointer = _eliminate(pointer, name, events.pop(name), steps)
         sizes = self.network.actions.shape | self.kept
-        steps, needed = pruned(steps, pointer.data)
+        # The rows of a lone step are just those that the pointer uses.
+        steps, needed = (
+            pruned(steps, pointer.data) if steps[1:] or self.events else (steps, pointer.data)
+        )
         places = Tensor(pointer.axes, needed.astype(np.int32)).filled(sizes)
         size = math.prod(self.kept.values())
         return Program(size, _layout(order, space, self.kept), steps), places.reshape(-1, size)

@@ -45,7 +45,7 @@ class Step:
         draws, rows = self.draws, len(self.picks)
         entries = draws.starts, draws.outcomes, draws.probabilities
         arrays = Contraction(self.sources, self.picks, *entries, self.width, self.length)
-        if len(draws) <= rows or len(draws.outcomes) <= _CACHED:
+        if len(draws) <= 1.5 * rows or len(draws.outcomes) <= _CACHED:
             return arrays
         starts = np.empty(rows + 1, np.int64)
         contractions.count_picked(draws.starts, self.picks, starts)
@@ -142,12 +142,21 @@ class Program:
             program = program._ending(*pruned(program.steps, np.arange(self.rows))[0])
         return program, slice(None) if program.layout is self.layout else order
 
-    def select(self, rows: np.ndarray) -> "Program":
-        """The map made of the given rows."""
+    def select(self, rows: np.ndarray, choices: np.ndarray | None = None) -> "Program":
+        """The map made of the given rows; with `choices`, row i is `rows[choices[i], i]`."""
         last = self.steps[-1]
-        rows = rows.astype(np.intp, copy=False)
-        chosen = Step(last.sources.take(rows), last.picks.take(rows), last.draws, last.width, 1)
-        return self._ending(*self.steps[:-1], chosen)
+        rows = rows.reshape(1, -1) if choices is None else rows
+        choices = np.zeros(rows.shape[1], np.uint8) if choices is None else choices
+        sources, picks = np.empty((2, len(choices)), np.uint32)
+        contractions.choose(
+            np.asarray(rows, np.int32), choices, last.sources, last.picks, sources, picks
+        )
+        return self._ending(*self.steps[:-1], Step(sources, picks, last.draws, last.width, 1))
+
+    def packed(self) -> "Program":
+        """The same map, holding only the distributions of its own rows."""
+        sources, picks, *entries, width, _ = self.steps[-1].arrays
+        return self._ending(*self.steps[:-1], Step(sources, picks, Draws(*entries), width, 1))
 
     def mix(self, rows: np.ndarray, shares: np.ndarray) -> "Program":
         """The map whose row i is the sum over k of `shares[k, i]` times row `rows[k, i]`."""

@@ -65,7 +65,12 @@ class Bellman:
         unit = np.linalg.norm(target)
         if unit == 0:
             return np.zeros(len(weights))
-        solver = Lasso(max(penalty / unit, 1e-6) / len(target), fit_intercept=False, max_iter=100_000, precompute=len(target) > len(weights))
+        solver = Lasso(
+            max(penalty / unit, 1e-6) / len(target),
+            fit_intercept=False,
+            max_iter=100_000,
+            precompute=len(target) > len(weights),
+        )
         solver.fit(self.design / weights, target / unit)
         return solver.coef_ * unit / weights
 

@@ -69,7 +69,7 @@ class Average(Goal):
             if bound <= tol and np.ptp(gains) <= 1e-9 * abs(means).max():
                 return self._one_gain(model, bias, gain, policy, bound)
         whole = Operator.of(model.network, reduce=False)
-        found = howard.Evaluation(whole, howard.cost_table(whole), rule, LongRun.gain_and_bias)
+        found = howard.Evaluation(whole, whole.table(), rule, LongRun.gain_and_bias)
         direct = found.run.classes is not None
         bound = _direct_bound(found.run, whole.mean(rule)) if direct else _bound(found)
         howard.require_bound(bound, tol, found.bias)
@@ -182,7 +182,7 @@ def _several_gains(
     """The optimum where gains differ by state, from the greedy rule of a rough bias."""
     guess = operator.greedy(operator.ahead(bias, 1.0), operator.costs(weights))
     whole = Operator.of(operator.network, reduce=False)
-    table = howard.cost_table(whole, whole.costs(weights))
+    table = whole.table(weights)
     found = howard.iterate(
         lambda rule: howard.Evaluation(whole, table, rule, LongRun.gain_and_bias), guess
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from wavemdp.core.lookahead import TIE
 from wavemdp.core.operator import Operator
 from wavemdp.core.program import Program
 from wavemdp.core.sweep import Costs
-from wavemdp.solvers import linear
+from wavemdp.solvers import linear, shortlist
 
 Backup = Callable[[np.ndarray], tuple[np.ndarray, Program]]
 ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the largest number in it
@@ -26,14 +27,12 @@ def optimise(
     start: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
     """The optimal values of the kept states, and a bound on their error."""
-    return _iterate(
-        lambda values: operator.backup(values, discount, costs),
-        operator,
-        discount,
-        tol,
-        start,
-        improving=operator.actions > 1,
-    )
+    backup = partial(operator.backup, discount=discount, costs=costs)
+    if costs is None and start is None and shortlist.pays(operator):
+        rough, _ = _iterate(backup, operator, discount, tol, None, improving=True, rounds=2)
+        few = shortlist.Shortlist(operator, rough, discount)
+        start, _ = _iterate(few.backup, operator, discount, tol, few.values, improving=True)
+    return _iterate(backup, operator, discount, tol, start, improving=operator.actions > 1)
 
 
 def follow(
@@ -70,20 +69,21 @@ def _iterate(
     tol: float,
     start: np.ndarray | None,
     improving: bool,
+    rounds: int | None = None,
 ) -> tuple[np.ndarray, float]:
     """Newton's method on the Bellman equation.
 
     If one backup changes the values by between `low` and `high`, the fixed point lies between
     `low / (1 - discount)` and `high / (1 - discount)` above them (MacQueen 1966). An ended
     episode is one more state, whose change is zero. Otherwise a constant does not matter, so
-    the values are kept near zero, where rounding is least.
+    the values are kept near zero, where rounding is least. Given `rounds`, it stops there unsolved.
     """
     centre = not operator.can_stop
     values = np.zeros(operator.size) if start is None else start - centre * start.mean()
     # How far an evaluation shrinks the residual: further, the dearer a backup is beside it.
     forcing = 0.2 * math.sqrt(operator.size / operator.states)
     first, best, stalls = 0.0, math.inf, 0
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(rounds or _MOST_ROUNDS):
         backed, chain = backup(values)
         change = backed - values
         low, high = float(change.min()), float(change.max())
@@ -112,6 +112,8 @@ def _iterate(
         else:  # few actions can still change, so finish; closely, so that ties show as ties
             accuracy = min(goal / 2, max(goal / 1000, TIE / 5 * min(scale, 1)))
         values += linear.solve(chain, discount, change - centre * middle, accuracy, centre=centre)
+    if rounds:
+        return values, math.inf
     raise ConvergenceError(
         f"The error bound stopped at {bound:.2g}, above tol={tol:g}. Values reach {scale:.3g}, "
         "which limits their precision: raise tol, or scale the costs down."

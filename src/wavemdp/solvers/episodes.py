@@ -54,7 +54,7 @@ class Episodes(Goal):
     def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution:
         operator = self.operator(model)
         settle = partial(_totals, operator, "under this policy, an episode never ends")
-        found = howard.Evaluation(operator, howard.cost_table(operator), self.rule(policy), settle)
+        found = howard.Evaluation(operator, operator.table(), self.rule(policy), settle)
         bound = _bound(operator, found, found.error)
         howard.require_bound(bound, tol, found.bias)
         return howard.listed(self, model, found.bias, found.q, policy, bound)
@@ -77,8 +77,8 @@ def _optimise(
     operator: Operator, weights: Weights | None, guess: np.ndarray | None
 ) -> tuple[howard.Evaluation, float]:
     costs = None if weights is None else operator.costs(weights)
-    table = howard.cost_table(operator, costs)
-    free = table == 0 if weights is None else (table == 0) & (howard.cost_table(operator) == 0)
+    table = operator.table(weights)
+    free = table == 0 if weights is None else (table == 0) & (operator.table() == 0)
     if guess is None:
         values = np.zeros(operator.size)
         for _ in range(_SWEEPS):

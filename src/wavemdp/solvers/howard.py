@@ -5,27 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import memory, progress
+from wavemdp.core import progress
 from wavemdp.core.arrays import Dense
 from wavemdp.core.errors import ConvergenceError
 from wavemdp.core.model import Model
 from wavemdp.core.operator import Operator
 from wavemdp.core.policy import Policy
 from wavemdp.core.results import Solution
-from wavemdp.core.sweep import Costs
 from wavemdp.solvers.discounted import ROUNDING
 from wavemdp.solvers.goal import Goal
 from wavemdp.solvers.longrun import LongRun
 
 _TIE = 1e-12  # a smaller improvement, relative to the numbers compared, is rounding
 _MOST_ROUNDS = 10_000
-
-
-def cost_table(operator: Operator, costs: Costs | None = None) -> np.ndarray:
-    """The (actions, states) costs of an operator that keeps every state; inf if not allowed."""
-    memory.require(64 * operator.actions * operator.size, f"Listing {operator.size:,} states")
-    rules = (np.full(operator.size, action) for action in range(operator.actions))
-    return np.array([operator.mean(rule, costs) for rule in rules])
 
 
 def taken(table: np.ndarray, rule: np.ndarray) -> np.ndarray:

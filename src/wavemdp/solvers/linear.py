@@ -113,10 +113,10 @@ def _bicgstab(
     # On a chain that mixes fast, plain sweeps gain more from each product than BiCGStab does.
     rho, previous, waited = _dot(rhs, rhs), math.inf, 0
     while rho < _FAST**2 * previous:
-        _system(v := apply(residual), residual, discount, centring)
-        if _advance(x, residual, 1.0, residual, v, accuracy) == 0:
+        residual, previous = apply(swept := residual), rho
+        large, rho = _sweep(x, swept, residual, discount, centring * swept.sum(), accuracy)
+        if not large:
             return x + residual, True
-        previous, rho = rho, _dot(residual, residual)
     shadow, direction = residual.copy(), residual.copy()
     while waited < patience:
         _system(v := apply(direction), direction, discount, centring)
@@ -156,6 +156,28 @@ def _system(moved: np.ndarray, x: np.ndarray, discount: float, centring: float) 
         total += x[i]
     for i in range(len(x)):
         moved[i] = x[i] - discount * moved[i] + centring * total
+
+
+@reducing
+def _sweep(
+    x: np.ndarray,
+    step: np.ndarray,
+    moved: np.ndarray,
+    discount: float,
+    shift: float,
+    accuracy: float,
+) -> tuple[int, float]:
+    """Add the residual `step` to x, and turn `moved`, which is P `step`, into the next residual.
+
+    Returns how many of its entries are still too large, and its squared length.
+    """
+    large, total = 0, 0.0
+    for i in range(len(x)):
+        x[i] += step[i]
+        moved[i] = left = discount * moved[i] - shift
+        large += not abs(left) <= accuracy
+        total += left * left
+    return large, total
 
 
 @kernel
