@@ -1,17 +1,17 @@
 """`learn`, `estimate` and `load`: from what the user passed to a source and a method."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from wavemdp.core import storage
-from wavemdp.core.errors import ModelError, choose, number, unknown, whole
+from wavemdp.core.errors import ModelError, choose, instance, number, unknown, whole
 from wavemdp.core.files import PathLike
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model, as_model
+from wavemdp.core.model import Model
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource, Source
 from wavemdp.core.structure import Structure
@@ -159,6 +159,7 @@ def _run(
     options: dict[str, Any],
 ) -> Iterator[Learned]:
     function = method if callable(method) else _imported(choose("method", method, methods))
+    instance("budgets", budgets, Iterable, "a list of sample counts")
     budgets = [whole("samples", budget) for budget in budgets]
     if not budgets or budgets != sorted(set(budgets)):
         raise ModelError(f"Budgets must rise, and {budgets} does not.")
@@ -205,7 +206,7 @@ def _discount(
 def _source(
     given: Any, model: Model | None, rng: np.random.Generator, trajectory: int | None
 ) -> Source:
-    structure = None if model is None else Structure.of(as_model(model))
+    structure = None if model is None else Structure.of(model)
     if isinstance(given, Model):
         own, structure = given.network, structure or Structure.of(given)
         if not own.decisions.same(structure):

@@ -9,7 +9,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from wavemdp.core.errors import DataError, ModelError, number, unknown
+from wavemdp.core.errors import DataError, ModelError, instance, number, unknown
+from wavemdp.core.files import PathLike, as_path
 from wavemdp.core.model import Model
 from wavemdp.models import BUILT_IN
 
@@ -17,13 +18,14 @@ GYM = "gym:"
 ASSUMED_DISCOUNT = 0.99  # for environments and logs, which have none of their own
 
 
-def open_model(name: str, parameters: Mapping[str, Any] | None = None) -> Model:
+def open_model(name: PathLike, parameters: Mapping[str, Any] | None = None) -> Model:
     """The model that a command line's MODEL and `name=value` words describe.
 
     >>> open_model("arq", {"terminals": 1}).network.states.size
     41
     """
-    given = dict(parameters or {})
+    name = name if isinstance(name, str) else str(as_path(name))
+    given = dict(instance("parameters", parameters or {}, Mapping, "a dict"))
     if name.startswith(GYM):
         from wavemdp.gym.tabular import from_gymnasium
 

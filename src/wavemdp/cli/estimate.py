@@ -1,13 +1,14 @@
 """`wavemdp estimate`."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
+from wavemdp.cli.runs import open_policy
 from wavemdp.cli.sources import open_source
+from wavemdp.core.files import check_saved_name
 
 _POLICY = "A saved policy or result, or FILE.py:RULE. A chain or a log needs none."
 
@@ -39,11 +40,12 @@ def estimate(
     import wavemdp as wm
     from wavemdp.api import rising_budgets
 
+    check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
     columns = {"state": state, "action": action, "cost": cost}
     opened = open_source(source, shared.settings(parameters), structure, discount, read, **columns)
-    goal = {"policy": _open_policy(policy) if policy else None, "discount": opened.discount}
-    given = shared.settings(option) | goal | {"method": method, "seed": seed}
+    goal = {"policy": open_policy(policy) if policy else None, "discount": opened.discount}
+    given = shared.method_options(option) | goal | {"method": method, "seed": seed}
     budgets = rising_budgets(opened.source, samples, 8 if plot and opened.truth else 1)
     with progress_bars():
         exact, errors = None, {}
@@ -59,11 +61,3 @@ def estimate(
         wm.plots.save(wm.plots.estimate_overview(result, exact, errors), plot)
     facts = {"seed": seed, "error": errors.get(result.samples), "found": result.notes}
     emit(result.summary() | facts, json)
-
-
-def _open_policy(name: str) -> Any:
-    import wavemdp as wm
-    from wavemdp.named import open_function
-
-    path, _, rule = name.rpartition(":")
-    return open_function(Path(path), rule) if path.lower().endswith(".py") else wm.load(name)

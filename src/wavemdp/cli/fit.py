@@ -9,6 +9,7 @@ from typer import Argument, Option
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit
 from wavemdp.core.errors import DataError
+from wavemdp.core.files import check_saved_name
 
 Trace = Annotated[Path, Argument(metavar="TRACE", help="A CSV, TSV or Parquet file.")]
 Bins = Annotated[
@@ -45,6 +46,7 @@ def fit(
     """Fit a Markov chain to a column of a trace. With no --column, describe the trace."""
     import wavemdp as wm
 
+    check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
     if column is None:
         if bins or holdout or out or plot:

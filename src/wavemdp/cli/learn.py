@@ -9,6 +9,7 @@ from typer import Option
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.sources import open_source
+from wavemdp.core.files import check_saved_name
 
 _METHODS = "auto, link, neql, q, double-q, weighted-double-q, distributed-q, dqn or myopic."
 
@@ -41,13 +42,14 @@ def learn(
     import wavemdp as wm
     from wavemdp.api import rising_budgets
 
+    check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
     columns = {"state": state, "action": action, "cost": cost}
     opened = open_source(source, shared.settings(parameters), structure, discount, read, **columns)
     goal: dict[str, Any] = {"criterion": "average"} if average else {}
     goal |= {} if horizon is None else {"horizon": horizon}
     goal |= {"discount": discount if goal else opened.discount}
-    given = shared.settings(option) | goal | ({"resume": wm.load(resume)} if resume else {})
+    given = shared.method_options(option) | goal | ({"resume": wm.load(resume)} if resume else {})
     budgets = rising_budgets(opened.source, samples, 8 if plot and opened.truth else 1)
     with progress_bars():
         scores = {}

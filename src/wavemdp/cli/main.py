@@ -1,10 +1,11 @@
 """The `wavemdp` command."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -22,8 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _name in _COMMANDS.split():
-    if find_spec(f"wavemdp.cli.{_name}"):
-        app.command(_name)(getattr(import_module(f"wavemdp.cli.{_name}"), _name))
+    app.command(_name)(getattr(import_module(f"wavemdp.cli.{_name}"), _name))
 
 
 def _show_version(wanted: bool) -> None:
@@ -47,6 +47,9 @@ def _top(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake gets one message and exit code 2."""
+    if arguments is None:  # the process is ours, and collecting its imports costs a fifth of a run
+        gc.set_threshold(500_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(

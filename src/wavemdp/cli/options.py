@@ -83,6 +83,23 @@ def settings(words: Iterable[str] | None) -> dict[str, Any]:
     return {name: literal(text) for name, text in pairs(words).items()}
 
 
+def method_options(words: Iterable[str] | None) -> dict[str, Any]:
+    """The settings of --option, which must not repeat what a command has its own option for."""
+    found = settings(words)
+    for name in found.keys() & {
+        "method",
+        "samples",
+        "seed",
+        "discount",
+        "structure",
+        "policy",
+        "source",
+        "budgets",
+    }:
+        raise ModelError(f"{name} is not an option of the method. The command itself sets it.")
+    return found
+
+
 def check_outputs(force: bool, *paths: Path | None, plot: Path | None = None) -> None:
     """Refuse output files that would fail or destroy something, before the work begins."""
     if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):

@@ -10,8 +10,6 @@ from typing import Any
 
 from wavemdp.core.progress import watching
 
-_QUIET_SECONDS = 0.3  # quick jobs show no bar
-
 
 def emit(facts: Mapping[str, Any], as_json: bool) -> None:
     """Print a result: as JSON, or as indented `name: value` lines that skip what is None."""
@@ -22,7 +20,7 @@ def emit(facts: Mapping[str, Any], as_json: bool) -> None:
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Show the library's progress reports: as bars on a terminal, otherwise as rare lines."""
-    due = time.monotonic() + _QUIET_SECONDS
+    due = time.monotonic() + (0.3 if sys.stderr.isatty() else 3)  # quick jobs show nothing
     bars: Any = None
     tasks: dict[str, Any] = {}
 

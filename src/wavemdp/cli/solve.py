@@ -10,6 +10,7 @@ from typer import Option
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.core.errors import ModelError, number
+from wavemdp.core.files import check_saved_name
 
 
 def solve(
@@ -39,6 +40,7 @@ def solve(
     from wavemdp.core.overview import is_small
     from wavemdp.named import open_model
 
+    check_saved_name(None if frontier else out)
     shared.check_outputs(force, out, plot=plot)
     if frontier is not None and subject_to:
         raise ModelError("Give either --frontier or --subject-to.")

@@ -43,6 +43,13 @@ def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
     return choices[name]
 
 
+def instance(name: str, value: Any, kind: Any, expected: str) -> Any:
+    """Check an argument's type; `expected` says it in words."""
+    if not isinstance(value, kind):
+        raise ModelError(f"{name} must be {expected}, not {value!r:.80}.")
+    return value
+
+
 def whole(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
     """Check a count. `1e6` is as good as `1_000_000`."""
     if not (_is_number(value) and value == int(value) and value >= least):

@@ -6,15 +6,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wavemdp.core.errors import DataError
+from wavemdp.core.errors import DataError, instance
 
 PathLike = str | os.PathLike[str]
+_OTHER_FORMATS = ".csv", ".tsv", ".parquet", ".h", ".py"
+
+
+def as_path(given: PathLike) -> Path:
+    """Check that an argument names a file or a folder."""
+    return Path(instance("The path", given, str | os.PathLike, "text or a Path"))
+
+
+def check_saved_name(path: PathLike | None) -> None:
+    """Refuse to save a wavemdp file under the name of a table or of source code."""
+    if path is not None and (suffix := as_path(path).suffix.lower()) in _OTHER_FORMATS:
+        raise DataError(
+            f"{path} would hold wavemdp's own format, which is no {suffix} file. Use a name such "
+            "as result.wmdp; export writes a policy as a table or a C header."
+        )
 
 
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same suffix; it replaces `path` once the block succeeds."""
-    target = Path(path)
+    target = as_path(path)
     scratch = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
     try:
         scratch.touch()

@@ -1,11 +1,10 @@
 """Writing a table as CSV, TSV or Parquet."""
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wavemdp.core.errors import DataError
-from wavemdp.core.files import PathLike, atomic
+from wavemdp.core.files import PathLike, as_path, atomic
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +22,7 @@ def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
     In CSV and TSV, text that a spreadsheet would run as a formula gets a leading apostrophe,
     which `unguarded` takes off again.
     """
-    suffix = Path(path).suffix.lower()
+    suffix = as_path(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise DataError(f"Cannot write {path}: a table's name ends in {', '.join(SUFFIXES)}.")
     import duckdb

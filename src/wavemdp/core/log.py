@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wavemdp.core import storage
-from wavemdp.core.errors import DataError
-from wavemdp.core.files import PathLike
+from wavemdp.core.errors import DataError, instance
+from wavemdp.core.files import PathLike, as_path
 from wavemdp.core.space import Space
 
 _MOST_VALUES = 100_000_000
@@ -76,6 +75,7 @@ class Log:
             action_space = action_space or Space.anonymous("action", [actions.max(initial=0) + 1])
             _check_inside("action", actions, [action_space.size])
             actions = actions[:, 0]
+        instance("metrics", metrics, Mapping | None, "a dict of columns")
         ended = np.zeros(rows) if terminated is None else _numbers("terminated", terminated, rows)
         self.__dict__.update(
             states=states,
@@ -111,6 +111,14 @@ class Log:
     @staticmethod
     def joined(logs: Sequence["Log"]) -> "Log":
         """The rows of several logs of one source, in order."""
+        first = instance("The first log", logs[0] if logs else None, Log, "a Log")
+        for log in logs:
+            if not (
+                isinstance(log, Log)
+                and log.space.matches(first.space)
+                and log.action_space.matches(first.action_space)
+            ):
+                raise DataError(f"Only logs with the same variables join, not {first} and {log}.")
         parts = [log._columns() for log in logs]
         columns: Any = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         shared = [name for name in logs[0].metrics if all(name in log.metrics for log in logs)]
@@ -142,7 +150,7 @@ class Log:
         """Write a .csv, .tsv or .parquet table; under any other suffix, a file for `load`."""
         from wavemdp.core import frames
 
-        if Path(path).suffix.lower() in frames.SUFFIXES:
+        if as_path(path).suffix.lower() in frames.SUFFIXES:
             frames.write_table(self.to_frame(), path)
         else:
             storage.write(self, path)

@@ -47,8 +47,7 @@ class Lookahead:
         latest = self.__dict__.get("latest")
         if latest is None or latest[0] != time:
             after = self.after[time + 1] if self.after.ndim == 2 else self.after
-            ahead = self.operator.ahead(after, self.discount)
-            ahead -= self.offset
+            ahead = self.operator.ahead(after, self.discount) - self.offset
             latest = self.__dict__["latest"] = time, ahead
         return latest[1]
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from wavemdp.core import rules, storage
 from wavemdp.core.declarations import NEXT, Declarations
+from wavemdp.core.display import html_table
 from wavemdp.core.distributions import normalised
-from wavemdp.core.errors import ModelError, choose, number, whole
+from wavemdp.core.errors import ModelError, choose, instance, number, whole
 from wavemdp.core.files import PathLike
 from wavemdp.core.network import Network
 from wavemdp.core.rules import Rule
@@ -76,6 +77,7 @@ class Model:
     declared: Declarations = field(default_factory=Declarations, kw_only=True)
 
     def __post_init__(self) -> None:
+        instance("rewards", self.rewards, bool, "True or False")
         if self.discount is not None:
             self.discount = number("discount", self.discount, 0, 1)
 
@@ -96,6 +98,7 @@ class Model:
 
     def chain(self, name: str, matrix: Any, values: Iterable[Any] | None = None) -> None:
         """Declare a state that moves by its own transition matrix."""
+        _check_name(name)
         label = f"The matrix of {name!r}"
         matrix = matrix if hasattr(matrix, "tocsr") else rules.as_floats(label, matrix)
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
@@ -209,6 +212,16 @@ class Model:
             lines += [f"  {kind} {name}: {listed(values)}" for name, values in variables.items()]
         lines += [f"  {'reward' if self.rewards else 'cost'} {name}" for name in declared.costs]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        declared = self.declared
+        facts = {f"state {name}": listed(values) for name, values in declared.states.items()}
+        facts |= {f"action {name}": listed(values) for name, values in declared.actions.items()}
+        facts["rewards" if self.rewards else "costs"] = ", ".join(declared.costs)
+        facts["metrics"] = ", ".join(
+            name for name in declared.measures if name not in declared.costs
+        )
+        return html_table(f"Model, discount {self.discount}", facts)
 
     def _edit(self) -> Declarations:
         self.__dict__.pop("network", None)

@@ -52,6 +52,7 @@ class Operator:
             raise ModelError(f"{what} is too large a job. {remedy}")
         self.program, self.rows = dynamics.plan()
         self._rows_in_order = in_order(self.rows.reshape(-1), self.program.rows)
+        self._latest = _NO_VECTOR, _NO_VECTOR
         self._terms = self._on_axes(network.terms())
         self._bans = self._on_axes(
             [[Tensor(rule.axes, np.where(rule.data, 0.0, np.inf))] for rule in network.allowed]
@@ -101,12 +102,18 @@ class Operator:
         return reduce(np.multiply.outer, starts, np.ones(1)).reshape(-1)
 
     def ahead(self, values: np.ndarray, discount: float) -> np.ndarray:
-        """The discounted mean of `values` after one slot, for each action and kept state."""
+        """The discounted mean of `values` after one slot, for each action and kept state.
+
+        The array may be handed out again, so it must not be changed.
+        """
         if not values.any():  # where solvers begin
             return np.zeros(self.rows.shape)
-        means = self.program.apply(discount * values)
-        if not self._rows_in_order:
-            means = gathered(means, self.rows.reshape(-1), np.empty(self.rows.size))
+        scaled, (before, means) = discount * values, self._latest
+        if not np.array_equal(scaled, before):  # a result is read off the solver's last backup
+            means = self.program.apply(scaled)
+            if not self._rows_in_order:
+                means = gathered(means, self.rows.reshape(-1), np.empty(self.rows.size))
+            self._latest = scaled, means
         return means.reshape(self.rows.shape)
 
     def backup(

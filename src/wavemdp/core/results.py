@@ -10,6 +10,7 @@ import numpy as np
 
 from wavemdp.core import lookahead, storage  # noqa: F401  (lookahead's classes must be loadable)
 from wavemdp.core.arrays import Dense, StateArray
+from wavemdp.core.display import html_table, written
 from wavemdp.core.errors import ModelError, unknown
 from wavemdp.core.files import PathLike
 from wavemdp.core.model import Model
@@ -76,7 +77,7 @@ class Result:
 
     def _facts(self) -> dict[str, str]:
         facts = {name: value for name, value in self.summary().items() if value is not None}
-        return {name: _written(value) for name, value in facts.items()}
+        return {name: written(value) for name, value in facts.items()}
 
     def __repr__(self) -> str:
         lines = [f"{name}: {text}" for name, text in self._facts().items()]
@@ -157,6 +158,10 @@ class Solution(Result):
             facts["gain_range"] = float(self.gain.min()), float(self.gain.max())
         return facts | {"error_bound": self.error_bound} | dict(self.details)
 
+    def _facts(self) -> dict[str, str]:
+        bounded = self.details.get("prices", ())
+        return super()._facts() | {name: written(self.metrics[name]) for name in bounded}
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for name in self.__dataclass_fields__}
 
@@ -187,23 +192,6 @@ class Score:
 
     policy_error: float
     cost_gap: float
-
-
-def html_table(title: str, facts: Mapping[str, str]) -> str:
-    """A two-column table for notebooks."""
-    cells = [(html.escape(name), html.escape(text)) for name, text in facts.items()]
-    rows = "".join(f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in cells)
-    return f'<table class="tex2jax_ignore"><caption>{html.escape(title)}</caption>{rows}</table>'
-
-
-def _written(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return ", ".join(f"{name} {_written(each)}" for name, each in value.items())
-    if isinstance(value, tuple):
-        return f"({', '.join(map(_written, value))})"
-    if isinstance(value, float | np.floating):
-        return f"{value:.7g}"
-    return f"{value:,}" if type(value) is int else str(value)
 
 
 def require_policy(result: Result) -> Policy:

@@ -5,14 +5,14 @@ import inspect
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from wavemdp.core.distributions import SUM_TOLERANCE, normalised
-from wavemdp.core.errors import ModelError
+from wavemdp.core.errors import ModelError, instance
 from wavemdp.core.space import Values, listed
 from wavemdp.core.tables import Draws, Table
 from wavemdp.core.tensor import Tensor
@@ -37,7 +37,12 @@ class Argument:
 def argument_names(label: str, rule: Rule, inputs: Sequence[str] | None) -> list[str]:
     """The names that a rule reads."""
     if inputs is not None:
-        return [inputs] if isinstance(inputs, str) else list(inputs)
+        names = (
+            [inputs]
+            if isinstance(inputs, str)
+            else instance("inputs", inputs, Iterable, "a list of names")
+        )
+        return [instance("Each input", name, str, "a name") for name in names]
     if not callable(rule):
         return []
     try:
@@ -68,6 +73,10 @@ def truth(value: Any) -> bool:
     """Accept what a test may be."""
     if not isinstance(value, numbers.Real | np.bool_) or value != value:
         raise ModelError(f"returns {value!r}, which is neither true nor false")
+    if value % 1:
+        raise ModelError(
+            f"returns {value!r}: give true or false or, for a chance, bernoulli({value})"
+        )
     return bool(value)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wavemdp.core.errors import DataError
-from wavemdp.core.files import PathLike, atomic
+from wavemdp.core.files import PathLike, as_path, atomic, check_saved_name
 from wavemdp.core.tensor import Tensor
 
 VERSION = 1
@@ -34,6 +34,7 @@ def stored(tag: str) -> Callable[[_Class], _Class]:
 
 def write(thing: Any, path: PathLike) -> None:
     """Save a stored dataclass and all that it holds."""
+    check_saved_name(path)
     tags = {cls: tag for tag, cls in _classes.items()}
     arrays: list[np.ndarray] = []
     objects: list[Any] = []
@@ -80,6 +81,7 @@ def write(thing: Any, path: PathLike) -> None:
 
 def read(path: PathLike) -> Any:
     """Load what `write` saved. The modules of its classes must have been imported."""
+    path = as_path(path)
     try:
         with zipfile.ZipFile(path) as archive:
             header = json.loads(archive.read(_HEADER))

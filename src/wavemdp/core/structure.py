@@ -11,9 +11,9 @@ from wavemdp.core import checks
 from wavemdp.core.blocks import Block, merge, sharing
 from wavemdp.core.decisions import Decisions
 from wavemdp.core.declarations import NEXT, Declarations
-from wavemdp.core.errors import DataError, ModelError
+from wavemdp.core.errors import DataError, ModelError, choose, instance
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model
+from wavemdp.core.model import Model, as_model
 from wavemdp.core.network import STOP, Network
 from wavemdp.core.operator import Operator
 from wavemdp.core.space import Space
@@ -51,7 +51,7 @@ class Structure(Decisions):
         `cost_reads` gives, for each cost, the state and action variables of each of its factors.
         `cost_masks` pairs a state variable with the actions under which some cost depends on it.
         """
-        network = model.network
+        network = as_model(model).network
         declared, tables = network.declared, network.tables
         reads = {
             name: [
@@ -114,7 +114,7 @@ class Structure(Decisions):
 
     def moves(self, name: str) -> np.ndarray:
         """The boolean matrix of one variable's possible moves, under any allowed action."""
-        size = len(self.states.variables[name])
+        size = len(choose("variable", name, self.states.variables))
         query = checks.Relation.where((name, NEXT + name), np.ones((size, size), np.bool_))
         tests = [checks.Relation.where(t.axes, t.data) for t in (*self.states.valid, *self.allowed)]
         tables = ancestry(self.skeleton, [NEXT + name])
@@ -139,6 +139,7 @@ class Structure(Decisions):
 
     def check(self, log: Log, first_row: int = 0) -> None:
         """Raise for the first row of a log that the structure rules out."""
+        instance("log", log, Log, "a Log")
         actions = self.actions.members(log.choices)
         columns = self.states.named(log.states) | self.actions.named(actions)
         valid = np.ones(len(log), np.bool_)

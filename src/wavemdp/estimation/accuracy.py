@@ -39,7 +39,9 @@ def side_by_side(estimate: Any, exact: Solution) -> tuple[np.ndarray, np.ndarray
         if estimate.discount != exact.discount:
             raise ModelError(f"The discounts differ: {estimate.discount} and {exact.discount}.")
         own = estimate.values.states
-        if own.size == space.size and (len(own.sizes) == 1 or own.matches(space)):
+        if own.size == space.size and (
+            own.matches(space) or (own.is_anonymous and len(own.sizes) == 1)
+        ):
             estimate = estimate.values
         elif len(own.sizes) == len(space.sizes) and own.resembles(space):
             estimate = estimate.values.at(own.adopt(space.members(), space))

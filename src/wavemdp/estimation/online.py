@@ -8,7 +8,7 @@ import numpy as np
 
 from wavemdp.core.errors import DataError, ModelError, choose, number, unknown, whole
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model
+from wavemdp.core.model import MOST_VALUES, Model
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource
 from wavemdp.core.space import Space
@@ -166,7 +166,9 @@ def _structure(given: Any) -> Structure:
         return Structure.of(given)
     if not isinstance(given, list | tuple | np.ndarray) or not np.size(given):
         raise ModelError(f"structure must be a Model or a list of sizes, not {given!r:.80}.")
-    return Structure(Space.anonymous("state", [whole("each size", n) for n in given]), Space({}))
+    return Structure(
+        Space.anonymous("state", [whole("each size", n, 1, MOST_VALUES) for n in given]), Space({})
+    )
 
 
 def _indices(space: Space, state: Any) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ import joblib
 import numpy as np
 
 from wavemdp.core.errors import DataError
-from wavemdp.core.files import PathLike, atomic
+from wavemdp.core.files import PathLike, as_path, atomic
 from wavemdp.core.policy import Policy, RuleChoices
 from wavemdp.experiments.trials import Row
 
@@ -30,7 +30,7 @@ class Folder:
     """A new folder, or one made with the same settings. Any other is refused."""
 
     def __init__(self, path: PathLike, settings: Mapping[str, Any]) -> None:
-        self.path = Path(path)
+        self.path = as_path(path)
         self._settings = {name: json.loads(as_text(each)) for name, each in settings.items()}
         self._begun = (self.path / _SETTINGS).exists()
         if self._begun:

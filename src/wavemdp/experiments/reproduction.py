@@ -9,7 +9,7 @@ import pandas as pd
 
 import wavemdp as wm
 from wavemdp.core.errors import DataError, ModelError, choose, whole
-from wavemdp.core.files import PathLike
+from wavemdp.core.files import PathLike, as_path
 from wavemdp.core.frames import write_table
 from wavemdp.core.model import Model
 from wavemdp.experiments import link_paper, sparse_paper
@@ -80,7 +80,7 @@ def reproduce(
     ordered = [by_size[size] for size in sorted(by_size)]
     study = Study(base, ordered, given if own else None, samples, seeds, quick, policy, jobs, dask)
 
-    folder, claims = _folder(Path(_or(out, paper)), force), []
+    folder, claims = _folder(as_path(_or(out, paper)), force), []
     for found in chosen.findings(study):
         if isinstance(found, Claim):
             claims.append(found)

@@ -90,7 +90,10 @@ class Fitter:
         for scope in self._cost.scopes():  # a monomial carries over to any mix of levels seen
             scopes += [[name, *set(scope).intersection(structure.actions.names)] for name in scope]
         decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
-        coverage = Coverage.of(decisions, rows, scopes + [self._given] * self.flat)
+        # A cost that only single pairs explain says nothing about the pairs never seen.
+        read = {name for scope in self._cost.scopes() for name in scope}
+        by_pair = self.flat or (single and read.isdisjoint(structure.states.names))
+        coverage = Coverage.of(decisions, rows, scopes + [self._given] * by_pair)
         wary = caution == "always" or (caution == "if flat" and self.flat)
         rules = [*allowed, *(coverage.rule() if wary else ())]
         if self.flat:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wavemdp.core import memory
 from wavemdp.core.errors import DataError, ModelError
 from wavemdp.core.log import Log
 from wavemdp.core.results import Learned
@@ -20,6 +21,11 @@ class History:
     def __init__(self, source: Source, budgets: Sequence[int], resume: Learned | None) -> None:
         self._source, self._logs, self._earlier = source, list[Log](), 0
         self.masks: dict[int, np.ndarray] = getattr(source, "masks", {})
+        # The samples are kept, and each refit makes a few copies of them.
+        each = 100 * (len(source.structure.states.names) + 2)
+        memory.require(
+            each * budgets[-1], f"Fitting {budgets[-1]:,} samples", "Use fewer, or the method 'q'."
+        )
         if resume is not None:
             self._resume(resume)
         elif isinstance(source, LiveSource) and budgets[0] < FEWEST_SAMPLES:

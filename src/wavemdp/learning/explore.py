@@ -94,7 +94,7 @@ class Explorer:
         cuts = len(beginnings(log)) - 1 - log.terminated[:-1].sum()
         discount = min(DISCOUNT, 1 - cuts / len(log))
         kept, start = self._values
-        values, _ = discounted.optimise(
+        values, *_ = discounted.optimise(
             operator,
             discount,
             0.02 * usual / (1 - discount),

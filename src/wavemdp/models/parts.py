@@ -50,7 +50,10 @@ def backward_counter(size: int, *, name: str = "counter") -> Model:
 
 def random_walk(size: int, reach: int = 1, *, name: str = "level") -> Model:
     """A walk on `size` levels that moves to any level within `reach`, each equally likely."""
-    size, reach = whole("size", size), whole("reach", reach)
+    size, reach = (
+        whole("size", size),
+        whole("reach", reach, 1, max(1_000_000 // whole("size", size), 1)),
+    )
     return _uniform(name, size, lambda i: range(max(i - reach, 0), min(i + reach + 1, size)))
 
 
@@ -88,6 +91,6 @@ def rayleigh(levels: int, doppler: float, *, name: str = "channel") -> Model:
 
 def _uniform(name: str, size: int, targets: Rule) -> Model:
     part = Model()
-    part.state(name, range(size))
+    part.state(name, range(whole("size", size, 1, 100_000)))
     part.next(name, lambda i: dict.fromkeys(to := targets(i), 1 / len(to)), inputs=[name])
     return part

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from wavemdp.core.errors import DataError, unknown
+from wavemdp.core.errors import DataError, instance, unknown
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def curves(
     """
     from wavemdp.experiments.summaries import measures_of, parameters_of, summarise
 
+    for name in x, y:
+        instance("x and y", name, str | None, "column names")
     measures = measures_of(table)
     y, parameters = y or measures[0], parameters_of(table)
     x, summary = x or [*parameters, "budget"][0], summarise(table, y)

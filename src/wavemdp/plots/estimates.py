@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from wavemdp.core.errors import ModelError
-from wavemdp.core.results import Learned, Solution
+from wavemdp.core.errors import ModelError, instance
+from wavemdp.core.results import Learned, Result, Solution
 from wavemdp.estimation.accuracy import side_by_side
-from wavemdp.plots.style import axes, new_figure, plain, styled
+from wavemdp.plots.style import axes, new_figure, plain, sample_axis, styled
 
 _MOST_POINTS = 3000
 
@@ -29,10 +29,12 @@ def against_truth(estimate: Any, exact: Solution, *, ax: Axes | None = None) -> 
 
 def error_curve(errors: Mapping[int, float], label: str, *, ax: Axes | None = None) -> Figure:
     """The error of one run against slots observed. The best constant scores 1."""
+    instance("errors", errors, Mapping, "a dict of slots and errors")
     figure, ax = axes(ax)
     ax.plot(list(errors), list(errors.values()), "o-", label=plain(label))
     ax.axhline(1, color="grey", linestyle="--", linewidth=1)
-    ax.set(xscale="log", xlabel="Slots", ylabel="Error (best constant = 1)", ylim=(0, None))
+    sample_axis(ax, list(errors), "Slots")
+    ax.set(ylabel="Error (best constant = 1)", ylim=(0, None))
     ax.legend(frameon=False)
     return figure
 
@@ -51,7 +53,7 @@ def sorted_coefficients(result: Learned, *, ax: Axes | None = None) -> Figure:
 
 def sorted_values(result: Learned, *, ax: Axes | None = None) -> Figure:
     """The estimated values in rising order, of all states or of a fixed sample of many."""
-    space = result.values.states
+    space = instance("result", result, Result, "a result").values.states
     if space.size <= _MOST_POINTS:
         members = space.members()
     else:
@@ -67,7 +69,7 @@ def estimate_overview(
     result: Learned, exact: Solution | None = None, errors: Mapping[int, float] | None = None
 ) -> Figure:
     """Those of the plots above that apply, side by side."""
-    sparse = "coefficients" in result.details
+    sparse = "coefficients" in instance("result", result, Result, "a result").details
     count = 1 + bool(errors) + sparse
     figure = new_figure(4.2 * count, 3.6)
     panels = (styled(figure.add_subplot(1, count, place + 1)) for place in range(count))

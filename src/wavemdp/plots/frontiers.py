@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from wavemdp.core.errors import instance
 from wavemdp.core.results import Solution
 from wavemdp.plots.style import axes, plain
 from wavemdp.solvers.frontier import Frontier
@@ -20,6 +21,9 @@ def frontier_curve(
     >>> greedy = wm.evaluate(model, lambda buffer_0: int(buffer_0 > 0))
     >>> figure = frontier_curve(wm.frontier(model, "airtime"), {"greedy": greedy})
     """
+    instance("frontier", frontier, Frontier, "a result of frontier")
+    for result in instance("others", others or {}, Mapping, "a dict of named results").values():
+        instance("Each of others", result, Solution, "a result of evaluate or solve")
     figure, ax = axes(ax)
     ax.plot(frontier.budgets, frontier.costs, "o-", markersize=3.5, label="optimal")
     for label, result in (others or {}).items():

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from wavemdp.core.decisions import Decisions
 from wavemdp.core.errors import ModelError, choose, whole
 from wavemdp.core.lookahead import GreedyActions
 from wavemdp.core.policy import Policy
@@ -60,7 +61,9 @@ def policy_map(
         states = policy.states
         actions, read = _actions(result, policy, action, _checked(time, policy.horizon))
     cells = _MOST_NUMBERS // max(policy.actions.size if policy else 1, _MOST_NUMBERS // _MOST_CELLS)
-    shown, base = _slice(states, read, [name for name in (x, y) if name is not None], at, cells)
+    named, model = [name for name in (x, y) if name is not None], getattr(result, "model", None)
+    decisions = model.network.decisions if model and actions else None
+    shown, base = _slice(states, read, named, at, cells, decisions)
     grid, valid = _grid(states, shown, base, cells)
     found = read(grid[valid])
     figure, ax = axes(ax)
@@ -104,7 +107,12 @@ def _actions(result: Any, policy: Policy, name: str | None, time: int) -> tuple[
 
 
 def _slice(
-    states: Space, read: Reader, named: list[str], at: Mapping[str, Any] | None, cells: int
+    states: Space,
+    read: Reader,
+    named: list[str],
+    at: Mapping[str, Any] | None,
+    cells: int,
+    decisions: Decisions | None,
 ) -> tuple[list[int], np.ndarray]:
     """The places of the variables to show, and a state that the slice passes through."""
     places = {name: place for place, name in enumerate(states.names)}
@@ -121,6 +129,8 @@ def _slice(
         moved = samples.copy()
         moved[:, place] = others[::-1, place]
         valid = _valid(states, moved)
+        if decisions:  # a change that the allow rules force shows nothing about the policy
+            valid &= (decisions.mask(samples) == decisions.mask(moved)).all(axis=1)
         before, after = read(samples)[valid], read(moved[valid]) if valid.any() else 0
         return float((abs(before - after) if before.dtype.kind == "f" else before != after).sum())
 
@@ -199,6 +209,8 @@ def _image(
         colours, picture = _key(ax, actions, used), np.zeros((*valid.shape, 4))
         mixed = colours[used.searchsorted(found)] if found.ndim == 1 else found[:, used] @ colours
         picture[valid] = mixed.clip(0, 1)
+    if not valid.all():  # invalid states show the hatching behind the picture
+        ax.patch.set(hatch="//", edgecolor="0.8")
     extent = -0.5, last[0] + 0.5, -0.5, last[1] + 0.5
     image = ax.imshow(picture, origin="lower", aspect="auto", extent=extent, interpolation="none")
     if actions is None:

@@ -4,19 +4,31 @@ from collections.abc import Mapping
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
+from wavemdp.core.errors import instance
 from wavemdp.core.results import Score
-from wavemdp.plots.style import axes, plain
+from wavemdp.plots.style import axes, new_figure, plain, sample_axis, styled
 
 
 def score_curve(
     scores: Mapping[int, Score], label: str, myopic: Score | None = None, *, ax: Axes | None = None
 ) -> Figure:
-    """Policy error against real samples, beside the myopic policy's."""
-    figure, ax = axes(ax)
-    ax.plot(list(scores), [each.policy_error for each in scores.values()], "o-", label=plain(label))
-    if myopic is not None:
-        ax.axhline(myopic.policy_error, color="grey", linestyle="--", label="myopic")
-    ax.set(xscale="log", xlabel="Real samples", ylabel="Policy error", ylim=(0, None))
-    ax.legend(frameon=False)
+    """Cost gap and policy error against real samples, beside the myopic policy's.
+
+    A given `ax` shows the cost gap alone.
+    """
+    for score in instance("scores", scores, Mapping, "a dict of samples and scores").values():
+        instance("Each score", score, Score, "a result of score")
+    panels = [ax] if ax else list(map(styled, new_figure(9, 3.8).subplots(1, 2)))
+    figure = axes(panels[0])[0]
+    for panel, name in zip(panels, ("cost_gap", "policy_error"), strict=False):
+        found = [getattr(each, name) for each in scores.values()]
+        panel.plot(list(scores), found, "o-", label=plain(label), clip_on=False)
+        if myopic is not None:
+            panel.axhline(getattr(myopic, name), color="grey", linestyle="--", label="myopic")
+        sample_axis(panel, list(scores), "Real samples")
+        panel.set(ylabel=name.replace("_", " ").capitalize(), ylim=(0, None))
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].legend(frameon=False)
     return figure

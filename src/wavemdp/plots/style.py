@@ -1,13 +1,13 @@
 """What all figures share: axes, colours, users' text and saving."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from wavemdp.core.errors import DataError
-from wavemdp.core.files import PathLike, atomic
+from wavemdp.core.errors import DataError, instance
+from wavemdp.core.files import PathLike, as_path, atomic
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then two more.
 COLOURS = (
@@ -40,10 +40,18 @@ def styled(ax: Axes) -> Axes:
 
 def axes(ax: Axes | None) -> tuple[Figure, Axes]:
     """The caller's axes and their figure, or new ones."""
+    instance("ax", ax, Axes | None, "Matplotlib axes")
     ax = styled(new_figure().add_subplot()) if ax is None else ax
     figure = ax.get_figure(root=True)
     assert figure is not None
     return figure, ax
+
+
+def sample_axis(ax: Axes, counts: Sequence[int], label: str) -> None:
+    """A logarithmic x axis with a tick at each count; the default labels would overlap."""
+    ax.set(xscale="log", xlabel=label)
+    ax.set_xticks(counts, [f"{count:,}" for count in counts], rotation=30 * (len(counts) > 6))
+    ax.set_xticks([], minor=True)
 
 
 def plain(text: Any) -> str:
@@ -54,7 +62,8 @@ def plain(text: Any) -> str:
 
 def save(figure: Figure, path: PathLike) -> None:
     """Write a figure atomically, in the format that the suffix names."""
-    if Path(path).suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
+    instance("figure", figure, Figure, "a Matplotlib figure")
+    if as_path(path).suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
         raise DataError(f"Cannot draw to {path}: use .png, .pdf or .svg.")
     with atomic(path) as scratch:
         figure.savefig(scratch, dpi=200)

@@ -1,16 +1,14 @@
 """A fitted chain beside its trace, and a replay beside its prediction."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from wavemdp.core.errors import choose, instance
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
 from wavemdp.traces.fitted import FittedChain
-
-if TYPE_CHECKING:
-    from wavemdp.traces.replay import Replay
 
 MOST_BARS = 6  # levels; a larger chain is drawn as a matrix
 
@@ -20,6 +18,7 @@ def chain_fit(chain: FittedChain, *, ax: Axes | None = None) -> Figure:
 
     On a given `ax`, only the probabilities are drawn.
     """
+    instance("chain", chain, FittedChain, "a result of fit_chain")
     if ax is None:
         top, ax = map(styled, new_figure(7.5, 6).subplots(2, height_ratios=[2, 3]))
         _trace(chain, top)
@@ -37,11 +36,16 @@ def chain_fit(chain: FittedChain, *, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def replay_bars(result: "Replay", metric: str | None = None, *, ax: Axes | None = None) -> Figure:
+def replay_bars(result: Any, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Metrics on the trace, for the policy and its baselines, with the model's prediction.
 
     A given `ax` shows one `metric`: by default the total cost.
     """
+    from wavemdp.traces.replay import Replay  # its reader is slow to import
+
+    instance("result", result, Replay, "a result of replay")
+    if metric is not None:
+        choose("metric", metric, result.metrics)
     names = list(result.metrics) if metric is None else [metric]
     if ax is None:
         names = names[:6]

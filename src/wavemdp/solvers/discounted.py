@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,26 +20,34 @@ ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the larges
 _MOST_ROUNDS = 20_000
 
 
+class Found(NamedTuple):
+    """The values of the kept states are within `bound` of `values` plus the constant `shift`."""
+
+    values: np.ndarray
+    shift: float
+    bound: float
+
+
 def optimise(
     operator: Operator,
     discount: float,
     tol: float,
     costs: Costs | None = None,
     start: np.ndarray | None = None,
-) -> tuple[np.ndarray, float]:
-    """The optimal values of the kept states, and a bound on their error."""
+) -> Found:
+    """The optimal values."""
     backup = partial(operator.backup, discount=discount, costs=costs)
     if costs is None and start is None and shortlist.pays(operator):
-        rough, _ = _iterate(backup, operator, discount, tol, None, improving=True, rounds=2)
+        rough = _iterate(backup, operator, discount, tol, None, improving=True, rounds=2).values
         few = shortlist.Shortlist(operator, rough, discount)
-        start, _ = _iterate(few.backup, operator, discount, tol, few.values, improving=True)
+        start = _iterate(few.backup, operator, discount, tol, few.values, improving=True).values
     return _iterate(backup, operator, discount, tol, start, improving=operator.actions > 1)
 
 
 def follow(
     operator: Operator, chain: Program, means: np.ndarray, discount: float, tol: float
-) -> tuple[np.ndarray, float]:
-    """The values of the kept states under a fixed chain and cost, and a bound on their error."""
+) -> Found:
+    """The values under a fixed chain and cost."""
     return _iterate(
         lambda values: (means + discount * chain.apply(values), chain),
         operator,
@@ -70,7 +79,7 @@ def _iterate(
     start: np.ndarray | None,
     improving: bool,
     rounds: int | None = None,
-) -> tuple[np.ndarray, float]:
+) -> Found:
     """Newton's method on the Bellman equation.
 
     If one backup changes the values by between `low` and `high`, the fixed point lies between
@@ -96,7 +105,8 @@ def _iterate(
         # With tiny costs, an absolute tolerance would accept any policy.
         wanted = min(tol, max(tol * scale, 2 * noise))
         if bound <= wanted:
-            return values + middle / (1 - discount), bound
+            shift = middle / (1 - discount)
+            return Found(values, shift, bound) if centre else Found(values + shift, 0.0, bound)
         if not math.isfinite(bound) or (noise > tol / 2 and bound <= 4 * noise and stalls > 2):
             break
         first = first or spread
@@ -113,7 +123,7 @@ def _iterate(
             accuracy = min(goal / 2, max(goal / 1000, TIE / 5 * min(scale, 1)))
         values += linear.solve(chain, discount, change - centre * middle, accuracy, centre=centre)
     if rounds:
-        return values, math.inf
+        return Found(values, 0.0, math.inf)
     raise ConvergenceError(
         f"The error bound stopped at {bound:.2g}, above tol={tol:g}. Values reach {scale:.3g}, "
         "which limits their precision: raise tol, or scale the costs down."

@@ -28,8 +28,9 @@ class Discounted(Goal):
         return 1 / (1 - self.discount)
 
     def solve(self, model: Model, tol: float) -> Solution:
-        after, bound = discounted.optimise(self.operator(model), self.discount, tol)
-        return self.read_off(Lookahead(model, after, self.discount), None, bound)
+        return self._solution(
+            model, None, discounted.optimise(self.operator(model), self.discount, tol)
+        )
 
     def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution:
         operator = self.operator(model)
@@ -37,13 +38,18 @@ class Discounted(Goal):
             return self.solve(model, tol)
         rule = self.rule(policy)
         chain, means = operator.chain(rule), operator.mean(rule)
-        after, bound = discounted.follow(operator, chain, means, self.discount, tol)
-        return self.read_off(Lookahead(model, after, self.discount), policy, bound)
+        return self._solution(
+            model, policy, discounted.follow(operator, chain, means, self.discount, tol)
+        )
+
+    def _solution(self, model: Model, policy: Policy | None, found: discounted.Found) -> Solution:
+        lookahead = Lookahead(model, found.values, self.discount, -self.discount * found.shift)
+        return self.read_off(lookahead, policy, found.bound)
 
     def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
         costs = operator.costs(weights)
         try:
-            after, bound = discounted.optimise(
+            after, _, bound = discounted.optimise(
                 operator, self.discount, tol * self.slots / 2, costs, warm
             )
         except ConvergenceError:  # rounding forbids it; the loss tells the caller so

@@ -22,7 +22,7 @@ def pays(operator: Operator) -> bool:
 
 
 class Shortlist:
-    """The actions whose Q-value, under rough `values`, is within half their residual of the best."""
+    """The actions that, under rough `values`, are within half the residual of the best."""
 
     def __init__(self, operator: Operator, values: np.ndarray, discount: float) -> None:
         self._discount, table = discount, operator.table()

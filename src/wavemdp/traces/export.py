@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wavemdp.core import frames, memory
 from wavemdp.core.errors import DataError, ModelError
-from wavemdp.core.files import PathLike, atomic
+from wavemdp.core.files import PathLike, as_path, atomic
 from wavemdp.core.policy import Policy
 from wavemdp.core.results import Result, require_policy
 from wavemdp.traces.fitted import Origin, origins
@@ -38,7 +37,7 @@ def export(policy: Policy | Result, path: PathLike, *, name: str = "policy") -> 
         raise ModelError(f"export takes a policy or a result, not a {type(policy).__name__}.")
     if not policy.actions.names:
         raise ModelError("The model has no action, so there is no policy to export.")
-    suffix = Path(path).suffix.lower()
+    suffix = as_path(path).suffix.lower()
     if suffix not in (known := (*frames.SUFFIXES, ".json", ".h")):
         raise DataError(f"Cannot export to {path}: the name must end in {', '.join(known)}.")
     if (entries := policy.states.size * (policy.horizon or 1)) > MOST_ENTRIES:

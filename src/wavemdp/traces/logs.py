@@ -87,6 +87,9 @@ def read_log(
     if stray := binned.keys() - {*roles.states, *roles.actions}:
         raise DataError(f"Column {table.names[stray.pop()]!r} has bins, and is no state or action.")
     if roles.nexts:  # each row stands alone
+        table.find_all(
+            [*listed(by), *([time] if isinstance(time, str) and time.lower() != "none" else [])]
+        )  # or a typo would pass
         by, time, step = None, False, None
     elif by is None:
         by = [table.names[i] for i in matches("episode", table.names)]

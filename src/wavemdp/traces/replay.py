@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wavemdp.core.arrays import Dense
-from wavemdp.core.errors import DataError, ModelError, choose
+from wavemdp.core.errors import DataError, ModelError, choose, instance
 from wavemdp.core.model import Model, as_model
 from wavemdp.core.network import Network
 from wavemdp.core.overview import is_small
@@ -100,6 +100,7 @@ def replay(
     """
     network = as_model(model).network
     fitted = network.decisions.policy(policy)
+    instance("baselines", baselines, Mapping | None, "a dict of named policies")
     own = {str(name): network.decisions.policy(each) for name, each in (baselines or {}).items()}
     sources = _sources(model, state, column, bins)
     reading = {"by": by, "time": time, "step": step}
