@@ -15,8 +15,8 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/mkdocs build --strict
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
 		NUMBA_CACHE_DIR="$$cache" $(BIN)/pytest -q -n 2
 

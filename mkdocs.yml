@@ -21,6 +21,7 @@ nav:
   - API: api.md
   - File formats: formats.md
   - Architecture: architecture.md
+exclude_docs: "*.py"
 validation:
   omitted_files: warn
   anchors: warn
@@ -33,6 +34,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [docs/fence_examples.py]
             show_root_heading: true
             show_root_full_path: false
             show_source: false

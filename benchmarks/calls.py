@@ -95,7 +95,9 @@ def main():
     for scale in 1, 10:
         for name, job in calls(scale):
             if any(word in name for word in wanted):
-                seconds.setdefault(name, []).append(fastest(job, 2 if scale == 1 else 1)[0])
+                first = fastest(job, 1)[0]  # a quick one may have gone on compiling, so repeat it
+                best = first if first > 5 else min(first, fastest(job, 1)[0])
+                seconds.setdefault(name, []).append(best)
     print("| Call | Small | Ten times larger | Growth |\n|---|---|---|---|")
     for name, (small, large) in seconds.items():
         print(f"| {name} | {small:.2g} s | {large:.2g} s | {large / small:.1f}x |")

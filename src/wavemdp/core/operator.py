@@ -23,11 +23,13 @@ _NO_VECTOR, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 
 def footprint(network: Network, reduce: bool = True) -> int:
     """About how many bytes solving takes."""
-    return _footprint(Dynamics(network, reduce))
+    return math.prod(_dynamics(network, reduce).kept.values()) * (64 * network.actions.size + 160)
 
 
-def _footprint(dynamics: Dynamics) -> int:
-    return math.prod(dynamics.kept.values()) * (64 * dynamics.network.actions.size + 160)
+def _dynamics(network: Network, reduce: bool) -> Dynamics:
+    if ("dynamics", reduce) not in network.cache:
+        network.cache["dynamics", reduce] = Dynamics(network, reduce)
+    return network.cache["dynamics", reduce]
 
 
 class Operator:
@@ -40,14 +42,14 @@ class Operator:
 
     def __init__(self, network: Network, reduce: bool = True) -> None:
         self.network = network
-        dynamics = Dynamics(network, reduce)
+        dynamics = _dynamics(network, reduce)
         self.kept, self.memoryless = dynamics.kept, dynamics.memoryless
         self.size = math.prod(self.kept.values())
         self.states, self.actions = network.states.size, network.actions.size
         self.can_stop = network.can_stop
         what = f"Solving {self.states:,} states with {self.actions:,} actions"
         remedy = "Use fewer levels or copies, or simulate the model."
-        memory.require(_footprint(dynamics), what, remedy)
+        memory.require(footprint(network, reduce), what, remedy)
         if self.states * self.actions > MOST_PAIRS or self.size * self.actions > _MOST_KEPT_PAIRS:
             raise ModelError(f"{what} is too large a job. {remedy}")
         self.program, self.rows = dynamics.plan()

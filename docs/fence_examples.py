@@ -1,0 +1,12 @@
+"""For the API page: show the `>>>` examples of docstrings as code."""
+
+import re
+
+import griffe
+
+
+class FenceExamples(griffe.Extension):
+    def on_instance(self, *, obj, **_):
+        if obj.docstring:
+            fenced = r"```pycon\n\g<0>\n```"
+            obj.docstring.value = re.sub(r"(?m)^>>> .*(\n.+)*", fenced, obj.docstring.value)
