@@ -26,7 +26,7 @@ def progress_bars() -> Iterator[None]:
 
     def show(task: str, done: float, total: float) -> None:
         nonlocal bars, due
-        if time.monotonic() < due:
+        if time.monotonic() < due or not done:
             return
         if not sys.stderr.isatty():
             print(f"{task}: {min(done / total, 1):.0%}", file=sys.stderr)

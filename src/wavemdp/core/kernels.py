@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -18,17 +19,26 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract"},
 }
-kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(cache=True, **_OPTIONS)
-inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    cache=True, forceinline=True, **_OPTIONS
-)
-reducing: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
-    cache=True, **_OPTIONS | {"fastmath": {"contract", "reassoc"}}
-)  # may reorder sums to use the vector units, so it must not be split over threads
+Function = Callable[..., Any]
 
-_WORTH_A_THREAD = (
-    400_000  # about nanoseconds of work; below this, waking a thread costs more than it saves
-)
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        compiled = numba.njit(**_OPTIONS | options)(function)
+        with suppress(RuntimeError):  # with no folder to write to, each process compiles anew
+            compiled.enable_caching()
+        return compiled
+
+    return decorate
+
+
+kernel = _compiler()
+inlined = _compiler(forceinline=True)
+# It may reorder sums to use the vector units, so its work must not be split over threads.
+reducing = _compiler(fastmath={"contract", "reassoc"})
+
+# Work is counted in about nanoseconds.
+_WORTH_A_THREAD = 400_000  # below this, waking a thread costs more than it saves
 _WAKING = 100_000
 _PIECE = 100_000_000  # 0.1 s, so that Ctrl-C is answered promptly
 
