@@ -6,9 +6,9 @@ from typing import Any, get_type_hints
 import numba
 from numba.extending import overload
 
-from wavemdp.core.kernels import inlined
+from wavemdp.core.kernels import Function, inlined
 
-Function = Callable[..., Any]
+
 _versions: dict[Function, dict[type, Function]] = {}
 
 

@@ -154,7 +154,7 @@ class Table:
             steps = np.diff([float(cell.replace(",", ".")) for cell in self.sample(i)])
         except ValueError:
             return False
-        return bool((steps > 0).sum() > max(2, 9 * (steps < 0).sum()))
+        return int((steps > 0).sum()) > max(2, 9 * int((steps < 0).sum()))
 
     def _query(self, select: str, rest: str = "", arrays: bool = False) -> Any:
         """Select from the data rows, as a list of tuples or a dict of arrays."""
