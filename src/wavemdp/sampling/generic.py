@@ -8,7 +8,6 @@ from numba.extending import overload
 
 from wavemdp.core.kernels import Function, inlined
 
-
 _versions: dict[Function, dict[type, Function]] = {}
 
 
