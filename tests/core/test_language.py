@@ -170,6 +170,10 @@ def test_poisson(rate, cap):
     )
 
 
+def test_bernoulli_forgives_rounding():
+    assert wm.bernoulli(1.0000000000000002) == wm.bernoulli(np.True_) == {0: 0, 1: 1}
+
+
 def needs(name):
     part = wm.Model()
     part.input(name, [0, 1])

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -108,6 +109,17 @@ def test_bad_states_are_named(model):
             result.value(**state)
     with pytest.raises(wm.ModelError, match="not a valid state"):
         wm.evaluate(wm.models.arq(1)).value(queue_0=0, attempt_0=2, sending_0=0)
+
+
+def test_several_threads_may_solve_one_model():
+    model, discounts = wm.models.multi_access(3, 8, 4, channel_memory=0.5), [0.5, 0.6, 0.7, 0.8]
+
+    def values(discount):
+        return np.asarray(wm.solve(model, discount=discount).values)
+
+    alone = list(map(values, discounts))
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(values, discounts)), alone)
 
 
 def test_the_number_of_threads_changes_nothing():

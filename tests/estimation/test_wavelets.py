@@ -46,7 +46,7 @@ def test_a_smooth_signal_needs_few_atoms():
 
 
 def test_the_root_keeps_what_never_decays():
-    two_pieces = sp.block_diag([path(5), np.eye(4, k=1)])  # the second is bipartite
+    two_pieces = sp.block_diag([path(5), sp.coo_array(np.eye(4, k=1))])  # the second is bipartite
     assert DiffusionWavelets(two_pieces).levels[-1] == 3
 
 

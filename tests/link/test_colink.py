@@ -109,7 +109,9 @@ def test_estimates_of_the_parts_multiply_to_the_mean_matrix():
     buffer = estimated(model, log, True)[0]
     silent = [[0.1, 0.9, 0], [0, 0.1, 0.9], [0, 0, 1]]
     sending = [[1, 0, 0], [0.1, 0.9, 0], [0, 1, 0]]
-    assert buffer == pytest.approx(sparse.block_diag([silent, sending]).toarray(), abs=0.01)
+    assert buffer == pytest.approx(
+        sparse.block_diag([sparse.coo_array(silent), sending]).toarray(), abs=0.01
+    )
 
 
 def test_coupled_terminals_are_estimated_together_by_equation_7():

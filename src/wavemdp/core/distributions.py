@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from wavemdp.core.errors import ModelError, number, whole
 
 SUM_TOLERANCE = 1e-5  # passes float32 rows and typed thirds; sums are then made exactly one
@@ -16,7 +18,9 @@ def bernoulli(p: float) -> dict[int, float]:
     >>> bernoulli(0.25)
     {0: 0.75, 1: 0.25}
     """
-    p = number("A probability", float(p) if isinstance(p, bool) else p, 0, 1)
+    if isinstance(p, numbers.Real | np.bool_) and -1e-12 < float(p) < 1 + 1e-12:
+        p = min(max(float(p), 0.0), 1.0)  # a test's truth, or a sum that rounding took too far
+    p = number("A probability", p, 0, 1)
     return {0: 1 - p, 1: p}
 
 

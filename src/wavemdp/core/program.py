@@ -1,5 +1,6 @@
 """A transition matrix that is never built: a few sparse contractions, one after another."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -95,13 +96,19 @@ class Program:
     def __init__(self, columns: int, layout: np.ndarray, steps: Sequence[Step]) -> None:
         self.columns, self.layout, self.steps = columns, layout, steps
         self.rows = steps[-1].size
+        self._local = threading.local()
 
     @cached_property
     def _in_place(self) -> bool:
         return in_order(self.layout, self.columns)
 
-    @cached_property
     def _scratch(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two buffers for the steps to pass their rows in. Each calling thread has its own."""
+        if (buffers := getattr(self._local, "buffers", None)) is None:
+            buffers = self._local.buffers = self._new_scratch()
+        return buffers
+
+    def _new_scratch(self) -> tuple[np.ndarray, np.ndarray]:
         sizes = [len(self.layout), *(step.size for step in self.steps[:-1])]
         memory.require(8 * (max(sizes[::2]) + max(sizes[1::2], default=0)), "One backup")
         return np.empty(max(sizes[::2])), np.empty(max(sizes[1::2], default=0))
@@ -109,7 +116,7 @@ class Program:
     def apply(self, values: np.ndarray) -> np.ndarray:
         """The matrix times `values`."""
         assert len(values) == self.columns
-        buffers = self._scratch
+        buffers = self._scratch()
         source = values if self._in_place else gathered(values, self.layout, buffers[0])
         for place, step in enumerate(self.steps[:-1], start=1):
             step.run(source, source := buffers[place % 2])

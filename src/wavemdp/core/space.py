@@ -144,11 +144,6 @@ class Space:
         """The columns of `(..., variables)` value indices, by name, for `Tensor.at`."""
         return {name: members[..., i] for i, name in enumerate(self.names)}
 
-    def flatten(self, tensor: Tensor) -> np.ndarray:
-        """The entry of a tensor over some of the variables at every member."""
-        memory.require(tensor.data.itemsize * self.size, f"A table of {self.size:,} states")
-        return tensor.take(self.columns).filled(self.shape).reshape(-1)
-
     def position(self, name: str, value: Any) -> int:
         """The index of one variable's value."""
         if name not in self.variables:
