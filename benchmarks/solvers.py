@@ -35,7 +35,7 @@ def against(work, mine, theirs, least, rival="QuantEcon"):
         f"{work}: the answers differ"
     )
     ratio = their_seconds / seconds
-    measured = f"{ratio:.3g}x ({seconds * 1e3:.3g} ms against {their_seconds * 1e3:,.0f} ms)"
+    measured = f"{ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}x ({seconds * 1e3:.3g} ms against {their_seconds * 1e3:,.0f} ms)"
     return Row(work, measured, f"{least}x {rival}", ratio >= least)
 
 
@@ -75,11 +75,11 @@ def random_sparse(states=100_000, actions=4, successors=10):
     model = wm.from_matrices(P, costs=costs)
     rival = QuantEcon(model)
     for discount in DISCOUNTS:
-        work, mine = (
-            f"Random sparse MDP, {states:,} states, discount {discount}",
-            ours(model, discount),
-        )
-        yield against(work, mine, rival.solve(discount), 2)
+        work = f"Random sparse MDP, {states:,} states, discount {discount}"
+        # Both are bound by memory, whose speed drifts on a shared host, so they take turns.
+        turns = [(ours(model, discount, 10), rival.solve(discount)) for _ in range(3)]
+        mine, theirs = (min(runs, key=lambda run: run[0]) for runs in zip(*turns, strict=True))
+        yield against(work, mine, theirs, 2)
         seconds, values = mdpsolver_seconds(P, costs, discount)
         assert np.ptp(values - mine[1]) < 1e-3  # its values are right up to a constant
         yield against("The same", mine, (seconds, None), 2, "mdpsolver")

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import gc
 import json
 import os
 import subprocess
@@ -21,6 +22,7 @@ def fastest(job: Callable[[], Any], repeats: int) -> tuple[float, Any]:
     """The least wall time of some runs, and the last result."""
     best = float("inf")
     for _ in range(repeats):
+        gc.collect()  # the run before may have left garbage
         began = time.perf_counter()
         result = job()
         best = min(best, time.perf_counter() - began)
