@@ -35,7 +35,10 @@ def against(work, mine, theirs, least, rival="QuantEcon"):
         f"{work}: the answers differ"
     )
     ratio = their_seconds / seconds
-    measured = f"{ratio:,.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}x ({seconds * 1e3:.3g} ms against {their_seconds * 1e3:,.0f} ms)"
+    digits = 0 if ratio >= 100 else 1 if ratio >= 10 else 2
+    measured = (
+        f"{ratio:,.{digits}f}x ({seconds * 1e3:.3g} ms against {their_seconds * 1e3:,.0f} ms)"
+    )
     return Row(work, measured, f"{least}x {rival}", ratio >= least)
 
 
