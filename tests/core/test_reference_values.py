@@ -91,3 +91,20 @@ def test_ties_take_the_first_action():
     actions = np.asarray(result.policy).reshape(60, 60).diagonal()  # both transmitters alike
     assert 1 in actions
     assert 2 not in actions
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("extra", "best"), [(-2e-8, 1), (0, 0), (2e-8, 0)])
+def test_a_gap_below_the_tolerance_still_decides(seed, extra, best):
+    """State 0 may enter a slow ring, or pay what that costs and rest in state 1."""
+    size, discount = 200, 0.9
+    P = np.zeros((2, size, size))
+    ring = np.arange(2, size)
+    P[:, ring, np.roll(ring, 1)] = 0.9
+    P[:, ring, ring] = 0.1
+    P[:, 1, 1] = P[0, 0, 2] = P[1, 0, 1] = 1
+    costs = np.zeros((size, 2))
+    costs[ring] = np.random.default_rng(seed).random((len(ring), 1))
+    costs[0, 1] = np.linalg.solve(np.eye(size) - discount * P[0], costs[:, 0])[0] + extra
+    result = wm.solve(wm.from_matrices(list(P), costs=costs), discount=discount)
+    assert np.asarray(result.policy)[0] == best

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.kernels import kernel, prefetch
+from wavemdp.core.kernels import inlined, kernel, prefetch
 
-RUN = 1024  # numbers of a row handled at a time, so that the rows in use stay in cache
+RUN = 512  # numbers of a row handled at a time, so that the rows in use stay in cache
 
 
 class Contraction(NamedTuple):
@@ -91,33 +91,41 @@ def average_short(
             target[at + one + one], target[at + one + one + one] = c, d
 
 
+@inlined
+def _term(step: Contraction, base: int, entry: int, end: int) -> tuple[float, np.uint64]:
+    """An entry's probability, zero from `end` on, and where its row begins."""
+    at = np.uint64(min(entry, end - 1))
+    chance = step.probabilities[at] if entry < end else 0.0
+    return chance, np.uint64(base + step.outcomes[at] * step.length)
+
+
 @kernel
 def average_rows(
     low: int, high: int, step: Contraction, source: np.ndarray, target: np.ndarray
 ) -> None:
     """For long rows. An item is one run of one row."""
-    sources, picks, starts, outcomes, probabilities, width, length = step
+    sources, picks, starts, _, _, width, length = step
     run, row = divmod(low, len(picks))
-    for _ in range(low, high):
+    for _item in range(low, high):
         count = np.uint64(min(RUN, length - run * RUN))
         base = np.int64(sources[row]) * width * length + run * RUN
         out = np.uint64(row * length + run * RUN)
         first, end = starts[picks[row]], starts[picks[row] + 1]
-        # Three entries a pass cut the traffic to the target; missing ones get the weight zero.
-        for entry in range(first, end, 3):
-            second, third = min(entry + 1, end - 1), min(entry + 2, end - 1)
-            p = probabilities[entry]
-            q = probabilities[second] if second > entry else 0.0
-            r = probabilities[third] if third > second else 0.0
-            a = np.uint64(base + outcomes[entry] * length)
-            b = np.uint64(base + outcomes[second] * length)
-            c = np.uint64(base + outcomes[third] * length)
-            if entry == first:
+        entry = first
+        # Several entries a pass cut the traffic to the target.
+        while entry < end:
+            (p, a), (q, b) = _term(step, base, entry, end), _term(step, base, entry + 1, end)
+            if end - first <= 2:
                 for i in range(count):
-                    target[out + i] = p * source[a + i] + q * source[b + i] + r * source[c + i]
-            else:
-                for i in range(count):
-                    target[out + i] += p * source[a + i] + q * source[b + i] + r * source[c + i]
+                    target[out + i] = p * source[a + i] + q * source[b + i]
+                break
+            (r, c), (s, d) = _term(step, base, entry + 2, end), _term(step, base, entry + 3, end)
+            (t, e), (u, f) = _term(step, base, entry + 4, end), _term(step, base, entry + 5, end)
+            for i in range(count):
+                total = p * source[a + i] + q * source[b + i] + r * source[c + i]
+                total += s * source[d + i] + t * source[e + i] + u * source[f + i]
+                target[out + i] = total if entry == first else total + target[out + i]
+            entry += 6
         row += 1
         if row == len(picks):
             run, row = run + 1, 0
@@ -133,8 +141,8 @@ def choose(
     chosen_picks: np.ndarray,
 ) -> None:
     """Copy the source and the distribution of row `rows[choices[i], i]`."""
-    for i in range(len(choices)):
-        row = np.uint32(rows[choices[i], i])
+    for i in range(np.uint64(len(choices))):
+        row = np.uint32(rows[np.uint64(choices[i]), i])
         chosen_sources[i], chosen_picks[i] = sources[row], picks[row]
 
 

@@ -10,9 +10,10 @@ from wavemdp.core import memory, sweep
 from wavemdp.core.errors import ModelError
 from wavemdp.core.expectation import Term
 from wavemdp.core.kernels import spread
+from wavemdp.core.layout import gathered, in_order
 from wavemdp.core.network import Network
 from wavemdp.core.planner import Dynamics
-from wavemdp.core.program import Program, gathered, in_order
+from wavemdp.core.program import Program
 from wavemdp.core.sweep import Costs, Tiling
 from wavemdp.core.tensor import Tensor, combine
 

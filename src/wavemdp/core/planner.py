@@ -12,6 +12,7 @@ import numpy as np
 from wavemdp.core import memory
 from wavemdp.core.blocks import Block, partition
 from wavemdp.core.declarations import NEXT, shown
+from wavemdp.core.layout import Layout
 from wavemdp.core.network import STOP, Network
 from wavemdp.core.program import Program, Step, pruned
 from wavemdp.core.space import Space
@@ -83,7 +84,8 @@ class Dynamics:
         )
         places = Tensor(pointer.axes, needed.astype(np.int32)).filled(sizes)
         size = math.prod(self.kept.values())
-        return Program(size, _layout(order, space, self.kept), steps), places.reshape(-1, size)
+        layout = Layout(size, _layout(order, space, self.kept))
+        return Program(layout, steps), places.reshape(-1, size)
 
 
 def _on_axes(block: Block, space: Space) -> Block:

@@ -1,6 +1,5 @@
 """A transition matrix that is never built: a few sparse contractions, one after another."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 from wavemdp.core import contractions, memory
 from wavemdp.core.contractions import RUN, Contraction
 from wavemdp.core.kernels import spread
+from wavemdp.core.layout import Layout, gathered
 from wavemdp.core.tables import Draws
 from wavemdp.core.tensor import compact
 
@@ -89,65 +89,51 @@ class Step:
 class Program:
     """A linear map from values of the next state to their means, row by row.
 
-    `layout` places the values for the first step; -1 stands for an ended episode, worth zero.
     Rows sum to one, or to less where the episode can end.
     """
 
-    def __init__(self, columns: int, layout: np.ndarray, steps: Sequence[Step]) -> None:
-        self.columns, self.layout, self.steps = columns, layout, steps
-        self.rows = steps[-1].size
-        self._local = threading.local()
+    def __init__(self, layout: Layout, steps: Sequence[Step]) -> None:
+        self.layout, self.steps = layout, steps
+        self.columns, self.rows = layout.columns, steps[-1].size
+        self._sizes = [len(layout.places), *(step.size for step in steps[:-1])]
 
-    @cached_property
-    def _in_place(self) -> bool:
-        return in_order(self.layout, self.columns)
-
-    def _scratch(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two buffers for the steps to pass their rows in. Each calling thread has its own."""
-        if (buffers := getattr(self._local, "buffers", None)) is None:
-            buffers = self._local.buffers = self._new_scratch()
-        return buffers
-
-    def _new_scratch(self) -> tuple[np.ndarray, np.ndarray]:
-        sizes = [len(self.layout), *(step.size for step in self.steps[:-1])]
-        memory.require(8 * (max(sizes[::2]) + max(sizes[1::2], default=0)), "One backup")
-        return np.empty(max(sizes[::2])), np.empty(max(sizes[1::2], default=0))
-
-    def apply(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The matrix times `values`."""
         assert len(values) == self.columns
-        buffers = self._scratch()
-        source = values if self._in_place else gathered(values, self.layout, buffers[0])
+        layout, source = self.layout, values
+        if not layout.in_place:
+            source = gathered(values, layout.places, layout.scratch(0, self._sizes[0]))
         for place, step in enumerate(self.steps[:-1], start=1):
-            step.run(source, source := buffers[place % 2])
-        result = np.empty(self.rows)
-        self.steps[-1].run(source, result)
-        return result
+            step.run(source, source := layout.scratch(place % 2, self._sizes[place]))
+        out = np.empty(self.rows) if out is None else out
+        self.steps[-1].run(source, out)
+        return out
 
-    def push(self, weights: np.ndarray) -> np.ndarray:
+    def push(self, weights: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """`weights` times the matrix: where a distribution over the rows goes in one slot."""
-        sizes = [len(self.layout), *(step.size for step in self.steps[:-1])]
-        for step, size in zip(reversed(self.steps), reversed(sizes), strict=True):
-            source = np.zeros(size)
+        layout = self.layout
+        for place, step in reversed(list(enumerate(self.steps))):
+            source = layout.scratch(place % 2, size := self._sizes[place])[:size]
+            source.fill(0)
             contractions.scatter(step.arrays, source, weights)
             weights = source
-        if self._in_place:
-            return weights
-        return np.bincount(self.layout + 1, weights, self.columns + 1)[1:]
+        if not layout.in_place:
+            weights = np.bincount(layout.places + 1, weights, self.columns + 1)[1:]
+        return np.positive(weights, out=out)
 
-    def streamlined(self) -> tuple["Program", np.ndarray | slice]:
-        """The square map made quicker to apply many times, and the order of its states.
+    def streamlined(self) -> "Program":
+        """The square map made quicker to apply many times.
 
-        In the order of `layout`, where that is a permutation, nothing needs gathering.
+        If the layout has an inverse, the new map takes and gives values in their places, so that
+        nothing needs gathering.
         """
-        program, order = self, self.layout.astype(np.intp)
-        if not self._in_place and _is_permutation(order, self.columns):
-            program = self.select(order)
-            program.layout, program._in_place = np.arange(self.columns, dtype=np.int32), True
+        layout, steps = self.layout, self.steps
+        if layout.inverse is not None:
+            layout, steps = layout.laid_out, self.select(layout.places).steps
         # A shared event is summed out last, after a step that still serves every action.
-        if any(len(step.picks) > 3 * self.rows for step in self.steps[:-1]):
-            program = program._ending(*pruned(program.steps, np.arange(self.rows))[0])
-        return program, slice(None) if program.layout is self.layout else order
+        if any(len(step.picks) > 3 * self.rows for step in steps[:-1]):
+            steps = pruned(steps, np.arange(self.rows))[0]
+        return Program(layout, steps)
 
     def select(self, rows: np.ndarray, choices: np.ndarray | None = None) -> "Program":
         """The map made of the given rows; with `choices`, row i is `rows[choices[i], i]`."""
@@ -176,23 +162,22 @@ class Program:
         return self._ending(*self.steps, last)
 
     def _ending(self, *steps: Step) -> "Program":
-        program = Program(self.columns, self.layout, steps)
-        program._in_place = self._in_place
-        return program
+        return Program(self.layout, steps)
 
     def entries(self) -> int:
         """An upper bound on the non-zeros of `matrix`, found without building it."""
         ones = [replace(s.draws, probabilities=np.ones(len(s.draws.outcomes))) for s in self.steps]
         steps = [replace(step, draws=draws) for step, draws in zip(self.steps, ones, strict=True)]
-        paths = Program(self.columns, self.layout, steps).apply(np.ones(self.columns))
+        paths = Program(self.layout, steps).apply(np.ones(self.columns))
         return int(np.minimum(paths, self.columns).sum())
 
     def matrix(self) -> Any:
         """The map as a SciPy CSR array."""
         entries = self.entries()
         memory.require(40 * entries, f"A transition matrix of {entries:,} entries")
-        goes_on = self.layout >= 0
-        first = Draws.of(goes_on.astype(np.int64), self.layout[goes_on], np.ones(goes_on.sum()))
+        places = self.layout.places
+        goes_on = places >= 0
+        first = Draws.of(goes_on.astype(np.int64), places[goes_on], np.ones(goes_on.sum()))
         factors = [first.matrix(self.columns)]
         for step in self.steps:
             factors.append(step.matrix(factors[-1].shape[0]))
@@ -201,21 +186,6 @@ class Program:
             result = result @ factors.pop()
         result.sum_duplicates()
         return result
-
-
-def in_order(places: np.ndarray, count: int) -> bool:
-    """Whether places below `count` are just 0, 1, 2, ..., so that gathering would only copy."""
-    return len(places) == count and places[0] == 0 and bool((places[1:] > places[:-1]).all())
-
-
-def _is_permutation(places: np.ndarray, count: int) -> bool:
-    return len(places) == count and places.min() >= 0 and len(compact(places, count)[0]) == count
-
-
-def gathered(values: np.ndarray, places: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Fill `target` with `values[places]`, and with zero where a place is -1."""
-    spread(contractions.gather, len(places), len(places), places, values, target)
-    return target
 
 
 def pruned(steps: Sequence[Step], needed: np.ndarray) -> tuple[list[Step], np.ndarray]:

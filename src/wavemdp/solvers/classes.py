@@ -6,6 +6,7 @@ import numpy as np
 
 from wavemdp.core.errors import ConvergenceError
 from wavemdp.core.kernels import kernel
+from wavemdp.core.layout import Layout
 from wavemdp.core.program import Program
 
 _NEARLY_ONE = 1 - 1e-9
@@ -14,8 +15,8 @@ _LEAST_PIVOT = 1e-290
 
 def stop_chances(chain: Program) -> np.ndarray:
     """The chance that the episode ends in each row. One minus the row's sum would be noisy."""
-    ends = (chain.layout < 0).astype(chain.layout.dtype)
-    return Program(2, ends, chain.steps).apply(np.array([0.0, 1.0]))
+    ends = (chain.layout.places < 0).astype(np.int32)
+    return Program(Layout(2, ends), chain.steps).apply(np.array([0.0, 1.0]))
 
 
 class Classes:

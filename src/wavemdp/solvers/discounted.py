@@ -16,6 +16,7 @@ from wavemdp.core.sweep import Costs
 from wavemdp.solvers import linear, shortlist
 
 Backup = Callable[[np.ndarray], tuple[np.ndarray, Program]]
+Gaps = tuple[float, float]
 ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the largest number in it
 _MOST_ROUNDS = 20_000
 
@@ -37,11 +38,23 @@ def optimise(
 ) -> Found:
     """The optimal values."""
     backup = partial(operator.backup, discount=discount, costs=costs)
+    iterate = partial(_iterate, operator, discount, tol, improving=operator.actions > 1)
+    # Looking for near ties pays where a sweep is cheap, and states are too few to be sure of one.
+    looks = not operator.memoryless and operator.size * tol < 0.2
     if costs is None and start is None and shortlist.pays(operator):
-        rough = _iterate(backup, operator, discount, tol, None, improving=True, rounds=2).values
-        few = shortlist.Shortlist(operator, rough, discount)
-        start = _iterate(few.backup, operator, discount, tol, few.values, improving=True).values
-    return _iterate(backup, operator, discount, tol, start, improving=operator.actions > 1)
+        few = shortlist.Shortlist(operator, iterate(backup, None, rounds=2).values, discount)
+        start = iterate(few.backup, few.values, doubt=(lambda *_: False) if looks else None).values
+    return iterate(
+        backup, start, doubt=partial(_doubt, operator, discount, costs) if looks else None
+    )
+
+
+def _doubt(
+    operator: Operator, discount: float, costs: Costs | None, values: np.ndarray, gaps: Gaps
+) -> bool:
+    """Whether a state's first or last best action depends on which of the gaps counts as a tie."""
+    greedy = partial(operator.greedy, operator.ahead(values, discount), costs)
+    return any((greedy(side * gaps[0]) != greedy(side * gaps[1])).any() for side in (1, -1))
 
 
 def follow(
@@ -49,10 +62,10 @@ def follow(
 ) -> Found:
     """The values under a fixed chain and cost."""
     return _iterate(
-        lambda values: (means + discount * chain.apply(values), chain),
         operator,
         discount,
         tol,
+        lambda values: (means + discount * chain.apply(values), chain),
         None,
         improving=False,
     )
@@ -72,12 +85,13 @@ def occupancy(chain: Program, discount: float, start: np.ndarray) -> np.ndarray:
 
 
 def _iterate(
-    backup: Backup,
     operator: Operator,
     discount: float,
     tol: float,
+    backup: Backup,
     start: np.ndarray | None,
     improving: bool,
+    doubt: Callable[[np.ndarray, Gaps], bool] | None = None,
     rounds: int | None = None,
 ) -> Found:
     """Newton's method on the Bellman equation.
@@ -86,6 +100,9 @@ def _iterate(
     `low / (1 - discount)` and `high / (1 - discount)` above them (MacQueen 1966). An ended
     episode is one more state, whose change is zero. Otherwise a constant does not matter, so
     the values are kept near zero, where rounding is least. Given `rounds`, it stops there unsolved.
+
+    The last evaluation goes well below `tol`, so that ties show as ties. Given `doubt`, it does
+    that only if some gap between actions is wider than a tie and yet within the error.
     """
     centre = not operator.can_stop
     values = np.zeros(operator.size) if start is None else start - centre * start.mean()
@@ -104,7 +121,12 @@ def _iterate(
         bound = spread / (1 - discount) + noise
         # With tiny costs, an absolute tolerance would accept any policy.
         wanted = min(tol, max(tol * scale, 2 * noise))
-        if bound <= wanted:
+        tie = TIE * min(scale, 1)
+        if bound <= wanted and improving and doubt and bound > max(tie, 4 * noise):
+            unsure, doubt = doubt(values, (tie / 2, 2 * bound)), None
+        else:
+            unsure = False
+        if bound <= wanted and not unsure:
             shift = middle / (1 - discount)
             return Found(values, shift, bound) if centre else Found(values + shift, 0.0, bound)
         if not math.isfinite(bound) or (noise > tol / 2 and bound <= 4 * noise and stalls > 2):
@@ -119,8 +141,8 @@ def _iterate(
             accuracy = goal / 1000
         elif spread / first * max(operator.size, 10_000) > 10 and spread * forcing > 30 * goal:
             accuracy = spread * forcing * min(1, max(0.1, 50 * spread / first))
-        else:  # few actions can still change, so finish; closely, so that ties show as ties
-            accuracy = min(goal / 2, max(goal / 1000, TIE / 5 * min(scale, 1)))
+        else:  # few actions can still change, so finish
+            accuracy = goal / 2 if doubt else min(goal / 2, max(goal / 1000, tie / 5))
         values += linear.solve(chain, discount, change - centre * middle, accuracy, centre=centre)
     if rounds:
         return Found(values, 0.0, math.inf)

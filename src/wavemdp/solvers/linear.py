@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from wavemdp.core.kernels import kernel, reducing
+from wavemdp.core.kernels import aligned, reducing
+from wavemdp.core.layout import gathered
 from wavemdp.core.program import Program
 
 _THIN = 5  # entries in a row
@@ -70,12 +71,12 @@ def krylov(
 
     It gives up after `patience` iterations that do not halve the residual.
     """
-    chain, order = chain.streamlined() if len(rhs) > _SMALL else (chain, slice(None))
-    apply, x = chain.push if transpose else chain.apply, np.empty(len(rhs))
-    x[order], reached = _bicgstab(
-        apply, discount, discount * centre / len(rhs), rhs[order], accuracy, patience
-    )
-    return x, reached
+    size, layout = len(rhs), chain.layout
+    chain, back = (chain.streamlined(), layout.inverse) if size > _SMALL else (chain, None)
+    rhs = rhs if back is None else gathered(rhs, layout.places, np.empty(size))
+    apply = chain.push if transpose else chain.apply
+    x, reached = _bicgstab(apply, discount, discount * centre / size, rhs, accuracy, patience)
+    return x.copy() if back is None else gathered(x, back, np.empty(size)), reached
 
 
 def _factorised(matrix: object, discount: float, rhs: np.ndarray, centre: bool) -> np.ndarray:
@@ -93,7 +94,7 @@ def _factorised(matrix: object, discount: float, rhs: np.ndarray, centre: bool) 
 
 
 def _bicgstab(
-    apply: Callable[[np.ndarray], np.ndarray],
+    apply: Callable[[np.ndarray, np.ndarray], np.ndarray],
     discount: float,
     centring: float,
     rhs: np.ndarray,
@@ -105,31 +106,33 @@ def _bicgstab(
     SciPy's spends longer in Python than a small model's whole backup takes, and its dot products
     depend on the number of BLAS threads. Adding the last residual is a plain sweep for free.
     """
-    x, residual = np.zeros(len(rhs)), rhs.copy()
-    first = mark = float(abs(rhs).max())
+    first = mark = max(float(rhs.max()), -float(rhs.min()))
     accuracy = max(accuracy, 1e-14 * first)
     if first <= accuracy:
-        return residual, True
+        return rhs, True
+    x, residual, shadow, direction, v, t = aligned(6, len(rhs))
+    x[:], residual[:] = 0.0, rhs
     # On a chain that mixes fast, plain sweeps gain more from each product than BiCGStab does.
-    rho, previous, waited = _dot(rhs, rhs), math.inf, 0
+    (total, rho), previous, waited = _sums(residual), math.inf, 0
     while rho < _FAST**2 * previous:
-        residual, previous = apply(swept := residual), rho
-        large, rho = _sweep(x, swept, residual, discount, centring * swept.sum(), accuracy)
+        previous, shift = rho, centring * total
+        large, total, rho = _sweep(x, residual, apply(residual, v), discount, shift, accuracy)
         if not large:
-            return x + residual, True
-    shadow, direction = residual.copy(), residual.copy()
+            return np.add(x, residual, out=x), True
+    shadow[:] = direction[:] = residual
     while waited < patience:
-        _system(v := apply(direction), direction, discount, centring)
-        alpha = _ratio(rho, _dot(shadow, v))
-        if _advance(x, residual, alpha, direction, v, accuracy) == 0:
-            return x + residual, True
-        _system(t := apply(residual), residual, discount, centring)
-        omega = _ratio(_dot(t, residual), _dot(t, t))
-        if _advance(x, residual, omega, residual, t, accuracy) == 0:
-            return x + residual, True
-        previous, rho = rho, _dot(shadow, residual)
-        beta = _ratio(rho * alpha, previous * omega)
-        size = math.sqrt(_turn(direction, residual, v, beta, omega) / len(x))
+        along, _ = _system(apply(direction, v), direction, discount, centring * total, shadow)
+        alpha = _ratio(rho, along)
+        large, total = _half_step(residual, alpha, v, accuracy)
+        if not large:
+            return x + alpha * direction + residual, True
+        omega = _ratio(*_system(apply(residual, t), residual, discount, centring * total, residual))
+        previous = rho
+        large, rho, square = _step(x, residual, alpha, direction, omega, t, shadow, accuracy)
+        if not large:
+            return np.add(x, residual, out=x), True
+        total = _turn(direction, residual, v, _ratio(rho * alpha, previous * omega), omega)
+        size = math.sqrt(square / len(x))
         if not size < 1e8 * first:  # a breakdown
             break
         mark, waited = (size, 0) if size < mark / 2 else (mark, waited + 1)
@@ -140,72 +143,92 @@ def _ratio(top: float, bottom: float) -> float:
     return top / bottom if bottom else math.nan
 
 
-@reducing
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+# Each kernel is one pass, and gathers on its way the sums that the next one needs. `large` counts
+# the entries of the residual that are above `accuracy`.
 
 
 @reducing
-def _system(moved: np.ndarray, x: np.ndarray, discount: float, centring: float) -> None:
-    """Turn `moved`, which is P x, into the system's left side."""
-    total = 0.0
+def _sums(x: np.ndarray) -> tuple[float, float]:
+    total, square = 0.0, 0.0
     for i in range(len(x)):
         total += x[i]
-    for i in range(len(x)):
-        moved[i] = x[i] - discount * moved[i] + centring * total
+        square += x[i] * x[i]
+    return total, square
 
 
 @reducing
 def _sweep(
     x: np.ndarray,
-    step: np.ndarray,
+    residual: np.ndarray,
     moved: np.ndarray,
     discount: float,
     shift: float,
     accuracy: float,
-) -> tuple[int, float]:
-    """Add the residual `step` to x, and turn `moved`, which is P `step`, into the next residual.
-
-    Returns how many of its entries are still too large, and its squared length.
-    """
-    large, total = 0, 0.0
+) -> tuple[int, float, float]:
+    """Add the residual to x, and find the next one from `moved`, which is P times this one."""
+    large, total, square = 0, 0.0, 0.0
     for i in range(len(x)):
-        x[i] += step[i]
-        moved[i] = left = discount * moved[i] - shift
+        x[i] += residual[i]
+        residual[i] = left = discount * moved[i] - shift
         large += not abs(left) <= accuracy
-        total += left * left
+        total += left
+        square += left * left
+    return large, total, square
+
+
+@reducing
+def _system(
+    moved: np.ndarray, x: np.ndarray, discount: float, shift: float, other: np.ndarray
+) -> tuple[float, float]:
+    """Turn `moved`, which is P x, into the left side. Returns it times `other`, and squared."""
+    along, square = 0.0, 0.0
+    for i in range(len(x)):
+        moved[i] = side = x[i] - discount * moved[i] + shift
+        along += side * other[i]
+        square += side * side
+    return along, square
+
+
+@reducing
+def _half_step(
+    residual: np.ndarray, alpha: float, v: np.ndarray, accuracy: float
+) -> tuple[int, float]:
+    large, total = 0, 0.0
+    for i in range(len(residual)):
+        residual[i] = left = residual[i] - alpha * v[i]
+        large += not abs(left) <= accuracy
+        total += left
     return large, total
 
 
-@kernel
-def _advance(
+@reducing
+def _step(
     x: np.ndarray,
     residual: np.ndarray,
-    length: float,
+    alpha: float,
     direction: np.ndarray,
-    image: np.ndarray,
+    omega: float,
+    t: np.ndarray,
+    shadow: np.ndarray,
     accuracy: float,
-) -> int:
-    """Take a step, and count the entries of the residual that are still too large."""
+) -> tuple[int, float, float]:
+    large, rho, square = 0, 0.0, 0.0
     for i in range(len(x)):
-        x[i] += length * direction[i]
-    large = 0
-    for i in range(len(x)):
-        residual[i] -= length * image[i]
-        large += not abs(residual[i]) <= accuracy
-    return large
+        half = residual[i]
+        x[i] += alpha * direction[i] + omega * half
+        residual[i] = left = half - omega * t[i]
+        large += not abs(left) <= accuracy
+        rho += shadow[i] * left
+        square += left * left
+    return large, rho, square
 
 
 @reducing
 def _turn(
     direction: np.ndarray, residual: np.ndarray, v: np.ndarray, beta: float, omega: float
 ) -> float:
-    """Set the next direction, and return the squared length of the residual."""
     total = 0.0
     for i in range(len(direction)):
-        direction[i] = residual[i] + beta * (direction[i] - omega * v[i])
-        total += residual[i] * residual[i]
+        direction[i] = turned = residual[i] + beta * (direction[i] - omega * v[i])
+        total += turned
     return total

@@ -52,7 +52,7 @@ class LongRun:
     def _refine(self, x: np.ndarray, rhs: np.ndarray, transpose: bool) -> np.ndarray | None:
         """Solve (I - P) x = rhs from a guess, whose limit stays as it is; None to factorise."""
         move = self.chain.push if transpose else self.chain.apply
-        can_stop = self.chain.layout.min() < 0
+        can_stop = self.chain.layout.places.min() < 0
         least = 1e-3 * float(abs(x).max()) * can_stop  # x may vanish
         for attempt, sweeps in enumerate(_SWEEPS):
             for _ in range(sweeps):
