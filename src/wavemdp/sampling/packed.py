@@ -8,6 +8,7 @@ addition to the word, and so is drawing a stage's whole outcome.
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ _MOST_RANKS = 1 << 24
 class Packed(NamedTuple):
     """A field is three numbers: its shift, its mask, and where its table begins."""
 
-    stages: np.ndarray  # the fields of a slot's stages
+    stages: np.ndarray  # the fields of a slot's stages, each followed by whether others wait for it
     restart: np.ndarray
     factors: np.ndarray  # the fields of the cost's factors, each followed by whether it ends a term
     aliases: Aliases  # each gives the place of an outcome in `words`
@@ -95,8 +96,9 @@ def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | No
         words.append(np.column_stack([word.of(block.names, block.outcomes), ahead]))
         return builder.add(block.draws, places, block.rows.data)
 
-    stages = [(*at, add(each, NEXT)) for at, each in zip(slot_fields, slot, strict=True)]
-    starts = [(0, 0, add(each, "")) for each in start_blocks(network, anywhere)]
+    listed = zip(slot_fields, slot, _ends(slot), strict=True)
+    stages = [(*at, add(each, NEXT), last) for at, each, last in listed]
+    starts = [(0, 0, add(each, ""), True) for each in start_blocks(network, anywhere)]
     values, entries = [np.empty(0)], []
     for at, (factor, last) in zip(cost_fields, factors, strict=True):
         entries.append((*at, sum(map(len, values)), last))
@@ -118,6 +120,16 @@ def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | No
         ended_mask << ended_shift,
     )
     return packed, np.array([word.units[name] for name in space.names], np.int64)
+
+
+def _ends(blocks: Sequence[Block]) -> list[bool]:
+    """Which blocks end a run in which none reads another."""
+    ends, drawn = [], set[str]()
+    for block, following in zip_longest(blocks, blocks[1:]):
+        drawn |= set(block.names)
+        ends.append(following is None or not drawn.isdisjoint(following.rows.axes))
+        drawn = set() if ends[-1] else drawn
+    return ends
 
 
 def _cost_terms(network: Network) -> list[list[Tensor]]:
@@ -146,11 +158,13 @@ def _draw(
     """Draw some stages. Returns this slot's word and the next one's."""
     ahead, at = np.uint64(0), np.uint64(0)
     while at < np.uint64(len(fields)):
-        row = (word >> fields[at] & fields[at + np.uint64(1)]) + fields[at + np.uint64(2)]
-        place = pick(packed.aliases, row, bits(registers))
-        word += packed.words[place]
-        ahead += packed.words[place + np.uint64(1)]
-        at += np.uint64(3)
+        seen, last = word, False  # stages that do not read each other need not wait in turn
+        while not last:
+            row = (seen >> fields[at] & fields[at + np.uint64(1)]) + fields[at + np.uint64(2)]
+            place = pick(packed.aliases, row, bits(registers))
+            word += packed.words[place]
+            ahead += packed.words[place + np.uint64(1)]
+            last, at = fields[at + np.uint64(3)] != 0, at + np.uint64(4)
     return word, ahead
 
 

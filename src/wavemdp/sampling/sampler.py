@@ -102,14 +102,19 @@ def start_blocks(network: Network, anywhere: bool) -> list[Block]:
 
 def merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
     """Runs of neighbouring tables as single blocks, so that a slot takes few draws."""
-    runs: list[dict[str, Table]] = []
+    runs: list[dict[str, Table]] = [{}]
     for name, table in tables.items():
-        if runs and _cells(runs[-1] | {name: table}) <= _MOST_CELLS:
-            runs[-1][name] = table
-        else:
-            runs.append({name: table})
+        run = runs[-1] | {name: table}
+        if _cells(run) <= _MOST_CELLS:
+            runs[-1] = run
+            continue
+        # A table takes along the events that only it reads, so its draw need not wait for theirs.
+        own = ancestry(run, [name])
+        rest = {other: each for other, each in run.items() if other not in own}
+        apart = _cells(own) <= _MOST_CELLS and own.keys().isdisjoint(inputs(rest))
+        runs[-1:] = [rest, own] if apart else [runs[-1], {name: table}]
     blocks = []
-    for run in reversed(runs):
+    for run in filter(None, reversed(runs)):
         block = merge(run, [name for name in run if name in needed], _MOST_CELLS)
         assert block is not None
         blocks.append(block)
