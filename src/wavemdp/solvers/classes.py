@@ -41,7 +41,10 @@ class Classes:
 
         # The discounted system has the same pattern, and shows where each class is heaviest.
         system = (sparse.eye_array(size) - _NEARLY_ONE * matrix).tocsc()
-        guide = splu(system, diag_pivot_thresh=0, options={"SymmetricMode": True})
+        # Minimum degree fills in less, but is quadratic in the links of a state that many share.
+        links = np.bincount(np.concatenate([rows, columns]), minlength=1).max()
+        order = "COLAMD" if links > 10 * np.sqrt(size) else "MMD_AT_PLUS_A"
+        guide = splu(system, order, diag_pivot_thresh=0, options={"SymmetricMode": True})
         ranked = np.lexsort((-guide.solve(np.ones(size), "T"), labels))
         self._anchors = ranked[np.searchsorted(labels[ranked], closed.nonzero()[0])]
         self._order, self._lower, self._upper = guide.perm_c.argsort(), *_factors(guide)

@@ -34,7 +34,7 @@ def blend(operator: Operator, visits: Sequence[Visits], otherwise: np.ndarray) -
         weights = each._replace(weights=_cleaned(each.weights)).everywhere(operator)
         totals += weights
         if each.rule.ndim == 1:
-            flows[states, each.rule] += weights
+            np.add.at(flows.T.reshape(-1), states + each.rule * np.intp(shape[0]), weights)
         else:
             flows += weights[:, None] * each.rule
     (unvisited,) = (totals == 0).nonzero()
@@ -77,10 +77,11 @@ def tour(operator: Operator, columns: Sequence[Column]) -> np.ndarray:
         legs.append((operator.greedy(operator.ahead(bias, 1.0), free), 1 - 1 / (2 + slots)))
     if not legs:  # every episode ends
         return columns[0].rule
-    visits, now = [], homes[-1]
-    for rule, discount in legs * 2:
-        now = (1 - discount) * discounted.occupancy(operator.chain(rule), discount, now)
-        visits.append(Visits(rule, now))
+    visits, now = [Visits(rule, np.zeros(operator.size)) for rule, _ in legs], homes[-1]
+    chains = [operator.chain(rule) for rule, _ in legs]
+    for (_, discount), chain, each in [*zip(legs, chains, visits, strict=True)] * 2:
+        now = (1 - discount) * discounted.occupancy(chain, discount, now)
+        each.weights[:] += now
     return blend(operator, visits, legs[0][0])
 
 
