@@ -182,7 +182,9 @@ def _interior(structure: Structure, part: Part) -> range:
 
 @piece
 def _add(table: Counts, key: int, count: float) -> None:
-    slot = below(len(table.keys), np.uint64(key) * np.uint64(0x9E3779B97F4A7C15))
+    slot = np.uint64(key)  # if every key has a slot of its own, none collide
+    if table.firsts[-1] * table.width > len(table.keys):
+        slot = below(len(table.keys), slot * np.uint64(0x9E3779B97F4A7C15))
     while table.keys[slot] != key and table.keys[slot] >= 0:
         slot = (slot or np.uint64(len(table.keys))) - np.uint64(1)
     table.keys[slot] = key
