@@ -46,8 +46,9 @@ def test_a_bistable_chain():
         return wm.from_matrices(walk(up, 0.7 - up), costs=up > 0.5)
 
     assert wm.evaluate(wells(100), **AVERAGE).gain == pytest.approx(0.5, abs=1e-12)
-    with pytest.raises(wm.ConvergenceError, match="too small for floating point"):
-        wm.evaluate(wells(1000), **AVERAGE)
+    for size in 1000, 10_000:
+        with pytest.raises(wm.ConvergenceError, match="too small for floating point"):
+            wm.evaluate(wells(size), **AVERAGE)
 
 
 def test_a_long_queue():

@@ -137,8 +137,8 @@ def _iterate(
         progress.report("Solving", math.log(first / best), math.log(max(first / goal, 2)))
         if not improving:
             accuracy = goal / 2
-        elif stalls > 8:  # exact evaluation cannot cycle
-            accuracy = goal / 1000
+        elif stalls > 8:  # close in on exact evaluation, which cannot cycle
+            accuracy = max(goal / 1000, spread * forcing / 2.0 ** min(stalls, 1000))
         elif spread / first * max(operator.size, 10_000) > 10 and spread * forcing > 30 * goal:
             accuracy = spread * forcing * min(1, max(0.1, 50 * spread / first))
         else:  # few actions can still change, so finish

@@ -1,17 +1,19 @@
 """Where a chain goes in the long run, whatever its periods and closed classes."""
 
+from contextlib import suppress
+
 import numpy as np
 
-from wavemdp.core.errors import ConvergenceError
 from wavemdp.core.program import Program
 from wavemdp.solvers import linear
-from wavemdp.solvers.classes import Classes
+from wavemdp.solvers.classes import Classes, closed_classes, stop_chances
+from wavemdp.solvers.factors import FillError
+from wavemdp.solvers.settling import PRECISION, Settling, too_slow
 
 FEW_SWEEPS = 100  # a graph that is deeper is searched on its matrix
 _TINY, _SMALL = 200, 2_000  # states; such a chain is factorised at once
 _MEDIUM = 20_000  # states; such a chain is factorised if it mixes slowly, for accuracy
-_MOST_FACTORISED = 5_000_000  # entries of a matrix that is built when Krylov stalls
-_PRECISION = 2e-14  # of a residual, relative to the numbers in its system
+_MOST_FACTORISED = 5_000_000  # entries of a matrix that is factorised when Krylov stalls
 _DRIFT = 1e-7  # of a distribution's sum; more means that Krylov's method broke down
 _SWEEPS = 8, 100, 400, 1600  # that smooth a vector before each attempt
 
@@ -20,25 +22,27 @@ class LongRun:
     """The limit P* of the mean of a chain's powers, and solves with I - P.
 
     Large chains need no matrix. I - P is singular, but a Krylov method that starts in its range
-    stays there, so each closed class keeps its own share. `quick` tries that on small ones too.
+    stays there, so each closed class keeps its own share. `quick` tries that on small ones too,
+    and counts regimes that all but never meet as classes of their own.
     With `transpose`, vectors multiply from the left, as distributions do.
     """
 
     def __init__(self, chain: Program, quick: bool = False) -> None:
-        self.chain = chain
+        self.chain, self._quick = chain, quick
         self.classes = Classes(chain) if chain.columns <= (_TINY if quick else _SMALL) else None
+        self._built: Classes | Settling | None = self.classes
 
     def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
         """P* times `vector`: the gains of a cost or, transposed, where a start leads."""
-        if self.classes is None:
-            zero = np.zeros(len(vector))
-            if (found := self._refine(vector, zero, transpose)) is not None:
+        if self._built is None:
+            found = self._refine(vector, np.zeros(len(vector)), transpose)
+            if found is not None and not self._hides_regimes(None if transpose else vector, found):
                 return found
         return self._factorised().limit(vector, transpose)
 
     def deviation(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
         """The x with (I - P) x = `vector` and P* x = 0. It needs P* `vector` = 0."""
-        if self.classes is None and (found := self._refine(vector, vector, transpose)) is not None:
+        if self._built is None and (found := self._refine(vector, vector, transpose)) is not None:
             return found
         return self._factorised().deviation(vector, transpose)
 
@@ -61,7 +65,7 @@ class LongRun:
             for _ in range(3):
                 size = max(float(abs(x).max()), least)
                 # The part of rhs that rounding leaves outside the range can never be removed.
-                accuracy = max(_PRECISION * size, 1e-10 * float(abs(left).max()))
+                accuracy = max(PRECISION * size, 1e-10 * float(abs(left).max()))
                 step, reached = linear.krylov(self.chain, 1.0, left, accuracy, transpose=transpose)
                 # Leaving the range makes no residual, but it changes a distribution's sum.
                 drift = step.sum() / abs(x).sum() if transpose and not can_stop and size else 0.0
@@ -72,18 +76,39 @@ class LongRun:
                     return None
                 x = x + step - drift * abs(x + step)
                 left = rhs + move(x) - x
-                if abs(left).max() <= 5 * _PRECISION * max(float(abs(x).max()), least):
+                if abs(left).max() <= 5 * PRECISION * max(float(abs(x).max()), least):
                     return x
-            if not attempt and fits(self.chain):
+            if not attempt and (fits(self.chain) or linear.is_thin(self.chain)):
                 return None
-        raise ConvergenceError(
-            f"This chain of {self.chain.columns:,} states mixes too slowly to find its long run "
-            "without its matrix, which is too large. Use a discount, or fewer levels."
-        )
+        raise too_slow(self.chain)
 
-    def _factorised(self) -> Classes:
-        self.classes = self.classes or Classes(self.chain)
-        return self.classes
+    def _hides_regimes(self, costs: np.ndarray | None, gains: np.ndarray | None) -> bool:
+        """Whether iterated gains differ where they cannot, so that a rare move was missed.
+
+        A distribution does not show that, so without `costs` it tries some.
+        """
+        if self._quick or not fits(self.chain):
+            return False
+        if costs is None:
+            costs = np.random.default_rng(0).random(self.chain.columns)
+            gains = self._refine(costs, 0 * costs, False)
+        if gains is None:
+            return True
+        if np.ptp(gains) <= (noise := 1e-7 * abs(costs).max()):
+            return False
+        stops = stop_chances(self.chain)
+        labels, closed = closed_classes(self.chain.matrix(), stops)
+        if closed.sum() == 1 and not stops.any():
+            return True
+        means = np.bincount(labels, gains) / np.bincount(labels)
+        return bool((abs(gains - means[labels])[closed[labels]] > noise).any())
+
+    def _factorised(self) -> Classes | Settling:
+        if self._built is None and fits(self.chain):
+            with suppress(FillError):
+                self._built = self.classes = Classes(self.chain)
+        self._built = self._built or Settling(self.chain)
+        return self._built
 
 
 def fits(chain: Program) -> bool:
