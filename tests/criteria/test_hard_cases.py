@@ -181,7 +181,11 @@ def test_bad_arguments(given, words):
 
 
 def test_a_plain_solve_loads_no_sparse_solver():
-    code = "import sys, wavemdp as wm; wm.solve(wm.models.multi_access()); print(*sys.modules)"
+    # With an older SciPy, Numba itself loads them.
+    code = (
+        "import sys, numba.np.arraymath; before = set(sys.modules); import wavemdp as wm; "
+        "wm.solve(wm.models.multi_access()); print(*sys.modules.keys() - before)"
+    )
     assert "scipy.sparse.linalg" not in subprocess.check_output(
         [sys.executable, "-c", code], text=True
     )
