@@ -7,17 +7,13 @@ import sys
 
 import numpy as np
 import pytest
+from chains import walk
 from scipy import sparse
 
 import wavemdp as wm
 
 AVERAGE = {"criterion": "average"}
 STAY, SWAP, END = np.eye(2), np.eye(2)[::-1], [[0, 1], [0, 1]]
-
-
-def walk(up, down):
-    up, down = np.append(up[:-1], 0), np.append(0, down[1:])
-    return sparse.diags_array([down[1:], 1 - up - down, up[:-1]], offsets=[-1, 0, 1])
 
 
 def test_a_periodic_chain():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from chains import walk
 from scipy import sparse
 from scipy.sparse.linalg import splu, spsolve
 
@@ -11,15 +12,9 @@ from wavemdp.solvers import factors, linear
 AVERAGE = {"criterion": "average"}
 
 
-def walk(levels, up, down):
-    ups, downs = np.full(levels - 1, up), np.full(levels - 1, down)
-    stays = 1 - np.append(ups, 0) - np.append(0, downs)
-    return sparse.diags_array([downs, stays, ups], offsets=[-1, 0, 1], format="csr")
-
-
 def two_queues(levels=120, load=0.9):
     """One of two independent queues moves in each slot. Also their stationary distribution."""
-    one = walk(levels, load / 4, 1 / 4)
+    one = walk(np.full(levels, load / 4), np.full(levels, 1 / 4))
     weights = load ** np.arange(levels)
     weights /= weights.sum()
     costs = np.add.outer(np.arange(levels), np.arange(levels)).ravel() / levels

@@ -119,7 +119,7 @@ class Program:
             weights = source
         if not layout.in_place:
             weights = np.bincount(layout.places + 1, weights, self.columns + 1)[1:]
-        return np.positive(weights, out=out)
+        return np.positive(weights, out=out)  # a copy, since the scratch is used again
 
     def streamlined(self) -> "Program":
         """The square map made quicker to apply many times.
@@ -137,19 +137,20 @@ class Program:
 
     def select(self, rows: np.ndarray, choices: np.ndarray | None = None) -> "Program":
         """The map made of the given rows; with `choices`, row i is `rows[choices[i], i]`."""
-        last = self.steps[-1]
+        *earlier, last = self.steps
         rows = rows.reshape(1, -1) if choices is None else rows
         choices = np.zeros(rows.shape[1], np.uint8) if choices is None else choices
         sources, picks = np.empty((2, len(choices)), np.uint32)
         contractions.choose(
             np.asarray(rows, np.int32), choices, last.sources, last.picks, sources, picks
         )
-        return self._ending(*self.steps[:-1], Step(sources, picks, last.draws, last.width, 1))
+        return Program(self.layout, [*earlier, Step(sources, picks, last.draws, last.width, 1)])
 
     def packed(self) -> "Program":
         """The same map, holding only the distributions of its own rows."""
         sources, picks, *entries, width, _ = self.steps[-1].arrays
-        return self._ending(*self.steps[:-1], Step(sources, picks, Draws(*entries), width, 1))
+        last = Step(sources, picks, Draws(*entries), width, 1)
+        return Program(self.layout, [*self.steps[:-1], last])
 
     def mix(self, rows: np.ndarray, shares: np.ndarray) -> "Program":
         """The map whose row i is the sum over k of `shares[k, i]` times row `rows[k, i]`."""
@@ -159,10 +160,7 @@ class Program:
             np.bincount(mixed, minlength=count), rows[parts, mixed], shares[parts, mixed]
         )
         last = Step(np.zeros(count, np.uint32), np.arange(count), draws, 1, 1)
-        return self._ending(*self.steps, last)
-
-    def _ending(self, *steps: Step) -> "Program":
-        return Program(self.layout, steps)
+        return Program(self.layout, [*self.steps, last])
 
     def entries(self) -> int:
         """An upper bound on the non-zeros of `matrix`, found without building it."""

@@ -61,7 +61,7 @@ class Average(Goal):
         if not model.network.can_stop:
             means = self.operator(model).mean(rule)
             gains, bias = run.gain_and_bias(means)
-            if run.classes:
+            if run.direct:
                 gain, bound = float(gains[0]), float(np.ptp(gains)) + _direct_bound(run, means)
             else:
                 gain, spread, noise = _middle(means + run.chain.apply(bias), bias)
@@ -70,7 +70,7 @@ class Average(Goal):
                 return self._one_gain(model, bias, gain, policy, bound)
         whole = Operator.of(model.network, reduce=False)
         found = howard.Evaluation(whole, whole.table(), rule, LongRun.gain_and_bias)
-        direct = found.run.classes is not None
+        direct = found.run.direct
         bound = _direct_bound(found.run, whole.mean(rule)) if direct else _bound(found)
         howard.require_bound(bound, tol, found.bias)
         return self._listed(model, found, found.q, policy, bound)

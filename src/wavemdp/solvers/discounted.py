@@ -122,13 +122,12 @@ def _iterate(
         # With tiny costs, an absolute tolerance would accept any policy.
         wanted = min(tol, max(tol * scale, 2 * noise))
         tie = TIE * min(scale, 1)
-        if bound <= wanted and improving and doubt and bound > max(tie, 4 * noise):
-            unsure, doubt = doubt(values, (tie / 2, 2 * bound)), None
-        else:
-            unsure = False
-        if bound <= wanted and not unsure:
-            shift = middle / (1 - discount)
-            return Found(values, shift, bound) if centre else Found(values + shift, 0.0, bound)
+        if bound <= wanted:
+            blurred = improving and bound > max(tie, 4 * noise)
+            if not (blurred and doubt and doubt(values, (tie / 2, 2 * bound))):
+                shift = middle / (1 - discount)
+                return Found(values, shift, bound) if centre else Found(values + shift, 0.0, bound)
+            doubt = None  # go on, and finish closely
         if not math.isfinite(bound) or (noise > tol / 2 and bound <= 4 * noise and stalls > 2):
             break
         first = first or spread

@@ -1,6 +1,6 @@
 """Triangular factors of I - P, in full or incomplete."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,13 @@ LEAST_PIVOT = 1e-290
 MOST_FILL = 30_000_000  # entries of one factor
 _LEAK = 0.05  # with none, pivots can vanish; with all, slow modes are left to the iteration
 
-Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+class _Rows(NamedTuple):
+    """A sparse matrix as the kernels read it."""
+
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
 
 
 class FillError(ConvergenceError):
@@ -34,7 +40,7 @@ def superlu(system: Any, **options: Any) -> Any:
         pattern = system.copy()
         pattern.setdiag(abs(system).sum())
         order = spilu(pattern, drop_tol=1, fill_factor=1, **options).perm_c.argsort()
-        fill = _fill(*_parts(links[order][:, order])[:2], *np.full((2, size), -1), MOST_FILL)
+        fill = _fill(_rows(links[order][:, order]), *np.full((2, size), -1), MOST_FILL)
         if fill > MOST_FILL:
             raise FillError(f"The factors of this chain have over {MOST_FILL:,} entries.")
         memory.require(80 * fill, f"Factorising a chain of {size:,} states")
@@ -60,32 +66,31 @@ class Factors:
             self._order, patterns = guide.perm_c.argsort(), (guide.L, guide.U)
             matrix = matrix[self._order][:, self._order]
         # By rows: the diagonal is last in a row of L, and first in a row of U.
-        self._parts = [part for each in patterns for part in _parts(each.tocsr())]
+        self._lower, self._upper = map(_rows, patterns)
         given = exits[self._order].copy(), _LEAK * (guide is None), np.zeros(len(exits))
-        _eliminate(*_parts(matrix), *self._parts, *given)
+        _eliminate(_rows(matrix), self._lower, self._upper, *given)
 
     def solve(self, vector: np.ndarray, transpose: bool) -> np.ndarray:
-        result = np.array(vector, np.float64)
-        ordered = result[self._order]
-        (_solve_left if transpose else _solve_right)(*self._parts, ordered)
-        result[self._order] = ordered
-        return result
+        """Overwrite `vector` with the solution, and return it."""
+        ordered = vector[self._order]
+        (_solve_left if transpose else _solve_right)(self._lower, self._upper, ordered)
+        vector[self._order] = ordered
+        return vector
 
 
-def _parts(matrix: Any) -> Parts:
-    return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
+def _rows(matrix: Any) -> _Rows:
+    matrix = matrix.tocsr()
+    return _Rows(matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data)
 
 
 @kernel
-def _fill(
-    starts: np.ndarray, columns: np.ndarray, parents: np.ndarray, marks: np.ndarray, most: int
-) -> int:
+def _fill(links: _Rows, parents: np.ndarray, marks: np.ndarray, most: int) -> int:
     """The entries of a symmetric pattern's lower factor, counted along its elimination tree."""
     count = 0
     for row in range(len(parents)):
         marks[row] = row
-        for entry in range(starts[row], starts[row + 1]):
-            node = np.int64(columns[entry])
+        for entry in range(links.starts[row], links.starts[row + 1]):
+            node = np.int64(links.columns[entry])
             while node < row and marks[node] != row:
                 if parents[node] < 0:
                     parents[node] = row
@@ -98,82 +103,55 @@ def _fill(
 
 @kernel
 def _eliminate(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    chances: np.ndarray,
-    lower_starts: np.ndarray,
-    lower_columns: np.ndarray,
-    lower: np.ndarray,
-    upper_starts: np.ndarray,
-    upper_columns: np.ndarray,
-    upper: np.ndarray,
-    exits: np.ndarray,
-    leak: float,
-    work: np.ndarray,
+    matrix: _Rows, lower: _Rows, upper: _Rows, exits: np.ndarray, leak: float, work: np.ndarray
 ) -> None:
     """Fill the patterns of L and U. Entries off the diagonal are held without their minus.
 
     Of the chances that fall outside the patterns, the share `leak` exits and the rest stay put.
     """
     for row in range(len(exits)):
-        before = range(lower_starts[row], lower_starts[row + 1] - 1)
-        after = range(upper_starts[row] + 1, upper_starts[row + 1])
+        before = range(lower.starts[row], lower.starts[row + 1] - 1)
+        after = range(upper.starts[row] + 1, upper.starts[row + 1])
         for entry in before:
-            work[lower_columns[entry]] = 0.0
+            work[lower.columns[entry]] = 0.0
         for entry in after:
-            work[upper_columns[entry]] = 0.0
+            work[upper.columns[entry]] = 0.0
         work[row] = dropped = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            work[columns[entry]] = chances[entry]
-            dropped += chances[entry]
+        for entry in range(matrix.starts[row], matrix.starts[row + 1]):
+            work[matrix.columns[entry]] = matrix.values[entry]
+            dropped += matrix.values[entry]
         for entry in before:
-            other = lower_columns[entry]
-            lower[entry] = share = work[other] / upper[upper_starts[other]]
+            other = lower.columns[entry]
+            lower.values[entry] = share = work[other] / upper.values[upper.starts[other]]
             exits[row] += share * exits[other]
             dropped -= share * exits[other]
-            for place in range(upper_starts[other] + 1, upper_starts[other + 1]):
-                work[upper_columns[np.uint64(place)]] += share * upper[np.uint64(place)]
+            for place in range(upper.starts[other] + 1, upper.starts[other + 1]):
+                work[upper.columns[np.uint64(place)]] += share * upper.values[np.uint64(place)]
         onward = 0.0
         for entry in after:
-            upper[entry] = work[upper_columns[entry]]
-            onward += upper[entry]
+            upper.values[entry] = work[upper.columns[entry]]
+            onward += upper.values[entry]
         exits[row] += leak * max(dropped - onward - work[row], 0.0)
-        upper[upper_starts[row]] = max(exits[row] + onward, LEAST_PIVOT)
+        upper.values[upper.starts[row]] = max(exits[row] + onward, LEAST_PIVOT)
 
 
 @kernel
-def _solve_right(
-    lower_starts: np.ndarray,
-    lower_columns: np.ndarray,
-    lower: np.ndarray,
-    upper_starts: np.ndarray,
-    upper_columns: np.ndarray,
-    upper: np.ndarray,
-    x: np.ndarray,
-) -> None:
+def _solve_right(lower: _Rows, upper: _Rows, x: np.ndarray) -> None:
     for row in range(len(x)):
-        for entry in range(lower_starts[row], lower_starts[row + 1] - 1):
-            x[row] += lower[entry] * x[lower_columns[entry]]
+        for entry in range(lower.starts[row], lower.starts[row + 1] - 1):
+            x[row] += lower.values[entry] * x[lower.columns[entry]]
     for row in range(len(x) - 1, -1, -1):
-        for entry in range(upper_starts[row] + 1, upper_starts[row + 1]):
-            x[row] += upper[entry] * x[upper_columns[entry]]
-        x[row] /= upper[upper_starts[row]]
+        for entry in range(upper.starts[row] + 1, upper.starts[row + 1]):
+            x[row] += upper.values[entry] * x[upper.columns[entry]]
+        x[row] /= upper.values[upper.starts[row]]
 
 
 @kernel
-def _solve_left(
-    lower_starts: np.ndarray,
-    lower_columns: np.ndarray,
-    lower: np.ndarray,
-    upper_starts: np.ndarray,
-    upper_columns: np.ndarray,
-    upper: np.ndarray,
-    x: np.ndarray,
-) -> None:
+def _solve_left(lower: _Rows, upper: _Rows, x: np.ndarray) -> None:
     for row in range(len(x)):
-        x[row] /= upper[upper_starts[row]]
-        for entry in range(upper_starts[row] + 1, upper_starts[row + 1]):
-            x[upper_columns[entry]] += upper[entry] * x[row]
+        x[row] /= upper.values[upper.starts[row]]
+        for entry in range(upper.starts[row] + 1, upper.starts[row + 1]):
+            x[upper.columns[entry]] += upper.values[entry] * x[row]
     for row in range(len(x) - 1, -1, -1):
-        for entry in range(lower_starts[row], lower_starts[row + 1] - 1):
-            x[lower_columns[entry]] += lower[entry] * x[row]
+        for entry in range(lower.starts[row], lower.starts[row + 1] - 1):
+            x[lower.columns[entry]] += lower.values[entry] * x[row]

@@ -46,7 +46,7 @@ class Evaluation:
         self.q = table + operator.ahead(self.bias, 1.0) - self.gains
         sizes = np.where(np.isfinite(table), abs(table), 0) + operator.ahead(abs(self.bias), 1.0)
         # Unlike a direct solve, Krylov's method spreads its error over all states.
-        blur = 0.0 if self.run.classes else 100 * float(abs(self.bias).max())
+        blur = 0.0 if self.run.direct else 100 * float(abs(self.bias).max())
         self.ties = _TIE * (sizes + taken(sizes, rule) + abs(self.gains) + blur)
         self._table, self._rounding = table, 2 * ROUNDING * sizes
         self.error = abs(taken(self.q, rule) - self.bias) + taken(self._rounding, rule)

@@ -40,7 +40,8 @@ def solve(
     options = {"centre": centre, "transpose": transpose}
     if len(rhs) > _SMALL:
         if is_thin(chain):
-            x, reached = Preconditioned(chain, discount).solve(rhs, accuracy, **options)
+            helped = Preconditioned(chain, chain.matrix(), discount)
+            x, reached = helped.solve(rhs, accuracy, **options)
         else:
             x, reached = krylov(chain, discount, rhs, accuracy, **options, patience=1000)
         if reached:
@@ -87,11 +88,11 @@ def is_thin(chain: Program) -> bool:
 
 
 class Preconditioned:
-    """`krylov` with the help of incomplete factors of the chain's matrix."""
+    """`krylov` with the help of incomplete factors of the chain's `matrix`."""
 
-    def __init__(self, chain: Program, discount: float) -> None:
+    def __init__(self, chain: Program, matrix: Any, discount: float) -> None:
         self._chain, self._discount = chain, discount
-        matrix = min(discount, 1 - 1e-7) * chain.matrix()  # the factors must stay regular
+        matrix = min(discount, 1 - 1e-7) * matrix  # the factors must stay regular
         self._factors = Factors(matrix, 1 - matrix.sum(axis=1))
 
     def solve(
@@ -100,11 +101,11 @@ class Preconditioned:
         move = self._chain.push if transpose else self._chain.apply
 
         def apply(y: np.ndarray, out: np.ndarray) -> np.ndarray:
-            x = self._factors.solve(y, transpose)
+            x = self._factors.solve(y.copy(), transpose)
             return np.add(y - x, self._discount * (move(x) - centre * x.mean()), out=out)
 
         y, _, reached = bicgstab(apply, 1.0, 0.0, rhs, accuracy, patience=200)
-        return self._factors.solve(y, transpose), reached
+        return self._factors.solve(y.copy(), transpose), reached
 
 
 def _factorised(matrix: Any, discount: float, rhs: np.ndarray, centre: bool) -> np.ndarray:

@@ -29,8 +29,13 @@ class LongRun:
 
     def __init__(self, chain: Program, quick: bool = False) -> None:
         self.chain, self._quick = chain, quick
-        self.classes = Classes(chain) if chain.columns <= (_TINY if quick else _SMALL) else None
-        self._built: Classes | Settling | None = self.classes
+        small = chain.columns <= (_TINY if quick else _SMALL)
+        self._built: Classes | Settling | None = Classes(chain) if small else None
+
+    @property
+    def direct(self) -> bool:
+        """Whether answers come from full factors, and not from iteration."""
+        return isinstance(self._built, Classes)
 
     def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
         """P* times `vector`: the gains of a cost or, transposed, where a start leads."""
@@ -48,10 +53,10 @@ class LongRun:
 
     def gain_and_bias(self, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The long-run cost per slot from each state, and the total in excess of it."""
-        iterated = self.classes is None
+        iterated = not self.direct
         gains = self.limit(means)
         bias = self.deviation(means - gains)
-        return self.gain_and_bias(means) if iterated and self.classes else (gains, bias)
+        return self.gain_and_bias(means) if iterated and self.direct else (gains, bias)
 
     def _refine(self, x: np.ndarray, rhs: np.ndarray, transpose: bool) -> np.ndarray | None:
         """Solve (I - P) x = rhs from a guess, whose limit stays as it is; None to factorise."""
@@ -106,7 +111,7 @@ class LongRun:
     def _factorised(self) -> Classes | Settling:
         if self._built is None and fits(self.chain):
             with suppress(FillError):
-                self._built = self.classes = Classes(self.chain)
+                self._built = Classes(self.chain)
         self._built = self._built or Settling(self.chain)
         return self._built
 

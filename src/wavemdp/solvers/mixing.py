@@ -33,7 +33,7 @@ def blend(operator: Operator, visits: Sequence[Visits], otherwise: np.ndarray) -
     for each in visits:
         weights = each._replace(weights=_cleaned(each.weights)).everywhere(operator)
         totals += weights
-        if each.rule.ndim == 1:
+        if each.rule.ndim == 1:  # one flat index is several times faster than two
             np.add.at(flows.T.reshape(-1), states + each.rule * np.intp(shape[0]), weights)
         else:
             flows += weights[:, None] * each.rule

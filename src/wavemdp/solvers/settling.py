@@ -27,11 +27,11 @@ class Settling:
     """
 
     def __init__(self, chain: Program) -> None:
-        stops = stop_chances(chain)
+        matrix, stops = chain.matrix(), stop_chances(chain)
         self._chain, self._ends = chain, bool(stops.any())
-        if closed_classes(chain.matrix(), stops)[1].sum() + self._ends > 1:
+        if closed_classes(matrix, stops)[1].sum() + self._ends > 1:
             raise too_slow(chain)
-        self._solver = Preconditioned(chain, 1.0)
+        self._solver = Preconditioned(chain, matrix, 1.0)
 
     @cached_property
     def _stationary(self) -> np.ndarray:
