@@ -18,12 +18,12 @@ def measure(name, parameters, whole):
     began = time.perf_counter()
     result = wm.solve(model)
     space = result.values.states
-    members = space.members(np.random.default_rng(0).integers(space.size, size=20))
+    multi_indices = space.multi_indices(np.random.default_rng(0).integers(space.size, size=20))
     if whole:
         np.asarray(result.values)
     else:
-        for member in members:
-            result.value(**space.decode(member)), result.policy(**space.decode(member))
+        for multi_index in multi_indices:
+            result.value(**space.decode(multi_index)), result.policy(**space.decode(multi_index))
     seconds = time.perf_counter() - began
     peak = peak_bytes()
     return {

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import wavemdp as wm
-from wavemdp.core.storage import VERSION
+from wavemdp.core.support.storage import VERSION
 
 FOLDER = Path(__file__).parent / "fixtures"
 

@@ -33,4 +33,4 @@ def test_every_stored_class_is_in_some_file():
     for path in FILES:
         with zipfile.ZipFile(path) as archive:
             held |= {tag for tag, _ in json.loads(archive.read("wavemdp.json"))["objects"]}
-    assert set(re.findall(r'stored\("(.+?)"\)', sources)) <= held
+    assert set(re.findall(r'saved\("(.+?)"', sources)) <= held

@@ -8,18 +8,18 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command line starts without NumPy or Numba.
 _EXPORTS = {
     "api": ["estimate", "estimation_curve", "learn", "learning_curve", "load"],
-    "core.distributions": ["bernoulli", "poisson"],
-    "core.errors": ["ConvergenceError", "DataError", "ModelError"],
+    "core.language.distributions": ["bernoulli", "poisson"],
+    "core.support.errors": ["ConvergenceError", "DataError", "ModelError"],
     "core.log": ["Log"],
-    "core.model": ["Model", "product", "total"],
-    "core.policy": ["Policy"],
+    "core.language.model": ["Model", "product", "total"],
+    "core.policies.policy": ["Policy"],
     "core.results": ["Learned", "Score", "Solution"],
     "core.structure": ["Structure"],
     "estimation.accuracy": ["estimation_error"],
     "estimation.approximation": ["approximate"],
     "estimation.online": ["OnlineEstimator"],
     "experiments.comparison": ["compare"],
-    "experiments.reproduction": ["reproduce"],
+    "experiments.papers.reproduction": ["reproduce"],
     "experiments.summaries": ["summarise"],
     "experiments.sweeps": ["sweep"],
     "gym.environment": ["to_gymnasium"],
@@ -28,10 +28,10 @@ _EXPORTS = {
     "named": ["open_model"],
     "sampling.simulator": ["simulate"],
     "solvers.exact": ["evaluate", "score", "solve"],
-    "solvers.frontier": ["Frontier", "frontier"],
+    "solvers.budgets.frontier": ["Frontier", "frontier"],
     "traces.chain": ["fit_chain"],
     "traces.describe": ["describe_trace"],
-    "traces.export": ["export"],
+    "exporting.formats": ["export"],
     "traces.fitted": ["FittedChain"],
     "traces.logs": ["read_log"],
     "traces.replay": ["replay"],
@@ -45,7 +45,9 @@ def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return import_module(f"wavemdp.{name}")
     if name not in _HOMES:
-        raise AttributeError(import_module("wavemdp.core.errors").unknown("name", name, __all__))
+        raise AttributeError(
+            import_module("wavemdp.core.support.errors").unknown("name", name, __all__)
+        )
     globals()[name] = value = getattr(import_module(f"wavemdp.{_HOMES[name]}"), name)
     return value
 

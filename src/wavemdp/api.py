@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import storage
-from wavemdp.core.errors import ModelError, choose, instance, number, unknown, whole
-from wavemdp.core.files import PathLike
+from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model
+from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource, Source
 from wavemdp.core.structure import Structure
+from wavemdp.core.support import storage
+from wavemdp.core.support.errors import ModelError, choose, instance, number, unknown, whole
+from wavemdp.core.support.files import PathLike
 from wavemdp.sampling.simulator import ModelSource
 from wavemdp.sampling.stages import generator
 
@@ -22,15 +23,15 @@ from wavemdp.sampling.stages import generator
 # each time the source has handed out a budget's samples. Estimators also take `policy`.
 Method = Callable[..., Iterator[Learned]]
 LEARNERS = {
-    "auto": "learning.auto:learn_structured",
-    "link": "learning.link:link_learning",
-    "neql": "learning.link:neql",
-    "q": "learning.baselines:q_learning",
-    "double-q": "learning.baselines:double_q",
-    "weighted-double-q": "learning.baselines:weighted_double_q",
-    "distributed-q": "learning.distributed:distributed_q",
-    "dqn": "learning.dqn:dqn",
-    "myopic": "learning.myopic:myopic",
+    "auto": "learning.model_based.auto:learn_structured",
+    "link": "learning.link.ensemble:link_learning",
+    "neql": "learning.link.ensemble:neql",
+    "q": "learning.baselines.q_learning:q_learning",
+    "double-q": "learning.baselines.q_learning:double_q",
+    "weighted-double-q": "learning.baselines.q_learning:weighted_double_q",
+    "distributed-q": "learning.baselines.distributed:distributed_q",
+    "dqn": "learning.baselines.dqn:dqn",
+    "myopic": "learning.baselines.myopic:myopic",
 }
 ESTIMATORS = {
     "auto": "estimation.auto:estimate_structured",
@@ -40,7 +41,14 @@ ESTIMATORS = {
     "plug-in": "estimation.methods:plug_in",
 }
 # The modules with further classes that files may hold.
-_STORING = ["graphs.basis", "graphs.lookup", "learning.cells", "solvers.exact", "traces.fitted"]
+_STORING = [
+    "core.lookahead",
+    "graphs.basis",
+    "graphs.lookup",
+    "learning.cells",
+    "solvers.exact",
+    "traces.fitted",
+]
 DEFAULT_SAMPLES = 10_000
 _TRAJECTORY = 5
 
@@ -209,7 +217,7 @@ def _source(
     structure = None if model is None else Structure.of(model)
     if isinstance(given, Model):
         own, structure = given.network, structure or Structure.of(given)
-        if not own.decisions.same(structure):
+        if not Decisions.of_network(own).same(structure):
             raise ModelError(
                 "The structure must have the model's variables, valid states and allowed actions: "
                 f"it has {structure.states} and {structure.actions}, and the model has "

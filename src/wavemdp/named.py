@@ -9,9 +9,9 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from wavemdp.core.errors import DataError, ModelError, instance, number, unknown
-from wavemdp.core.files import PathLike, as_path
-from wavemdp.core.model import Model
+from wavemdp.core.language.model import Model
+from wavemdp.core.support.errors import DataError, ModelError, instance, number, unknown
+from wavemdp.core.support.files import PathLike, as_path
 from wavemdp.models import BUILT_IN
 
 GYM = "gym:"

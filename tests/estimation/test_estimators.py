@@ -95,7 +95,7 @@ def test_plain_lasso_minimises_its_stated_objective(small, atoms):
     log, space = wm.simulate(small, steps=2000, seed=0), small.network.states
     basis = wm.graphs.wavelet_basis(small, "graph", atoms=atoms)
     visits, P, costs = frequencies(log, space)
-    W, root = basis.at(space.members(), np.arange(atoms)), np.sqrt(visits)
+    W, root = basis.at(space.multi_indices(), np.arange(atoms)), np.sqrt(visits)
     A, y = root[:, None] * (W - 0.9 * P @ W)[:, 1:], root * costs
     outside = np.eye(space.size) - np.outer(root, root) / visits.sum()
     scales = np.sqrt(((outside @ A) ** 2).sum(axis=0) + 10)

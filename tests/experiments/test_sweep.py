@@ -8,7 +8,7 @@ import pytest
 
 import wavemdp as wm
 from wavemdp.cli.runs import values
-from wavemdp.core.progress import watching
+from wavemdp.core.support.progress import watching
 
 SMALL = {"transmitters": 1, "buffer_levels": 4, "channel_levels": 3}
 MEASURED = ["seconds", "memory_bytes"]

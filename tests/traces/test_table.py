@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wavemdp.core.errors import DataError
-from wavemdp.core.frames import write_table
+from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.frames import write_table
 from wavemdp.traces.table import Table
 
 CLEAN = "cqi,snr,mode\n7,1.5,LTE\n8,-2.25,LTE\n,3.5,NR\n12,0.5,NR\n"

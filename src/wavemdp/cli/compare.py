@@ -37,7 +37,7 @@ def compare(
     --plot and --out hold the whole curves.
     """
     import wavemdp as wm
-    from wavemdp.core.frames import SUFFIXES, write_table
+    from wavemdp.core.support.frames import SUFFIXES, write_table
     from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
 
     shared.check_outputs(force, out, plot=plot)

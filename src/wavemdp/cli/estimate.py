@@ -8,7 +8,7 @@ from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.runs import open_policy
 from wavemdp.cli.sources import open_source
-from wavemdp.core.files import check_saved_name
+from wavemdp.core.support.files import check_saved_name
 
 _POLICY = "A saved policy or result, or FILE.py:RULE. A chain or a log needs none."
 

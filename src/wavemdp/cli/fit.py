@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit
-from wavemdp.core.errors import DataError
-from wavemdp.core.files import check_saved_name
+from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.files import check_saved_name
 
 Trace = Annotated[Path, Argument(metavar="TRACE", help="A CSV, TSV or Parquet file.")]
 Bins = Annotated[

@@ -9,7 +9,7 @@ from typer import Option
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.sources import open_source
-from wavemdp.core.files import check_saved_name
+from wavemdp.core.support.files import check_saved_name
 
 _METHODS = "auto, link, neql, q, double-q, weighted-double-q, distributed-q, dqn or myopic."
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from wavemdp import __version__
-from wavemdp.core.errors import ConvergenceError, DataError, ModelError
+from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
 
 _COMMANDS = "check solve learn estimate compare sweep reproduce fit replay export"
 

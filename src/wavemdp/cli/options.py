@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from wavemdp.core.errors import DataError, ModelError
+from wavemdp.core.support.errors import DataError, ModelError
 
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A built-in name, a .py file, a saved model, or gym:ID.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from wavemdp.core.progress import watching
+from wavemdp.core.support.progress import watching
 
 
 def emit(facts: Mapping[str, Any], as_json: bool) -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from wavemdp.cli import options as shared
 from wavemdp.cli.fit import Bins, By, Step, Time, Trace
 from wavemdp.cli.output import emit, progress_bars
-from wavemdp.core.errors import ModelError
+from wavemdp.core.support.errors import ModelError
 
 Saved = Annotated[Path, Argument(metavar="RESULT", help="Saved by solve or learn with --out.")]
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from wavemdp.cli.options import literal, pairs, settings
-from wavemdp.core.errors import ModelError
+from wavemdp.core.support.errors import ModelError
 
 Methods = Annotated[
     list[str] | None,
@@ -116,7 +116,7 @@ def records(table: Any) -> list[dict[str, Any]]:
 
 def print_summary(summary: Any, hidden: Sequence[str] = ()) -> None:
     """Print medians as aligned columns, with the interval beside its measure."""
-    from wavemdp.core.memory import readable
+    from wavemdp.core.support.memory import readable
 
     formats: dict[str, Callable[[Any], str]] = {
         "policy_error": "{:.3f}".format,

@@ -9,8 +9,8 @@ from typer import Option
 
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
-from wavemdp.core.errors import ModelError, number
-from wavemdp.core.files import check_saved_name
+from wavemdp.core.support.errors import ModelError, number
+from wavemdp.core.support.files import check_saved_name
 
 
 def solve(
@@ -83,7 +83,7 @@ def bounds(words: Iterable[str]) -> dict[str, tuple[float | None, float | None]]
 
 def _extras(result: Any, with_metrics: bool) -> dict[str, Any]:
     """What needs a pass over all states, where that is quick."""
-    from wavemdp.core.thresholds import MOST_STATES
+    from wavemdp.core.policies.thresholds import MOST_STATES
 
     policy = result.policy
     told = math.prod(policy.states.sizes) <= MOST_STATES and policy.horizon is None

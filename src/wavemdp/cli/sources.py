@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wavemdp.cli.options import pairs
-from wavemdp.core.errors import choose
+from wavemdp.core.support.errors import choose
 
 # The arguments of `read_log` that --read passes on, and whether each may be repeated.
 _REPEATS = dict.fromkeys(["reward", "next_state", "bins", "by"], True)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from wavemdp.core import memory
-from wavemdp.core.errors import ModelError, whole
-from wavemdp.core.space import Space
-from wavemdp.core.storage import stored
+from wavemdp.core.language.space import Space
+from wavemdp.core.support import memory
+from wavemdp.core.support.errors import ModelError, whole
+from wavemdp.core.support.storage import saved
 
 _CHUNK = 1 << 16
 
@@ -28,7 +28,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
     def states(self) -> Space: ...
 
     @abstractmethod
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
         """The entries of some valid states, given as `(rows, variables)` value indices."""
 
     @property
@@ -42,7 +42,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
         result = np.empty((size, *sample.shape[1:]), sample.dtype)
         for low in range(0, size, _CHUNK):
             flat = np.arange(low, min(low + _CHUNK, size))
-            result[low : low + _CHUNK] = self.at(self.states.members(flat), time)
+            result[low : low + _CHUNK] = self.at(self.states.multi_indices(flat), time)
         return result
 
     def entry(self, values: dict[str, Any], time: int = 0) -> np.ndarray:
@@ -92,7 +92,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
         if not isinstance(key, int | np.integer):
             return np.asarray(self)[key]
         place = range(len(self))[int(key)]
-        return self.full(place) if self.horizon else self.at(self.states.members([place]))[0]
+        return self.full(place) if self.horizon else self.at(self.states.multi_indices([place]))[0]
 
     def __repr__(self) -> str:
         return f"<array of shape {self.shape}, built by np.asarray>"
@@ -105,7 +105,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
         memory.require(size, f"An array of shape {self.shape}", "Ask for single states instead.")
 
 
-@stored("dense")
+@saved("dense")
 @dataclass(frozen=True, eq=False, repr=False)
 class Dense(StateArray):
     """An array that is held whole. If `timed`, its first axis is time."""
@@ -126,8 +126,8 @@ class Dense(StateArray):
     def horizon(self) -> int | None:
         return len(self.data) if self.timed else None
 
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
-        return (self.data[time] if self.timed else self.data)[self.space.index(members)]
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
+        return (self.data[time] if self.timed else self.data)[self.space.index(multi_indices)]
 
     def full(self, time: int = 0) -> np.ndarray:
         return (self.data[time] if self.timed else self.data).copy()

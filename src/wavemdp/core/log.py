@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import storage
-from wavemdp.core.errors import DataError, instance
-from wavemdp.core.files import PathLike, as_path
-from wavemdp.core.space import Space
+from wavemdp.core.language.space import Space
+from wavemdp.core.support import storage
+from wavemdp.core.support.errors import DataError, instance
+from wavemdp.core.support.files import PathLike, as_path
 
 _MOST_VALUES = 100_000_000
 
 
-@storage.stored("log")
+@storage.saved("log")
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Log:
     """Transitions, one a row. Rows need not be consecutive.
@@ -129,14 +129,16 @@ class Log:
         """A pandas data frame of values: states, actions, cost, next states, then the rest."""
         import pandas as pd
 
-        def decoded(space: Space, members: np.ndarray, prefix: str = "") -> dict[str, Any]:
+        def decoded(space: Space, multi_indices: np.ndarray, prefix: str = "") -> dict[str, Any]:
             return {
                 prefix + name: pd.Index(list(values), tupleize_cols=False).take(column)
-                for (name, values), column in zip(space.variables.items(), members.T, strict=True)
+                for (name, values), column in zip(
+                    space.variables.items(), multi_indices.T, strict=True
+                )
             }
 
         columns = decoded(self.space, self.states)
-        columns |= decoded(self.action_space, self.action_space.members(self.choices))
+        columns |= decoded(self.action_space, self.action_space.multi_indices(self.choices))
         total = {"reward": 0.0 - self.costs} if self.rewards else {"cost": self.costs}
         rest = total | decoded(self.space, self.next_states, "next_")
         rest["terminated"] = self.terminated
@@ -148,7 +150,7 @@ class Log:
 
     def save(self, path: PathLike) -> None:
         """Write a .csv, .tsv or .parquet table; under any other suffix, a file for `load`."""
-        from wavemdp.core import frames
+        from wavemdp.core.support import frames
 
         if as_path(path).suffix.lower() in frames.SUFFIXES:
             frames.write_table(self.to_frame(), path)

@@ -1,4 +1,4 @@
-"""Values, Q-values and actions of an exact solution, read off its small vector of kept states."""
+"""Values, Q-values and actions of an exact solution, read off its small vector of stored states."""
 
 import math
 from dataclasses import dataclass
@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.model import Model
+from wavemdp.core.factors.tensor import Tensor, combine
+from wavemdp.core.language.model import Model
+from wavemdp.core.language.space import Space
 from wavemdp.core.operator import Operator
-from wavemdp.core.policy import Policy
-from wavemdp.core.space import Space
-from wavemdp.core.storage import stored
-from wavemdp.core.tensor import Tensor, combine
+from wavemdp.core.policies.policy import Policy
+from wavemdp.core.support.storage import saved
 
 TIE = 1e-9  # actions whose Q-values are closer than this count as equally good
 
 
-@stored("lookahead")
+@saved("lookahead")
 @dataclass(frozen=True, eq=False, repr=False)
 class Lookahead:
     """Q is the cost, less `offset`, plus the discounted mean of `after` one slot on.
 
-    `after` runs over the operator's kept states. For a horizon it has a row for the start of
+    `after` runs over the operator's stored states. For a horizon it has a row for the start of
     each slot, and one for the end.
     """
 
@@ -51,14 +51,14 @@ class Lookahead:
             latest = self.__dict__["latest"] = time, ahead
         return latest[1]
 
-    def q(self, members: np.ndarray, time: int) -> np.ndarray:
+    def q(self, multi_indices: np.ndarray, time: int) -> np.ndarray:
         """The Q-values of some states, in costs; infinite where the action is not allowed."""
-        network, kept = self.model.network, self.operator.kept
-        ranks = network.states.ranks(members)
+        network, stored_axes = self.model.network, self.operator.stored_axes
+        ranks = network.states.ranks(multi_indices)
         columns = {axis: rank[:, None] for axis, rank in ranks.items()}
-        columns |= network.actions.named(network.actions.members())
-        flat = np.zeros(len(members), np.int64)
-        for axis, size in kept.items():
+        columns |= network.actions.named(network.actions.multi_indices())
+        flat = np.zeros(len(multi_indices), np.int64)
+        for axis, size in stored_axes.items():
             flat = flat * size + ranks[axis]
         q = self.ahead(time)[:, flat].T
         for term in self.operator.terms():
@@ -85,17 +85,17 @@ class _View(StateArray):
         return 0.0 - costs if self.source.model.rewards else costs
 
 
-@stored("exact q")
+@saved("exact q")
 @dataclass(frozen=True, eq=False, repr=False)
 class ExactQ(_View):
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
-        return self._signed(self.source.q(members, time))
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
+        return self._signed(self.source.q(multi_indices, time))
 
     def full(self, time: int = 0) -> np.ndarray:
         operator, network = self.source.operator, self.source.model.network
         sizes = network.states.shape | network.actions.shape
         self._require(16 * math.prod(sizes.values()))
-        order = network.actions.shape | operator.kept
+        order = network.actions.shape | operator.stored_axes
         q = Tensor(tuple(order), self.source.ahead(time).reshape(tuple(order.values()))).filled(
             sizes
         )
@@ -104,18 +104,18 @@ class ExactQ(_View):
         return self._signed(q.reshape(operator.states, -1))
 
 
-@stored("exact values")
+@saved("exact values")
 @dataclass(frozen=True, eq=False, repr=False)
 class ExactValues(_View):
     """The least Q-value or, given a `policy`, the one that it takes."""
 
     policy: Policy | None = None
 
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
-        q = self.source.q(members, time)
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
+        q = self.source.q(multi_indices, time)
         if self.policy is None:
             return self._signed(q.min(axis=1))
-        rule = self.policy.choices.at(members, time)
+        rule = self.policy.choices.at(multi_indices, time)
         if rule.ndim == 1:
             return self._signed(q[np.arange(len(q)), rule])
         return self._signed((np.where(rule > 0, q, 0.0) * rule).sum(axis=1))
@@ -126,12 +126,12 @@ class ExactValues(_View):
         return self._signed(self.source.operator.least(self.source.ahead(time)))
 
 
-@stored("greedy actions")
+@saved("greedy actions")
 @dataclass(frozen=True, eq=False, repr=False)
 class GreedyActions(_View):
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
         # The same test as the sweep's: an action wins if it beats all before it by the tie.
-        q = self.source.q(members, time)
+        q = self.source.q(multi_indices, time)
         wins = q[:, 1:] + self.source.tie < np.minimum.accumulate(q, axis=1)[:, :-1]
         return (wins * np.arange(1, q.shape[1])).max(axis=1, initial=0)
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from wavemdp.core import memory
-from wavemdp.core.declarations import shown
-from wavemdp.core.model import Model
-from wavemdp.core.operator import MOST_PAIRS, footprint
-from wavemdp.core.space import listed
+from wavemdp.core.language.declarations import shown
+from wavemdp.core.language.model import Model
+from wavemdp.core.language.space import listed
+from wavemdp.core.operator.bellman import MOST_PAIRS, footprint
+from wavemdp.core.support import memory
 
 _QUICK_PAIRS = 50_000_000
 

@@ -8,13 +8,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from wavemdp.core import lookahead, storage  # noqa: F401  (lookahead's classes must be loadable)
 from wavemdp.core.arrays import Dense, StateArray
-from wavemdp.core.display import html_table, written
-from wavemdp.core.errors import ModelError, unknown
-from wavemdp.core.files import PathLike
-from wavemdp.core.model import Model
-from wavemdp.core.policy import Policy
+from wavemdp.core.language.model import Model
+from wavemdp.core.policies.policy import Policy
+from wavemdp.core.support import storage
+from wavemdp.core.support.display import html_table, written
+from wavemdp.core.support.errors import ModelError, unknown
+from wavemdp.core.support.files import PathLike
 
 
 class Metrics(Mapping[str, float]):
@@ -102,7 +102,7 @@ class Criterion(Protocol):
     def stationary(self, model: Model, policy: Policy) -> np.ndarray: ...
 
 
-@storage.stored("solution")
+@storage.saved("solution")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Result):
     """An exact answer: no value is off by more than `error_bound`.
@@ -166,7 +166,7 @@ class Solution(Result):
         return {name: self.__dict__[name] for name in self.__dataclass_fields__}
 
 
-@storage.stored("learned")
+@storage.saved("learned")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Learned(Result):
     """What a learner or an estimator made of `samples` real transitions.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import progress
-from wavemdp.core.errors import DataError
 from wavemdp.core.log import Log
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.structure import Structure
+from wavemdp.core.support import progress
+from wavemdp.core.support.errors import DataError
 
 _CHUNK = 1 << 18
 
@@ -96,7 +96,9 @@ def _recast(log: Log, structure: Structure) -> Log:
     )
     actions = log.actions
     if actions is not None and not log.action_space.is_anonymous:
-        members = structure.actions.adopt(log.action_space.members(actions), log.action_space)
-        actions = structure.actions.index(members)
+        multi_indices = structure.actions.adopt(
+            log.action_space.multi_indices(actions), log.action_space
+        )
+        actions = structure.actions.index(multi_indices)
     spaces: Any = {"space": structure.states, "action_space": structure.actions}
     return replace(log, states=states, next_states=next_states, actions=actions, **spaces)

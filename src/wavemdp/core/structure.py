@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import checks
-from wavemdp.core.blocks import Block, merge, sharing
-from wavemdp.core.decisions import Decisions
-from wavemdp.core.declarations import NEXT, Declarations
-from wavemdp.core.errors import DataError, ModelError, choose, instance
+from wavemdp.core.factors.blocks import Block, merge, sharing
+from wavemdp.core.factors.tables import Conditionals, Table, ancestry, inputs, stochastic
+from wavemdp.core.factors.tensor import Tensor, distinct_rows, ranges
+from wavemdp.core.language import checks
+from wavemdp.core.language.declarations import NEXT, Declarations
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.language.network import STOP, Network
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model, as_model
-from wavemdp.core.network import STOP, Network
 from wavemdp.core.operator import Operator
-from wavemdp.core.space import Space
-from wavemdp.core.tables import Draws, Table, ancestry, chancy, inputs
-from wavemdp.core.tensor import Tensor, distinct_rows, ranges
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.support.errors import DataError, ModelError, choose, instance
 
 _MOST_ENTRIES = 1 << 24
 
@@ -83,7 +83,7 @@ class Structure(Decisions):
     def blocks(self) -> list[Group]:
         """The blocks, which move independently of each other given the state and the action."""
         outputs = {NEXT + name: name for name in self.states.names}
-        random = chancy(self.skeleton)
+        random = stochastic(self.skeleton)
         tables = {
             n: t for n, t in self.skeleton.items() if n in random or n in outputs or n == STOP
         }
@@ -109,7 +109,7 @@ class Structure(Decisions):
         block = merge(ancestry(self.skeleton, keys), keys, _MOST_ENTRIES)
         if block is None:
             raise ModelError(f"{', '.join(keys)} have too many possible transitions to list.")
-        even = _even(Table("", (), block.rows, block.draws))
+        even = _even(Table("", (), block.rows, block.conditionals))
         return Block(block.names, block.outcomes, even.rows, even.distributions)
 
     def moves(self, name: str) -> np.ndarray:
@@ -140,7 +140,7 @@ class Structure(Decisions):
     def check(self, log: Log, first_row: int = 0) -> None:
         """Raise for the first row of a log that the structure rules out."""
         instance("log", log, Log, "a Log")
-        actions = self.actions.members(log.choices)
+        actions = self.actions.multi_indices(log.choices)
         columns = self.states.named(log.states) | self.actions.named(actions)
         valid = np.ones(len(log), np.bool_)
         for rule in self.states.valid:
@@ -167,7 +167,7 @@ class Structure(Decisions):
     def _possible(self, log: Log) -> np.ndarray:
         """Which rows can happen. Within a block, few differ, and only those are traced."""
         columns = self.states.named(log.states) | self.actions.named(
-            self.actions.members(log.choices)
+            self.actions.multi_indices(log.choices)
         )
         columns |= {NEXT + name: each for name, each in self.states.named(log.next_states).items()}
         possible = np.ones(len(log), np.bool_)
@@ -187,11 +187,13 @@ class Structure(Decisions):
         for name in list(waiting):
             table = waiting.pop(name)
             columns = {p: paths[p] if p in paths else given[p][rows] for p in table.parents}
-            draws = table.distributions
+            conditionals = table.distributions
             picks = np.broadcast_to(table.rows.at(columns), len(rows))
-            counts = draws.counts[picks]
+            counts = conditionals.counts[picks]
             origins = np.arange(len(rows)).repeat(counts)
-            values = draws.outcomes[ranges(draws.starts[picks], counts)].astype(np.int64)
+            values = conditionals.outcomes[ranges(conditionals.starts[picks], counts)].astype(
+                np.int64
+            )
             if name in seen:
                 fits = values == given[name][rows[origins]]
                 origins, values = origins[fits], values[fits]
@@ -218,8 +220,12 @@ def _matters(factor: Tensor, name: str, actions: Space) -> Tensor:
 
 def _even(table: Table) -> Table:
     """The table with the same possible outcomes, all equally likely."""
-    if table.draws is None:
+    if table.conditionals is None:
         return Table(table.label, table.values, table.rows)
-    counts = table.draws.counts
-    draws, moved = Draws.of(counts, table.draws.outcomes, (1 / counts).repeat(counts)).distinct()
-    return Table(table.label, table.values, Tensor(table.parents, moved[table.rows.data]), draws)
+    counts = table.conditionals.counts
+    conditionals, moved = Conditionals.of(
+        counts, table.conditionals.outcomes, (1 / counts).repeat(counts)
+    ).distinct()
+    return Table(
+        table.label, table.values, Tensor(table.parents, moved[table.rows.data]), conditionals
+    )

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError
 from wavemdp.core.results import Result, Solution
+from wavemdp.core.support.errors import ModelError
 from wavemdp.graphs.wavelets import finite_array
 
 
@@ -44,7 +44,7 @@ def side_by_side(estimate: Any, exact: Solution) -> tuple[np.ndarray, np.ndarray
         ):
             estimate = estimate.values
         elif len(own.sizes) == len(space.sizes) and own.resembles(space):
-            estimate = estimate.values.at(own.adopt(space.members(), space))
+            estimate = estimate.values.at(own.adopt(space.multi_indices(), space))
         else:
             raise ModelError(f"The estimate is over {own}, and the exact values over {space}.")
     guess = finite_array("estimate", estimate)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError, choose, whole
-from wavemdp.core.model import Model, as_model
+from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.operator import Operator
 from wavemdp.core.results import Learned, Solution
 from wavemdp.core.structure import Structure
+from wavemdp.core.support.errors import ModelError, choose, whole
 from wavemdp.estimation.accuracy import estimation_error
 from wavemdp.estimation.bellman import Bellman
 from wavemdp.estimation.counts import Counts
@@ -103,6 +103,6 @@ def _exact_counts(exact: Solution, setting: Setting) -> Counts:
         (len(involved), len(rows)),
     )
     counts = Counts(setting.space.sizes)
-    counts.states, counts.moves = setting.space.members(involved), spread @ moves[:, involved]
+    counts.states, counts.moves = setting.space.multi_indices(involved), spread @ moves[:, involved]
     counts.visits, counts.costs = spread.sum(axis=1), spread @ costs
     return counts

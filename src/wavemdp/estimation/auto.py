@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
-from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
 from wavemdp.fitting.coverage import THIN
 from wavemdp.fitting.fit import Fitter
@@ -65,10 +65,10 @@ def from_log(
         horizon=horizon,
         tol=tolerance(log),
     )
-    members = fit.coverage.checked()
-    evidence = fit.coverage.at(members)
+    multi_indices = fit.coverage.checked()
+    evidence = fit.coverage.at(multi_indices)
     if policy is not None:
-        chosen = policy.choices.at(members)
+        chosen = policy.choices.at(multi_indices)
         taken = chosen > 0 if chosen.ndim > 1 else chosen[:, None] == np.arange(evidence.shape[1])
         evidence = np.where(taken, evidence, np.inf)
     details = {"thin_share": float((evidence < THIN).any(axis=1).mean())}

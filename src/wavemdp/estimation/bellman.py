@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from wavemdp.core import progress
+from wavemdp.core.support import progress
 from wavemdp.estimation.counts import Counts
 from wavemdp.graphs.analysis import random_signs
 from wavemdp.graphs.basis import Atoms, Basis

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from wavemdp.core.errors import DataError
 from wavemdp.core.log import Log
+from wavemdp.core.support.errors import DataError
 from wavemdp.graphs.lookup import States, StateSet
 
 LARGEST_COST = 1e100  # sums of squares must not overflow

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.errors import ModelError
+from wavemdp.core.language.model import Model
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model
-from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
+from wavemdp.core.support.errors import ModelError
 from wavemdp.estimation.counts import Counts, Steps
 from wavemdp.graphs.basis import Basis
 from wavemdp.graphs.selection import basis_for

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError, number, whole
+from wavemdp.core.support.errors import ModelError, number, whole
 from wavemdp.estimation.bellman import Bellman
 from wavemdp.estimation.estimator import Counting, Reading, Setting, expansion
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import number, whole
+from wavemdp.core.support.errors import number, whole
 from wavemdp.estimation.bellman import Bellman, Vector
 from wavemdp.estimation.counts import Steps
 from wavemdp.estimation.estimator import Counting, Reading, Setting, expansion

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import progress
-from wavemdp.core.errors import DataError, ModelError
 from wavemdp.core.log import Log
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource, Source
+from wavemdp.core.support import progress
+from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.estimation.counts import Steps
 from wavemdp.estimation.estimator import Estimator, Setting
 from wavemdp.estimation.lasso import Lasso

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import DataError, ModelError, choose, number, unknown, whole
+from wavemdp.core.language.model import MOST_VALUES, Model
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.model import MOST_VALUES, Model
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource
-from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
+from wavemdp.core.support.errors import DataError, ModelError, choose, number, unknown, whole
 from wavemdp.estimation.counts import LARGEST_COST, Steps
 from wavemdp.estimation.estimator import Setting
 from wavemdp.estimation.methods import ESTIMATORS, options_of

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from wavemdp.core.factors.tensor import distinct_rows
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
-from wavemdp.core.tensor import distinct_rows
 from wavemdp.estimation.auto import from_log
 from wavemdp.estimation.counts import FORGOTTEN, Steps
 from wavemdp.estimation.estimator import Estimator, Reading, Setting

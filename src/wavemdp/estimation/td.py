@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from wavemdp.core.errors import choose, number
-from wavemdp.core.kernels import kernel
+from wavemdp.core.support.compiling import kernel
+from wavemdp.core.support.errors import choose, number
 from wavemdp.estimation.counts import Steps
 from wavemdp.estimation.estimator import Estimator, Reading, Setting
 from wavemdp.graphs.lookup import Lookup, States, StateSet

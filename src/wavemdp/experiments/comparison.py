@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 import wavemdp as wm
-from wavemdp.core.errors import ModelError, whole
-from wavemdp.core.model import Model
+from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.experiments.contenders import Contender, contenders
 from wavemdp.experiments.summaries import tidy
 from wavemdp.experiments.trials import Row, Trial, as_budgets, shared_settings
@@ -72,7 +73,7 @@ def compare(
     if any(each.exact for each in field):
         raise ModelError("Scores are relative to the exact solution, which needs no row.")
     if estimating:
-        settings["policy"] = model.network.decisions.policy(policy)
+        settings["policy"] = Decisions.of_network(model.network).policy(policy)
     base = Trial(model, field[0], as_budgets(samples, curve=True), 0, settings, env)
     if not estimating:
         references = [myopic(model)]

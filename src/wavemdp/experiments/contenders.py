@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from wavemdp import api
-from wavemdp.core.errors import ModelError, unknown
-from wavemdp.core.model import Model
+from wavemdp.core.language.model import Model
 from wavemdp.core.source import Source
+from wavemdp.core.support.errors import ModelError, unknown
 
 EXACT = "exact"
 

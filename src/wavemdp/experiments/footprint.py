@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from wavemdp.core.decisions import Decisions
+from wavemdp.core.language.space import Space
+from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.source import Source
-from wavemdp.core.space import Space
 from wavemdp.sampling.sampler import Sampler
 
 # Code, and the network with its simulator: all methods have these alike.

@@ -13,9 +13,9 @@ from typing import Any
 import joblib
 import numpy as np
 
-from wavemdp.core.errors import DataError
-from wavemdp.core.files import PathLike, as_path, atomic
-from wavemdp.core.policy import Policy, RuleChoices
+from wavemdp.core.policies.policy import Policy, RuleChoices
+from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.files import PathLike, as_path, atomic
 from wavemdp.experiments.trials import Row
 
 _SETTINGS = "settings.json"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wavemdp.core.errors import DataError, unknown
+from wavemdp.core.support.errors import DataError, unknown
 
 EFFORT = "samples", "virtual_samples", "seconds", "memory_bytes"
 # A table's columns, in order. A sweep's parameters come before them, and its metrics after `gain`.

@@ -14,11 +14,11 @@ import pandas as pd
 
 from wavemdp import __version__
 from wavemdp.api import DEFAULT_SAMPLES
-from wavemdp.core import memory, progress
-from wavemdp.core.errors import ModelError
-from wavemdp.core.files import PathLike
-from wavemdp.core.frames import write_table
-from wavemdp.core.model import Model, as_model
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.support import memory, progress
+from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.files import PathLike
+from wavemdp.core.support.frames import write_table
 from wavemdp.experiments.comparison import as_seeds, labelled
 from wavemdp.experiments.contenders import EXACT, contenders
 from wavemdp.experiments.records import Folder, as_text, digest, fingerprint

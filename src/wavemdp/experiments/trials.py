@@ -12,11 +12,18 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 import wavemdp as wm
-from wavemdp.core import progress
-from wavemdp.core.errors import ConvergenceError, DataError, ModelError, choose, number, whole
-from wavemdp.core.model import Model
+from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
 from wavemdp.core.results import Solution
+from wavemdp.core.support import progress
+from wavemdp.core.support.errors import (
+    ConvergenceError,
+    DataError,
+    ModelError,
+    choose,
+    number,
+    whole,
+)
 from wavemdp.experiments.contenders import Contender
 from wavemdp.experiments.footprint import held_bytes
 

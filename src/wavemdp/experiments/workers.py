@@ -9,8 +9,8 @@ from typing import Any
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-from wavemdp.core import progress
-from wavemdp.core.errors import DataError, ModelError, whole
+from wavemdp.core.support import progress
+from wavemdp.core.support.errors import DataError, ModelError, whole
 from wavemdp.experiments.trials import Row, Trial, failure
 
 Finished = Iterator[tuple[int, list[Row]]]

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from wavemdp.core.declarations import Declarations
-from wavemdp.core.expectation import Term
-from wavemdp.core.model import Model
-from wavemdp.core.rules import TRUTH, from_numbers
-from wavemdp.core.space import Space
+from wavemdp.core.factors.expectation import Term
+from wavemdp.core.factors.tables import Table
+from wavemdp.core.factors.tensor import Tensor, distinct_rows
+from wavemdp.core.language.declarations import Declarations
+from wavemdp.core.language.model import Model
+from wavemdp.core.language.rules import TRUTH, from_numbers
+from wavemdp.core.language.space import Space
 from wavemdp.core.structure import Structure
-from wavemdp.core.tables import Table
-from wavemdp.core.tensor import Tensor, distinct_rows
 from wavemdp.fitting.rows import ENDED
 
 
@@ -56,11 +56,11 @@ def assembled(
     return Model(discount, rewards=rewards, declared=declared)
 
 
-def start_of(states: Space, members: np.ndarray) -> dict[str, dict[int, float]]:
+def start_of(states: Space, multi_indices: np.ndarray) -> dict[str, dict[int, float]]:
     """Each variable's frequencies; for variables that validity ties, their commonest values."""
     start = {}
     for axis in states.axes:
-        values, ranks = distinct_rows(members[:, list(axis.positions)])
+        values, ranks = distinct_rows(multi_indices[:, list(axis.positions)])
         shares = np.bincount(ranks) / len(ranks)
         if len(axis.positions) > 1:
             values, shares = values[[shares.argmax()]], np.ones(1)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wavemdp.core.decisions import Decisions
-from wavemdp.core.errors import DataError
-from wavemdp.core.tensor import Tensor, combine, distinct_rows, sizes_of
-from wavemdp.fitting.children import MOST_CELLS
+from wavemdp.core.factors.tensor import Tensor, combine, distinct_rows, sizes_of
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.support.errors import DataError
+from wavemdp.fitting.dynamics.nodes import MOST_CELLS
 from wavemdp.fitting.rows import Rows
 
 THIN = 5  # fewer rows than this are thin evidence
@@ -23,17 +23,22 @@ def mask_rule(decisions: Decisions, masks: Mapping[int, np.ndarray]) -> list[Ten
     if table.all():  # or empty
         return []
     states, actions = decisions.states, decisions.actions
-    members, kinds = states.members(list(masks)), distinct_rows(table.astype(np.int64))[1]
+    multi_indices, kinds = (
+        states.multi_indices(list(masks)),
+        distinct_rows(table.astype(np.int64))[1],
+    )
     kept = list(range(len(states.names)))
     for spot in sorted(kept, key=lambda spot: -states.sizes[spot]):
         rest = [each for each in kept if each != spot]
-        with_kinds = np.column_stack([members[:, rest], kinds])
-        if len(distinct_rows(with_kinds)[0]) == len(distinct_rows(members[:, rest])[0]):
+        with_kinds = np.column_stack([multi_indices[:, rest], kinds])
+        if len(distinct_rows(with_kinds)[0]) == len(distinct_rows(multi_indices[:, rest])[0]):
             kept = rest
     shape = [states.sizes[spot] for spot in kept]
     _check_size(math.prod(shape) * actions.size, "The action masks")
     rule = np.ones((math.prod(shape), actions.size), np.bool_)
-    rule[np.ravel_multi_index(members[:, kept].T, shape) if kept else [0] * len(table)] = table
+    rule[np.ravel_multi_index(multi_indices[:, kept].T, shape) if kept else [0] * len(table)] = (
+        table
+    )
     names = (*(states.names[spot] for spot in kept), *actions.names)
     return [Tensor(names, rule.reshape(*shape, *actions.sizes))]
 
@@ -85,24 +90,24 @@ class Coverage:
             keep |= ~combine(np.logical_and, allowed).on(axes)
         return [] if keep.all() else [Tensor(axes, keep).trimmed()]
 
-    def at(self, members: np.ndarray) -> np.ndarray:
+    def at(self, multi_indices: np.ndarray) -> np.ndarray:
         """The evidence for each action in some states; infinite where it is not allowed."""
         states, actions = self.decisions.states, self.decisions.actions
-        columns = states.named(members[:, None]) | actions.named(actions.members())
-        least = np.full((len(members), actions.size), np.inf)
+        columns = states.named(multi_indices[:, None]) | actions.named(actions.multi_indices())
+        least = np.full((len(multi_indices), actions.size), np.inf)
         for counts in self.counts:
             least = np.minimum(least, counts.at(columns))
         if self.final is not None:
             least = np.where(self.final.at(columns), np.inf, least)
-        return np.where(self.decisions.mask(members), least, np.inf)
+        return np.where(self.decisions.mask(multi_indices), least, np.inf)
 
     def checked(self) -> np.ndarray:
         """The states over which shares are taken."""
         states = self.decisions.states
         most = max(_MOST_CHECKED // self.decisions.actions.size, 1000)
         if states.size <= most:
-            return states.members()
-        return states.members(np.random.default_rng(0).integers(states.size, size=most))
+            return states.multi_indices()
+        return states.multi_indices(np.random.default_rng(0).integers(states.size, size=most))
 
 
 def _check_size(cells: int, what: str) -> None:

@@ -6,25 +6,25 @@ from typing import Literal
 
 import numpy as np
 
-from wavemdp.core import progress
-from wavemdp.core.decisions import Decisions
-from wavemdp.core.declarations import NEXT
-from wavemdp.core.errors import ModelError
-from wavemdp.core.expectation import Term
+from wavemdp.core.factors.expectation import Term
+from wavemdp.core.factors.tables import Table
+from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.model import Model
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model
-from wavemdp.core.operator import MOST_PAIRS
-from wavemdp.core.space import Space
+from wavemdp.core.operator.bellman import MOST_PAIRS
+from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.structure import Structure
-from wavemdp.core.tables import Table
-from wavemdp.core.tensor import Tensor
-from wavemdp.fitting import costs
+from wavemdp.core.support import progress
+from wavemdp.core.support.errors import ModelError
 from wavemdp.fitting.assembly import assembled, start_of
-from wavemdp.fitting.children import MOST_CELLS, Child, children, free
+from wavemdp.fitting.costs import selection
+from wavemdp.fitting.costs.regression import CostShape
 from wavemdp.fitting.coverage import Coverage
-from wavemdp.fitting.dynamics import Counts, Shape
+from wavemdp.fitting.dynamics.nodes import MOST_CELLS, Child, children, free
+from wavemdp.fitting.dynamics.pooling import Counts, Shape
 from wavemdp.fitting.notes import cost_note, dynamics_notes
-from wavemdp.fitting.regression import CostShape
 from wavemdp.fitting.rows import ENDED, JOINT, Rows
 
 _MOST_CHAINED = 1 << 18  # cells of a table that reads everything; a joint one is then cheaper
@@ -83,8 +83,8 @@ class Fitter:
         rows = Rows.of(replace(log, space=structure.states), weights)
         tables = self.dynamics(rows, search)
         if search or self._cost is None:
-            self._cost = costs.search(structure, rows)
-        fitted = costs.Costs(structure, rows, self._cost.ahead, self._cost.base)
+            self._cost = selection.search(structure, rows)
+        fitted = selection.Costs(structure, rows, self._cost.ahead, self._cost.base)
         terms, single = fitted.whole(self._cost, self.flat)
         scopes = [*self._scopes(), *self._cost.tables]
         for scope in self._cost.scopes():  # a monomial carries over to any mix of levels seen
@@ -132,7 +132,7 @@ class Fitter:
             found = self._search(fitted, rows)
         tables = {key: table for each in found for key, table in each.items()}
         if JOINT in tables:
-            for name, column in states.named(states.members()).items():
+            for name, column in states.named(states.multi_indices()).items():
                 tables[NEXT + name] = Table(name, states.variables[name], Tensor((JOINT,), column))
         return tables
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import memory
-from wavemdp.core.errors import DataError, ModelError
 from wavemdp.core.log import Log
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LiveSource, LogSource, Source
+from wavemdp.core.support import memory
+from wavemdp.core.support.errors import DataError, ModelError
 
 FEWEST_SAMPLES = 10
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Mapping
 
-from wavemdp.core.declarations import NEXT, shown
+from wavemdp.core.factors.tables import Table
+from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.structure import Structure
-from wavemdp.core.tables import Table
-from wavemdp.fitting.children import Child
+from wavemdp.fitting.costs.regression import CostShape
 from wavemdp.fitting.coverage import THIN
-from wavemdp.fitting.dynamics import COPY, Shape
-from wavemdp.fitting.regression import CostShape
+from wavemdp.fitting.dynamics.nodes import Child
+from wavemdp.fitting.dynamics.pooling import COPY, Shape
 from wavemdp.fitting.rows import ENDED, JOINT
 
 _MOST_TERMS = 12

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wavemdp.core.declarations import NEXT
-from wavemdp.core.errors import DataError
+from wavemdp.core.factors.tensor import Tensor, distinct_rows
+from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.log import Log
-from wavemdp.core.tensor import Tensor, distinct_rows
+from wavemdp.core.support.errors import DataError
 
 ENDED = "ended#fit"  # the column that says whether the episode ended
 JOINT = "state#fit"  # the whole next state, where it does not split into parts
@@ -37,7 +37,7 @@ class Rows:
         if not weights.all():
             log, weights = log[weights > 0], weights[weights > 0]
         states, actions = log.space, log.action_space
-        columns = states.named(log.states) | actions.named(actions.members(log.choices))
+        columns = states.named(log.states) | actions.named(actions.multi_indices(log.choices))
         columns |= {NEXT + name: column for name, column in states.named(log.next_states).items()}
         columns[ENDED] = log.terminated.astype(np.int64)
         sizes = dict(zip(columns, (*states.sizes, *actions.sizes, *states.sizes, 2), strict=True))

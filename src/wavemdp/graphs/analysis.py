@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wavemdp.core.errors import ModelError, number, whole
+from wavemdp.core.support.errors import ModelError, number, whole
 from wavemdp.graphs.wavelets import finite_array
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.errors import ModelError, whole
-from wavemdp.core.space import Space
-from wavemdp.core.storage import stored
+from wavemdp.core.language.space import Space
+from wavemdp.core.support.errors import ModelError, whole
+from wavemdp.core.support.storage import saved
 from wavemdp.graphs.lookup import Lookup, States, StateSet
 from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, finite_array
 
@@ -137,7 +137,7 @@ class ProductBasis:
         return grid.reshape(self.sizes)
 
 
-@stored("product sum")
+@saved("product sum")
 @dataclass(frozen=True, eq=False, repr=False)
 class ProductSum(StateArray):
     """A few atoms of a product basis, added up where they are asked for."""
@@ -151,11 +151,13 @@ class ProductSum(StateArray):
     def states(self) -> Space:
         return self.space
 
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
-        values = np.empty(len(members))
-        for start in range(0, len(members), 2048):  # blocks that stay in the cache
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
+        values = np.empty(len(multi_indices))
+        for start in range(0, len(multi_indices), 2048):  # blocks that stay in the cache
             block = slice(start, start + 2048)
-            values[block] = _products(self.factors, self.ranks, members[block]) @ self.coefficients
+            values[block] = (
+                _products(self.factors, self.ranks, multi_indices[block]) @ self.coefficients
+            )
         return values
 
 

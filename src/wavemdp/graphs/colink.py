@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wavemdp.core import memory
-from wavemdp.core.errors import ModelError, whole
-from wavemdp.core.rules import as_floats
+from wavemdp.core.language.rules import as_floats
+from wavemdp.core.support import memory
+from wavemdp.core.support.errors import ModelError, whole
 
 HIGHEST_ORDER = 32
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavemdp.core import memory
-from wavemdp.core.tables import Draws
+from wavemdp.core.factors.tables import Conditionals
+from wavemdp.core.support import memory
+from wavemdp.core.support.dispatch import piece
 from wavemdp.graphs.colink import along
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
-from wavemdp.sampling.generic import piece
 from wavemdp.sampling.stages import bits, indices, uniform
 
 
@@ -58,7 +58,7 @@ def _dense(
     builder: AliasBuilder, matrix: np.ndarray, share: np.ndarray, walks: Sequence[str]
 ) -> tuple[list[list[int]], np.ndarray]:
     products = np.array([along(matrix, walk) for walk in walks])
-    first = builder.add(Draws.from_dense(products.reshape(-1, len(matrix))), share)
+    first = builder.add(Conditionals.from_dense(products.reshape(-1, len(matrix))), share)
     return [[first + term * len(matrix)] for term in range(len(walks))], products.sum(axis=2).T
 
 
@@ -74,8 +74,11 @@ def _sparse(
     masses, firsts, rows = {"": np.ones(len(share))}, {}, np.arange(len(share))
     for tail in tails:
         hop, ahead = ways[tail[0]], masses[tail[1:]]
-        draws = Draws(hop.indptr, hop.indices, hop.data * ahead[hop.indices])
-        firsts[tail], masses[tail] = builder.add(draws, rows if tail[1:] else share), hop @ ahead
+        conditionals = Conditionals(hop.indptr, hop.indices, hop.data * ahead[hop.indices])
+        firsts[tail], masses[tail] = (
+            builder.add(conditionals, rows if tail[1:] else share),
+            hop @ ahead,
+        )
     hops = [[firsts[walk[i:]] for i in range(len(walk))] for walk in walks]
     return hops, np.column_stack([masses[walk] for walk in walks])
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.space import Space
-from wavemdp.core.storage import stored
+from wavemdp.core.language.space import Space
+from wavemdp.core.support.storage import saved
 
 States = NDArray[np.integer]  # (rows, variables)
 
@@ -46,7 +46,7 @@ class StateSet:
         return np.ascontiguousarray(states, ">u4").view(f"S{4 * len(self.sizes)}").ravel()
 
 
-@stored("lookup")
+@saved("lookup")
 @dataclass(frozen=True, eq=False, repr=False)
 class Lookup(StateArray):
     """One value for each of the states `seen`, which are in C order, and a default elsewhere."""
@@ -64,6 +64,6 @@ class Lookup(StateArray):
     def _set(self) -> StateSet:
         return StateSet(self.seen, self.space.sizes)
 
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
-        places = self._set.find(members)
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
+        places = self._set.find(multi_indices)
         return np.where(places < 0, self.default, self.data[places])

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import DataError, ModelError, choose
+from wavemdp.core.language.model import as_model
 from wavemdp.core.log import Log
-from wavemdp.core.model import as_model
 from wavemdp.core.structure import Structure
+from wavemdp.core.support.errors import DataError, ModelError, choose
 from wavemdp.graphs.basis import PRODUCT_ATOMS, Basis, GraphBasis, ProductBasis
 from wavemdp.graphs.lookup import StateSet
 from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, check_size
@@ -61,7 +61,7 @@ def basis_for(structure: Structure, log: Log | None, kind: Any, atoms: int | Non
     if not structure.known:
         raise ModelError("basis='graph' needs a model, to tell which transitions are possible.")
     check_size(structure.states.size)
-    return GraphBasis(_tree(structure.graph()), structure.states.members(), sizes, **count)
+    return GraphBasis(_tree(structure.graph()), structure.states.multi_indices(), sizes, **count)
 
 
 def _sub_chains(structure: Structure, log: Log | None) -> dict[str, np.ndarray]:

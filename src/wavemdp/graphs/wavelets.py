@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from wavemdp.core.errors import ModelError, number, whole
+from wavemdp.core.support.errors import ModelError, number, whole
 
 MAX_NODES = 4096  # the tree takes cubic time: a minute or more at this size
 _MAX_SQUARINGS = 40

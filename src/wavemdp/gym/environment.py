@@ -5,8 +5,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from wavemdp.core.errors import ModelError, whole
-from wavemdp.core.model import Model, as_model
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.gym.spaces import gym_space
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.sampler import AGE, ENDED, STATE
@@ -24,7 +25,9 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         self._trajectory = 0 if trajectory is None else whole("trajectory", trajectory)
         self._sampler = slots.compile_sampler(network, trajectory is not None)
         self._count = max(slots.register_names(network).values()) + 1
-        self._numbers = {tuple(row): i for i, row in enumerate(network.actions.members().tolist())}
+        self._numbers = {
+            tuple(row): i for i, row in enumerate(network.actions.multi_indices().tolist())
+        }
         self._registers = np.empty(0, np.int64)
 
     def reset(
@@ -54,7 +57,7 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         network, info = self._network, dict[str, Any]()
         state = self._registers[STATE : STATE + len(network.states.names)].copy()
         if network.allowed:
-            self._mask = network.decisions.mask(state[None])[0]
+            self._mask = Decisions.of_network(network).mask(state[None])[0]
             info["action_mask"] = joint = self._mask.astype(np.int8)
             if len(sizes := network.actions.sizes) > 1:
                 grid = joint.reshape(sizes)

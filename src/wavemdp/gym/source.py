@@ -7,13 +7,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from wavemdp.core import memory, progress
-from wavemdp.core.errors import DataError, ModelError
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.source import LiveSource
-from wavemdp.core.space import Space
 from wavemdp.core.structure import Structure
+from wavemdp.core.support import memory, progress
+from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.gym.spaces import variables_of
 
 _MOST_ACTIONS = 1 << 16
@@ -35,13 +35,15 @@ class GymSource(LiveSource):
                 f"{actions.size:,} joint actions are too many; the limit is {_MOST_ACTIONS:,}."
             )
         self._places: np.ndarray | None = None  # of the observations, among a structure's states
-        members = actions.members()
+        multi_indices = actions.multi_indices()
         if structure is not None:
             self._places = _places(states, structure.states, "observation")
-            members = members[_places(actions, structure.actions, "action").argsort()]
+            multi_indices = multi_indices[_places(actions, structure.actions, "action").argsort()]
         super().__init__(structure or Structure(states, actions), rewards=True)
-        self._actions = [layout.write(iter(actions.decode(each).values())) for each in members]
-        self._order = actions.index(members)
+        self._actions = [
+            layout.write(iter(actions.decode(each).values())) for each in multi_indices
+        ]
+        self._order = actions.index(multi_indices)
         self._digits = [(values[0], len(values)) for values in states.variables.values()]
         self._env, self._rng = env, rng
         self.masks: dict[int, np.ndarray] = {}
@@ -77,10 +79,12 @@ class GymSource(LiveSource):
             self._reset(None)
 
     def allowed(self, state: int) -> np.ndarray:
-        members = self.structure.states.members([state]) if self.structure.allowed else None
+        multi_indices = (
+            self.structure.states.multi_indices([state]) if self.structure.allowed else None
+        )
         known = (
-            self.structure.mask(members)[0]
-            if members is not None
+            self.structure.mask(multi_indices)[0]
+            if multi_indices is not None
             else np.ones(len(self._actions), np.bool_)
         )
         return known & self.masks.get(state, True)
@@ -105,10 +109,10 @@ class GymSource(LiveSource):
                 progress.report("Stepping", len(rows), steps)
         states, actions, costs, reached, ended = zip(*rows, strict=True) if rows else [()] * 5
         log = Log(
-            space.members(states),
+            space.multi_indices(states),
             actions,
             costs,
-            space.members(reached),
+            space.multi_indices(reached),
             terminated=ended,
             space=space,
             action_space=self.structure.actions,
@@ -186,4 +190,4 @@ def _places(theirs: Space, ours: Space, kind: str) -> np.ndarray:
         return np.arange(ours.size)
     if not ours.resembles(theirs):
         raise ModelError(f"The {kind} space {theirs} does not match the structure's {ours}.")
-    return ours.index(ours.adopt(theirs.members(), theirs))
+    return ours.index(ours.adopt(theirs.multi_indices(), theirs))

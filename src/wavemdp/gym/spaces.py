@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from wavemdp.core.errors import ModelError
-from wavemdp.core.space import Space
+from wavemdp.core.language.space import Space
+from wavemdp.core.support.errors import ModelError
 
 
 class Layout(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError
-from wavemdp.core.model import Model
+from wavemdp.core.language.model import Model
+from wavemdp.core.support.errors import ModelError
 
 _RESETS = 1000
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavemdp.core import memory
 from wavemdp.core.arrays import Dense, StateArray
-from wavemdp.core.errors import ModelError, number
-from wavemdp.core.space import Space
-from wavemdp.core.storage import stored
+from wavemdp.core.language.space import Space
 from wavemdp.core.structure import Structure
-from wavemdp.sampling.generic import generic, version
+from wavemdp.core.support import memory
+from wavemdp.core.support.dispatch import generic, version
+from wavemdp.core.support.errors import ModelError, number
+from wavemdp.core.support.storage import saved
 from wavemdp.sampling.stages import indices, strides
 from wavemdp.sampling.sums import Sums, sum_at, tabulate_sums
 
@@ -95,7 +95,7 @@ def lay_out(structure: Structure, aggregation: float, rng: np.random.Generator) 
 def _cost_axes(structure: Structure) -> list[dict[str, int]]:
     """For each joint action, the sizes of the axes that the cost depends on."""
     states, actions = structure.states, structure.actions
-    chosen = actions.named(actions.members())
+    chosen = actions.named(actions.multi_indices())
     axes = {states.names[place]: axis.name for axis in states.axes for place in axis.positions}
     matters = {name: np.zeros(actions.size, np.bool_) for name in states.shape}
     for variable, mask in structure.cost_masks:
@@ -134,7 +134,7 @@ def q_table(space: Space, cells: Cells, values: np.ndarray, banned: np.ndarray) 
     return Dense(space, np.where(banned, np.inf, table) if banned.size else table.copy())
 
 
-@stored("aggregated")
+@saved("aggregated")
 @dataclass(frozen=True, eq=False, repr=False)
 class Aggregated(StateArray):
     """A Q-table that holds only its cells."""
@@ -150,14 +150,14 @@ class Aggregated(StateArray):
     def states(self) -> Space:
         return self.space
 
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
-        flat = self.space.index(members)
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
+        flat = self.space.index(multi_indices)
         cells = Grouped(len(self.values), Sums(self.high, self.low), self.firsts)
         rows = self.values[cells_of(cells, flat)]
         return np.where(self.banned[flat], np.inf, rows) if self.banned.size else rows
 
 
-@stored("read off q")
+@saved("read off q")
 @dataclass(frozen=True, eq=False, repr=False)
 class ReadOff(StateArray):
     """What a table of costs gives: its "choices", or its "values" or "q" times `sign`."""
@@ -170,8 +170,8 @@ class ReadOff(StateArray):
     def states(self) -> Space:
         return self.table.states
 
-    def at(self, members: np.ndarray, time: int = 0) -> np.ndarray:
-        rows = self.table.at(members)
+    def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
+        rows = self.table.at(multi_indices)
         if self.what == "choices":
             return rows.argmin(axis=1)
         return self.sign * (rows if self.what == "q" else rows.min(axis=1))

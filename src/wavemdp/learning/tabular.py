@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from wavemdp.core import memory, progress
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.errors import choose, number, whole
-from wavemdp.core.kernels import kernel
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LiveSource, Source
+from wavemdp.core.support import memory, progress
+from wavemdp.core.support.compiling import kernel
+from wavemdp.core.support.dispatch import generic, piece, version
+from wavemdp.core.support.errors import choose, number, whole
 from wavemdp.learning.cells import Cells, ReadOff, cell, cells_of, q_table
 from wavemdp.sampling.aliases import below, fraction
-from wavemdp.sampling.generic import generic, piece, version
 from wavemdp.sampling.sampler import take_step
 from wavemdp.sampling.simulator import CHUNK, ModelSource
 from wavemdp.sampling.stages import bits, new_registers

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from wavemdp.core.model import Model
+from wavemdp.core.language.model import Model
 from wavemdp.models.arq_network import arq
 from wavemdp.models.multi_access_network import multi_access
 from wavemdp.models.parts import (

@@ -1,8 +1,8 @@
 """The ARQ network of Levorato, Mitra and Goldsmith (EURASIP JWCN 2012)."""
 
-from wavemdp.core.distributions import bernoulli, poisson
-from wavemdp.core.errors import number, whole
-from wavemdp.core.model import Model
+from wavemdp.core.language.distributions import bernoulli, poisson
+from wavemdp.core.language.model import Model
+from wavemdp.core.support.errors import number, whole
 
 
 def arq(

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError
-from wavemdp.core.model import Model, as_model
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.language.rules import as_floats
 from wavemdp.core.operator import Operator
-from wavemdp.core.rules import as_floats
+from wavemdp.core.support.errors import ModelError
 
 
 class Matrices(NamedTuple):

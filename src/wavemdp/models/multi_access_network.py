@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from wavemdp.core.distributions import bernoulli
-from wavemdp.core.errors import choose, number, whole
-from wavemdp.core.model import Model, product, total
+from wavemdp.core.language.distributions import bernoulli
+from wavemdp.core.language.model import Model, product, total
+from wavemdp.core.support.errors import choose, number, whole
 
 
 def multi_access(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from wavemdp.core.distributions import bernoulli
-from wavemdp.core.errors import ModelError, number, whole
-from wavemdp.core.model import Model
-from wavemdp.core.rules import Rule
+from wavemdp.core.language.distributions import bernoulli
+from wavemdp.core.language.model import Model
+from wavemdp.core.language.rules import Rule
+from wavemdp.core.support.errors import ModelError, number, whole
 
 
 def buffer(size: int, arrivals: Rule, *, name: str = "queue", served: str = "served") -> Model:

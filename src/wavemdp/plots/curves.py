@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from wavemdp.core.errors import DataError, instance, unknown
+from wavemdp.core.support.errors import DataError, instance, unknown
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from wavemdp.core.errors import ModelError, instance
 from wavemdp.core.results import Learned, Result, Solution
+from wavemdp.core.support.errors import ModelError, instance
 from wavemdp.estimation.accuracy import side_by_side
 from wavemdp.plots.style import axes, new_figure, plain, sample_axis, styled
 
@@ -55,12 +55,12 @@ def sorted_values(result: Learned, *, ax: Axes | None = None) -> Figure:
     """The estimated values in rising order, of all states or of a fixed sample of many."""
     space = instance("result", result, Result, "a result").values.states
     if space.size <= _MOST_POINTS:
-        members = space.members()
+        multi_indices = space.multi_indices()
     else:
         rng = np.random.default_rng(0)
-        members = np.hstack([rng.choice(axis.rows, _MOST_POINTS) for axis in space.axes])
+        multi_indices = np.hstack([rng.choice(axis.rows, _MOST_POINTS) for axis in space.axes])
     figure, ax = axes(ax)
-    ax.plot(np.linspace(0, 1, len(members)), np.sort(result.values.at(members)))
+    ax.plot(np.linspace(0, 1, len(multi_indices)), np.sort(result.values.at(multi_indices)))
     ax.set(xlabel="Share of states", ylabel="Estimated cost-to-go")
     return figure
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from wavemdp.core.errors import instance
 from wavemdp.core.results import Solution
+from wavemdp.core.support.errors import instance
 from wavemdp.plots.style import axes, plain
-from wavemdp.solvers.frontier import Frontier
+from wavemdp.solvers.budgets.frontier import Frontier
 
 
 def frontier_curve(

@@ -14,12 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from wavemdp.core.decisions import Decisions
-from wavemdp.core.errors import ModelError, choose, whole
+from wavemdp.core.language.space import Space
 from wavemdp.core.lookahead import GreedyActions
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Result, Solution
-from wavemdp.core.space import Space
+from wavemdp.core.support.errors import ModelError, choose, whole
 from wavemdp.plots.style import COLOURS, axes, plain
 
 Reader = Callable[[np.ndarray], np.ndarray]  # from valid states to what is drawn for them
@@ -55,14 +55,14 @@ def policy_map(
     if isinstance(result, Result) and (policy is None or policy.actions.size == 1):
         values, actions, states = result.values, None, result.values.states
         time = _checked(time, values.horizon)
-        read: Reader = lambda members: values.at(members, time)  # noqa: E731
+        read: Reader = lambda multi_indices: values.at(multi_indices, time)  # noqa: E731
     else:
         assert policy is not None
         states = policy.states
         actions, read = _actions(result, policy, action, _checked(time, policy.horizon))
     cells = _MOST_NUMBERS // max(policy.actions.size if policy else 1, _MOST_NUMBERS // _MOST_CELLS)
     named, model = [name for name in (x, y) if name is not None], getattr(result, "model", None)
-    decisions = model.network.decisions if model and actions else None
+    decisions = Decisions.of_network(model.network) if model and actions else None
     shown, base = _slice(states, read, named, at, cells, decisions)
     grid, valid = _grid(states, shown, base, cells)
     found = read(grid[valid])
@@ -90,15 +90,18 @@ def _actions(result: Any, policy: Policy, name: str | None, time: int) -> tuple[
     actions, numbers = policy.actions, np.arange(policy.actions.size)
     if name is not None:
         actions = Space({name: choose("action", name, policy.actions.variables)})
-        numbers = policy.actions.named(policy.actions.members())[name]
+        numbers = policy.actions.named(policy.actions.multi_indices())[name]
 
-    def read(members: np.ndarray) -> np.ndarray:
+    def read(multi_indices: np.ndarray) -> np.ndarray:
         choices = policy.choices
         if isinstance(result, Solution) and isinstance(choices, GreedyActions):
             # Differences within the solver's error are ties too, or they would speckle the map.
-            q, tie = choices.source.q(members, time), choices.source.tie + 2 * result.error_bound
+            q, tie = (
+                choices.source.q(multi_indices, time),
+                choices.source.tie + 2 * result.error_bound,
+            )
             return numbers[(q <= q.min(axis=1, keepdims=True) + tie).argmax(axis=1)]
-        rule = choices.at(members, time)
+        rule = choices.at(multi_indices, time)
         if rule.ndim == 1:
             return numbers[rule]
         return np.column_stack([rule[:, numbers == i].sum(axis=1) for i in range(actions.size)])
@@ -175,8 +178,8 @@ def _grid(
     return grid, _valid(states, grid)
 
 
-def _valid(states: Space, members: np.ndarray) -> np.ndarray:
-    return np.all([rank >= 0 for rank in states.ranks(members).values()], axis=0)
+def _valid(states: Space, multi_indices: np.ndarray) -> np.ndarray:
+    return np.all([rank >= 0 for rank in states.ranks(multi_indices).values()], axis=0)
 
 
 def _line(
@@ -188,7 +191,9 @@ def _line(
         ax.set_ylabel("Value")
     elif found.ndim == 1:
         ax.step(places, found, where="mid", marker=marker, markersize=3.5)
-        names = [", ".join(map(str, actions.decode(row).values())) for row in actions.members()]
+        names = [
+            ", ".join(map(str, actions.decode(row).values())) for row in actions.multi_indices()
+        ]
         _label(ax.yaxis, ", ".join(actions.names), names)
     else:
         used = np.flatnonzero(found.any(axis=0))
@@ -227,7 +232,9 @@ def _key(ax: Axes, actions: Space, used: np.ndarray) -> np.ndarray:
     # Where they suffice, each action keeps its colour from one map to the next.
     slots = used if actions.size <= len(_PALETTE) else np.arange(len(used))
     colours = to_rgba_array([_PALETTE[slot] for slot in slots])
-    labels = [", ".join(map(str, actions.decode(row).values())) for row in actions.members(used)]
+    labels = [
+        ", ".join(map(str, actions.decode(row).values())) for row in actions.multi_indices(used)
+    ]
     handles = [Patch(color=c, label=plain(text)) for c, text in zip(colours, labels, strict=True)]
     title = textwrap.fill(names, 18)
     ax.legend(handles=handles, title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from wavemdp.core.errors import instance
 from wavemdp.core.results import Score
+from wavemdp.core.support.errors import instance
 from wavemdp.plots.style import axes, new_figure, plain, sample_axis, styled
 
 

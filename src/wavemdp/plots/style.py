@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from wavemdp.core.errors import DataError, instance
-from wavemdp.core.files import PathLike, as_path, atomic
+from wavemdp.core.support.errors import DataError, instance
+from wavemdp.core.support.files import PathLike, as_path, atomic
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then two more.
 COLOURS = (

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from wavemdp.core.errors import choose, instance
+from wavemdp.core.support.errors import choose, instance
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
 from wavemdp.traces.fitted import FittedChain
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.kernels import kernel
-from wavemdp.core.tables import Draws
-from wavemdp.sampling.generic import piece
+from wavemdp.core.factors.tables import Conditionals
+from wavemdp.core.support.compiling import kernel
+from wavemdp.core.support.dispatch import piece
 
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 _ONE, _TWO, _THREE = np.uint64(1), np.uint64(2), np.uint64(3)
@@ -26,18 +26,20 @@ class AliasBuilder:
         self._rows, self._cells = [np.empty(0, np.uint32)], [np.empty(0, np.uint32)]
         self._row_count = self._cell_count = 0
 
-    def add(self, draws: Draws, results: np.ndarray, rows: np.ndarray | None = None) -> int:
+    def add(
+        self, conditionals: Conditionals, results: np.ndarray, rows: np.ndarray | None = None
+    ) -> int:
         """Append distributions, and return the number of the first.
 
         Their weights need not sum to one. Outcome i is drawn as `results[i]`. `rows` picks and
         orders them.
         """
-        counts, cells = draws.counts, np.empty((len(draws.outcomes), 3), np.uint32)
-        cells[:, 1] = cells[:, 2] = results[draws.outcomes]
+        counts, cells = conditionals.counts, np.empty((len(conditionals.outcomes), 3), np.uint32)
+        cells[:, 1] = cells[:, 2] = results[conditionals.outcomes]
         work = np.empty(counts.max(), np.int64)
-        _pair_cells(draws.starts, draws.probabilities.copy(), cells, work)
+        _pair_cells(conditionals.starts, conditionals.probabilities.copy(), cells, work)
         spans = np.empty((len(counts), 2), np.uint32)
-        spans[:, 0], spans[:, 1] = draws.starts[:-1] + self._cell_count, counts
+        spans[:, 0], spans[:, 1] = conditionals.starts[:-1] + self._cell_count, counts
         spans = spans if rows is None else spans[rows.reshape(-1)]
         self._rows.append(spans.reshape(-1))
         self._cells.append(cells.reshape(-1))

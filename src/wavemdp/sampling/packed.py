@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.blocks import Block
-from wavemdp.core.declarations import NEXT
-from wavemdp.core.network import STOP, Network
-from wavemdp.core.tables import ancestry
-from wavemdp.core.tensor import Tensor, combine, sizes_of
+from wavemdp.core.factors.blocks import Block
+from wavemdp.core.factors.tables import ancestry
+from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.network import STOP, Network
+from wavemdp.core.support.dispatch import piece, version
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
-from wavemdp.sampling.generic import piece, version
 from wavemdp.sampling.sampler import (
     AGE,
     DEADLINE,
@@ -53,10 +53,7 @@ class Packed(NamedTuple):
 
 def compile_packed(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | None:
     """The packed simulator and each state variable's word, or None if a word is too short."""
-    key = ("packed", anywhere)
-    if key not in network.cache:
-        network.cache[key] = _compile(network, anywhere)
-    return network.cache[key]
+    return network.derived(_compile, anywhere)
 
 
 class _Word:
@@ -94,7 +91,7 @@ def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | No
         places = 2 * (sum(map(len, words)) + np.arange(len(block.outcomes)))
         ahead = word.of([later.get(name, "") for name in block.names], block.outcomes)
         words.append(np.column_stack([word.of(block.names, block.outcomes), ahead]))
-        return builder.add(block.draws, places, block.rows.data)
+        return builder.add(block.conditionals, places, block.rows.data)
 
     listed = zip(slot_fields, slot, _ends(slot), strict=True)
     stages = [(*at, add(each, NEXT), last) for at, each, last in listed]
@@ -106,14 +103,16 @@ def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | No
     ranks = np.empty(0, np.uint32)
     if space.valid:
         ranks = np.zeros(state_mask + 1, np.uint32)
-        ranks[np.ravel_multi_index(tuple(space.members().T), space.sizes)] = np.arange(space.size)
+        ranks[np.ravel_multi_index(tuple(space.multi_indices().T), space.sizes)] = np.arange(
+            space.size
+        )
     packed = Packed(
         np.array(stages, np.uint64).reshape(-1),
         np.array(starts, np.uint64).reshape(-1),
         np.array(entries, np.uint64).reshape(-1),
         builder.finished(),
         np.concatenate(words).reshape(-1),
-        word.of(network.actions.names, network.actions.members()),
+        word.of(network.actions.names, network.actions.multi_indices()),
         np.concatenate(values),
         ranks,
         state_mask,
@@ -138,7 +137,7 @@ def _cost_terms(network: Network) -> list[list[Tensor]]:
     def factor(key: str, weight: float) -> Tensor:
         table = network.lean[key]
         values = Tensor((key,), np.multiply(table.values, weight, dtype=np.float64))
-        return values.take({key: table.rows}) if table.draws is None else values
+        return values.take({key: table.rows}) if table.conditionals is None else values
 
     terms = [
         [factor(key, 1 if place else weight) for place, key in enumerate(term)]

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavemdp.core.blocks import Block, merge
-from wavemdp.core.declarations import NEXT
-from wavemdp.core.kernels import inlined
-from wavemdp.core.network import STOP, Network
-from wavemdp.core.tables import Draws, Table, ancestry, inputs
-from wavemdp.core.tensor import Tensor
-from wavemdp.sampling.generic import generic, version
+from wavemdp.core.factors.blocks import Block, merge
+from wavemdp.core.factors.tables import Conditionals, Table, ancestry, inputs
+from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.network import STOP, Network
+from wavemdp.core.support.compiling import inlined
+from wavemdp.core.support.dispatch import generic, version
 from wavemdp.sampling.stages import Stages, compile_stages, draw, indices
 
 # After the generator's, registers hold: the steps since the last restart, the step at which the
@@ -44,10 +44,7 @@ def register_names(network: Network) -> dict[str, int]:
 
 def compile_sampler(network: Network, anywhere: bool, metrics: Sequence[str] = ()) -> Sampler:
     """The sampler of a network. It restarts from a uniformly drawn state if `anywhere`."""
-    key = ("sampler", anywhere, tuple(metrics))
-    if key not in network.cache:
-        network.cache[key] = _compile(network, anywhere, metrics)
-    return network.cache[key]
+    return network.derived(_compile, anywhere, tuple(metrics))
 
 
 def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sampler:
@@ -79,7 +76,7 @@ def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sample
         np.concatenate(values),
         indices(digits),
         indices(np.concatenate([np.maximum(axis.ranks, 0).reshape(-1) for axis in space.axes])),
-        indices(network.actions.members()),
+        indices(network.actions.multi_indices()),
     )
 
 
@@ -94,9 +91,9 @@ def start_blocks(network: Network, anywhere: bool) -> list[Block]:
             last = blocks.pop()
             old, new = np.divmod(np.arange(len(last.outcomes) * len(rows)), len(rows))
             names, rows = last.names + names, np.hstack([last.outcomes[old], rows[new]])
-            chances = last.draws.probabilities[old] * chances[new]
-        draws = Draws.of(np.array([len(rows)]), np.arange(len(rows)), chances)
-        blocks.append(Block(names, rows, Tensor((), np.array(0)), draws))
+            chances = last.conditionals.probabilities[old] * chances[new]
+        conditionals = Conditionals.of(np.array([len(rows)]), np.arange(len(rows)), chances)
+        blocks.append(Block(names, rows, Tensor((), np.array(0)), conditionals))
     return blocks
 
 
@@ -123,7 +120,9 @@ def merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
 
 
 def _cells(tables: Mapping[str, Table]) -> int:
-    branches = (int(t.draws.counts.max()) for t in tables.values() if t.draws is not None)
+    branches = (
+        int(t.conditionals.counts.max()) for t in tables.values() if t.conditionals is not None
+    )
     return math.prod(inputs(tables).values()) * math.prod(branches)
 
 

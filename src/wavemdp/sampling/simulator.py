@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import memory, progress
-from wavemdp.core.blocks import Block
-from wavemdp.core.errors import whole
-from wavemdp.core.kernels import kernel
+from wavemdp.core.factors.blocks import Block
+from wavemdp.core.factors.tables import Conditionals
+from wavemdp.core.factors.tensor import Tensor, distinct_rows
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model, as_model
-from wavemdp.core.network import Network
-from wavemdp.core.policy import Policy, RuleChoices
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.policy import Policy, RuleChoices
 from wavemdp.core.source import LiveSource
 from wavemdp.core.structure import Structure
-from wavemdp.core.tables import Draws
-from wavemdp.core.tensor import Tensor, distinct_rows
+from wavemdp.core.support import memory, progress
+from wavemdp.core.support.compiling import kernel
+from wavemdp.core.support.errors import whole
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.packed import WORD, compile_packed
 from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE, TRAJECTORY, Sampler
@@ -83,7 +84,7 @@ class ModelSource(LiveSource):
         if compiled := compile_packed(self._network, self.trajectory > 0):
             self.registers[WORD] = variables @ compiled[1]
         steps, state = loop(compiled[0] if compiled else self.sampler, self.registers, state)
-        variables[:] = space.members(state)
+        variables[:] = space.multi_indices(state)
         self.samples += steps
         return steps
 
@@ -92,7 +93,7 @@ class ModelSource(LiveSource):
         self.registers[DEADLINE] = 0
 
     def allowed(self, state: int) -> np.ndarray:
-        return self.structure.mask(self.structure.states.members([state]))[0]
+        return self.structure.mask(self.structure.states.multi_indices([state]))[0]
 
     def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
         network, count = self._network, len(self._network.states.names)
@@ -140,7 +141,7 @@ def simulate(model: Model, policy: Any = None, *, steps: int, seed: Any = None) 
     0.5
     """
     network = as_model(model).network
-    fitted = None if policy is None else network.decisions.policy(policy)
+    fitted = None if policy is None else Decisions.of_network(network).policy(policy)
     source = ModelSource(model, generator(seed), metrics=list(network.declared.measures))
     if fitted is not None and fitted.horizon:
         source.registers[[DEADLINE, TRAJECTORY]] = fitted.horizon
@@ -157,9 +158,9 @@ def uniform_blocks(network: Network) -> list[Block]:
             outcomes = np.argwhere(np.ones(tuple(actions.values())))
             masks, rows = distinct_rows(choice.filled(states | actions).reshape(-1, len(outcomes)))
             masks[~masks.any(axis=1)] = True  # only in invalid states
-            draws = Draws.from_dense(masks / masks.sum(axis=1, keepdims=True))
+            conditionals = Conditionals.from_dense(masks / masks.sum(axis=1, keepdims=True))
             where = Tensor(tuple(states), rows.reshape(tuple(states.values())))
-            blocks.append(Block(tuple(actions), outcomes, where, draws))
+            blocks.append(Block(tuple(actions), outcomes, where, conditionals))
     return blocks
 
 
@@ -167,16 +168,16 @@ def policy_block(policy: Policy, network: Network) -> Block:
     """The block that draws a policy's action."""
     space, actions = network.states, network.actions
     if isinstance(policy.choices, RuleChoices):
-        rows, draws = policy.choices.table.rows, policy.choices.table.distributions
+        rows, conditionals = policy.choices.table.rows, policy.choices.table.distributions
     else:
         sizes = ({TIME: policy.horizon} if policy.horizon else {}) | space.shape
         memory.require(
             64 * space.size * (policy.horizon or 1), f"A policy for {space.size:,} states"
         )
-        data, draws = np.asarray(policy.choices), Draws.certain(actions.size)
+        data, conditionals = np.asarray(policy.choices), Conditionals.certain(actions.size)
         if policy.randomised:
-            draws = Draws.from_dense(data.reshape(-1, actions.size))
-            data = np.arange(len(draws))
+            conditionals = Conditionals.from_dense(data.reshape(-1, actions.size))
+            data = np.arange(len(conditionals))
         spread = {
             axis.name: Tensor(
                 tuple(space.names[i] for i in axis.positions), np.maximum(axis.ranks, 0)
@@ -185,7 +186,7 @@ def policy_block(policy: Policy, network: Network) -> Block:
             if axis.name not in space.variables
         }
         rows = Tensor(tuple(sizes), data.reshape(tuple(sizes.values()))).take(spread)
-    return Block(actions.names, actions.members(), rows, draws)
+    return Block(actions.names, actions.multi_indices(), rows, conditionals)
 
 
 @kernel

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wavemdp.core.blocks import Block
-from wavemdp.core.errors import ModelError
-from wavemdp.core.kernels import inlined
+from wavemdp.core.factors.blocks import Block
+from wavemdp.core.support.compiling import inlined
+from wavemdp.core.support.errors import ModelError
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 
 RANDOM = 0  # the register that holds the state of the generator
@@ -33,7 +33,7 @@ def compile_stages(blocks: Sequence[Block], registers: Mapping[str, int]) -> Sta
         writes = len(wires)
         wires += [(registers[name], 0) for name in block.names]
         places = np.arange(len(block.outcomes)) * len(block.names) + sum(map(len, outcomes))
-        first = builder.add(block.draws, places, block.rows.data)
+        first = builder.add(block.conditionals, places, block.rows.data)
         plan.append((first, reads, writes, len(wires)))
         outcomes.append(block.outcomes.reshape(-1))
     return Stages(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.space import Space
-from wavemdp.sampling.generic import piece
+from wavemdp.core.language.space import Space
+from wavemdp.core.support.dispatch import piece
 
 
 class Sums(NamedTuple):

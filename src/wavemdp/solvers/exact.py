@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import ModelError, choose, number, whole
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.language.network import Network
 from wavemdp.core.lookahead import TIE
-from wavemdp.core.model import Model, as_model
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Score, Solution
-from wavemdp.solvers.average import Average
-from wavemdp.solvers.constrained import read_bounds, solve_within
-from wavemdp.solvers.discounting import Discounted
-from wavemdp.solvers.episodes import EndlessError, Episodes
-from wavemdp.solvers.goal import Goal
-from wavemdp.solvers.horizon import MOST_SLOTS, Horizon
-from wavemdp.solvers.visits import measure
+from wavemdp.core.support.errors import ModelError, choose, number, whole
+from wavemdp.solvers.budgets.constrained import read_bounds, solve_within
+from wavemdp.solvers.chains.occupancy import measure
+from wavemdp.solvers.criteria.average import Average
+from wavemdp.solvers.criteria.criterion import Criterion
+from wavemdp.solvers.criteria.discounted import Discounted
+from wavemdp.solvers.criteria.episodes import EndlessError, Episodes
+from wavemdp.solvers.criteria.horizon import MOST_SLOTS, Horizon
 
 
 def solve(
@@ -89,14 +91,7 @@ def score(
     Score(policy_error=0.0, cost_gap=0.0)
     """
     goal, fitted = _fitted(model, policy, discount, criterion, horizon)
-    network = model.network
-    if ("optimum", goal) not in network.cache:
-        best = goal.solve(model.frozen(), 1e-6)
-        q = network.sign * np.asarray(best.q)
-        least = q.min(axis=-1, keepdims=True)
-        optimal = q <= least + TIE + 1e-13 * abs(least)
-        network.cache["optimum", goal] = optimal, _cost(goal, model, best.policy)
-    optimal, least = network.cache["optimum", goal]
+    optimal, least = model.network.derived(_optimum, goal)
     error = (fitted.probabilities() * ~optimal).sum(axis=-1).mean()
     extra = _cost(goal, model, fitted) - least
     if extra <= 1e-9 * abs(least) + 1e-13:
@@ -104,7 +99,9 @@ def score(
     return Score(float(error), extra / abs(least) if abs(least) > 1e-13 else math.inf)
 
 
-def chosen_goal(model: Model, discount: float | None, criterion: str, horizon: int | None) -> Goal:
+def chosen_goal(
+    model: Model, discount: float | None, criterion: str, horizon: int | None
+) -> Criterion:
     """The criterion that the arguments of a call describe."""
     own = as_model(model).discount
     given = None if discount is None else number("discount", discount, 0, 1)
@@ -124,8 +121,8 @@ def chosen_goal(model: Model, discount: float | None, criterion: str, horizon: i
 
 def _fitted(
     model: Model, policy: Any, discount: float | None, criterion: str, horizon: int | None
-) -> tuple[Goal, Policy]:
-    fitted = as_model(model).network.decisions.policy(policy)
+) -> tuple[Criterion, Policy]:
+    fitted = Decisions.of_network(as_model(model).network).policy(policy)
     if fitted.horizon is not None:
         if criterion == "average" or horizon not in (None, fitted.horizon):
             raise ModelError(f"This policy changes with time, and is for horizon={fitted.horizon}.")
@@ -135,7 +132,17 @@ def _fitted(
     return chosen_goal(model, discount, criterion, horizon), fitted
 
 
-def _cost(goal: Goal, model: Model, policy: Policy) -> float:
+def _optimum(network: Network, goal: Criterion) -> tuple[np.ndarray, float]:
+    """Which actions are optimal in each state, and the optimal cost from the start."""
+    model = Model(rewards=network.sign < 0, declared=network.declared)
+    model.__dict__["network"] = network
+    best = goal.solve(model, 1e-6)
+    q = network.sign * np.asarray(best.q)
+    least = q.min(axis=-1, keepdims=True)
+    return q <= least + TIE + 1e-13 * abs(least), _cost(goal, model, best.policy)
+
+
+def _cost(goal: Criterion, model: Model, policy: Policy) -> float:
     """The cost from the start, in the units of metrics."""
     operator = goal.operator(model)
     try:

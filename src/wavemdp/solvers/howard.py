@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import progress
 from wavemdp.core.arrays import Dense
-from wavemdp.core.errors import ConvergenceError
-from wavemdp.core.model import Model
+from wavemdp.core.language.model import Model
 from wavemdp.core.operator import Operator
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
-from wavemdp.solvers.discounted import ROUNDING
-from wavemdp.solvers.goal import Goal
-from wavemdp.solvers.longrun import LongRun
+from wavemdp.core.support import progress
+from wavemdp.core.support.errors import ConvergenceError
+from wavemdp.solvers.chains.longrun import LongRun
+from wavemdp.solvers.criteria.criterion import Criterion
+from wavemdp.solvers.policy_iteration import ROUNDING
 
 _TIE = 1e-12  # a smaller improvement, relative to the numbers compared, is rounding
 _MOST_ROUNDS = 10_000
@@ -95,7 +95,7 @@ def iterate(evaluate: Callable[[np.ndarray], Evaluation], rule: np.ndarray) -> E
 
 
 def listed(
-    goal: Goal,
+    goal: Criterion,
     model: Model,
     values: np.ndarray,
     q: np.ndarray,

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.declarations import NEXT
-from wavemdp.core.errors import DataError, number
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.support.errors import DataError, number
 from wavemdp.traces import evidence
 from wavemdp.traces.column import Column
 from wavemdp.traces.fitted import FittedChain, MeasuredTable, Origin, checksum
@@ -83,7 +83,7 @@ def fit_chain(
     chain.start(**{name: dict(zip(levels.values, chain.shares.tolist(), strict=True))})
     plain = chain.declared.tables[NEXT + name]
     chain.declared.tables[NEXT + name] = MeasuredTable(
-        plain.label, plain.values, plain.rows, plain.draws, origin=origin
+        plain.label, plain.values, plain.rows, plain.conditionals, origin=origin
     )
     return chain
 

@@ -12,8 +12,8 @@ from statistics import median_low
 
 import duckdb
 
-from wavemdp.core.errors import DataError
-from wavemdp.core.frames import unguarded
+from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.frames import unguarded
 from wavemdp.traces.cells import DECIMAL_COMMA, is_value, literal, present
 from wavemdp.traces.names import matches
 

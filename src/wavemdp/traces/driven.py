@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wavemdp.core import progress
-from wavemdp.core.declarations import NEXT
-from wavemdp.core.kernels import kernel
-from wavemdp.core.model import Model
-from wavemdp.core.policy import Policy
-from wavemdp.core.tables import identity
+from wavemdp.core.factors.tables import identity
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.model import Model
+from wavemdp.core.policies.policy import Policy
+from wavemdp.core.support import progress
+from wavemdp.core.support.compiling import kernel
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.sampler import AGE, DEADLINE, TRAJECTORY, Sampler
 from wavemdp.sampling.simulator import CHUNK, TIME, policy_block, uniform_blocks

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import DataError
-from wavemdp.core.space import Space
+from wavemdp.core.language.space import Space
+from wavemdp.core.support.errors import DataError
 from wavemdp.traces.column import Column
 from wavemdp.traces.levels import Bins, Levels, find_levels
 from wavemdp.traces.names import matches

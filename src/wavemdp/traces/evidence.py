@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from wavemdp.core.storage import stored
+from wavemdp.core.support.storage import saved
 
 CHECKED = 0.3  # the share of rows on which the held-out check is scored
 BLOCKS = 20  # stretches of those rows; neighbouring pairs are not independent, stretches nearly are
 FEWEST_CHECKED = 50
 
 
-@stored("held-out check")
+@saved("held-out check")
 @dataclass(frozen=True)
 class Check:
     """How well a chain and an i.i.d. channel, fitted on earlier rows, predict the later ones.

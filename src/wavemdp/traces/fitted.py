@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.declarations import NEXT
-from wavemdp.core.model import Model
-from wavemdp.core.storage import stored
-from wavemdp.core.tables import Table
+from wavemdp.core.factors.tables import Table
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.model import Model
+from wavemdp.core.support.storage import saved
 from wavemdp.traces.evidence import Check, intervals
 from wavemdp.traces.levels import Levels
 from wavemdp.traces.report import aligned, timing
@@ -17,7 +17,7 @@ from wavemdp.traces.report import aligned, timing
 MOST_SHOWN = 64  # transitions
 
 
-@stored("origin")
+@saved("origin")
 @dataclass(frozen=True, eq=False)
 class Origin:
     """How a trace became a chain's levels, and which of its rows the fit saw."""
@@ -32,7 +32,7 @@ class Origin:
     checksum: int = 0
 
 
-@stored("measured table")
+@saved("measured table", conditionals="draws")
 @dataclass(slots=True, eq=False, kw_only=True)
 class MeasuredTable(Table):
     """A fitted chain's dynamics. The origin travels with them into models and saved results."""
@@ -40,7 +40,7 @@ class MeasuredTable(Table):
     origin: Origin
 
 
-@stored("fitted chain")
+@saved("fitted chain")
 @dataclass(eq=False, repr=False, kw_only=True)
 class FittedChain(Model):
     """A channel fitted from a trace: a part for `Model.add`, with the evidence behind it.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.errors import DataError
-from wavemdp.core.storage import stored
+from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.storage import saved
 from wavemdp.traces.column import Column
 from wavemdp.traces.names import folded
 
@@ -18,7 +18,7 @@ MOST_UNBINNED = 32  # distinct numbers that a channel may have without bins
 Bins = int | float | str | Sequence[float] | np.ndarray | None
 
 
-@stored("levels")
+@saved("levels")
 @dataclass(frozen=True)
 class Levels:
     """The values that a state takes, and the cut points between them if they are bins.

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core import storage
-from wavemdp.core.errors import DataError
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
-from wavemdp.core.model import Model, as_model
-from wavemdp.core.network import Network
+from wavemdp.core.support import storage
+from wavemdp.core.support.errors import DataError
 from wavemdp.traces.cells import Kind
 from wavemdp.traces.column import Column
 from wavemdp.traces.encoding import encoded
@@ -118,8 +118,8 @@ def _log(
     action_space, taken = None, None
     if roles.actions:
         groups, cuts = [[column[i]] for i in roles.actions], [bins.get(i) for i in roles.actions]
-        action_space, (members,) = encoded(groups, cuts, network.actions if network else None)
-        taken = action_space.index(members)
+        action_space, (multi_indices,) = encoded(groups, cuts, network.actions if network else None)
+        taken = action_space.index(multi_indices)
     ended = total(roles.ends) > 0
     if roles.nexts:
         usable, stay = np.ones(len(now), bool), ended & (then < 0).any(axis=1)

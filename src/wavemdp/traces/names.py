@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from wavemdp.core.errors import DataError, unknown
+from wavemdp.core.support.errors import DataError, unknown
 
 Names = str | Sequence[str] | None
 

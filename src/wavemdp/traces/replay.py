@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from wavemdp.core.arrays import Dense
-from wavemdp.core.errors import DataError, ModelError, choose, instance
-from wavemdp.core.model import Model, as_model
-from wavemdp.core.network import Network
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.language.network import Network
 from wavemdp.core.overview import is_small
-from wavemdp.core.policy import Policy
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.policy import Policy
+from wavemdp.core.support.errors import DataError, ModelError, choose, instance
 from wavemdp.sampling.stages import generator
 from wavemdp.solvers.exact import evaluate
 from wavemdp.traces.driven import Driven
@@ -99,9 +100,12 @@ def replay(
     (499, 0.0, 0.4)
     """
     network = as_model(model).network
-    fitted = network.decisions.policy(policy)
+    fitted = Decisions.of_network(network).policy(policy)
     instance("baselines", baselines, Mapping | None, "a dict of named policies")
-    own = {str(name): network.decisions.policy(each) for name, each in (baselines or {}).items()}
+    own = {
+        str(name): Decisions.of_network(network).policy(each)
+        for name, each in (baselines or {}).items()
+    }
     sources = _sources(model, state, column, bins)
     reading = {"by": by, "time": time, "step": step}
     levels, held_out, notes = _recorded(trace, sources, bins, reading, seen)
@@ -272,9 +276,13 @@ def _baselines(
     if is_small(model):
         if not policy.horizon and set(forced) <= states.shape.keys():
             rivals["blind to the channel"] = _blind(network, policy, forced, levels)
-        for action, member in enumerate(actions.members() if actions.size <= MOST_FIXED else ()):
+        for action, multi_index in enumerate(
+            actions.multi_indices() if actions.size <= MOST_FIXED else ()
+        ):
             fixed = Policy(Dense(states, np.full(states.size, action)), actions, guessed=True)
-            rivals[f"always {actions.describe(member)}"] = network.decisions.policy(fixed)
+            rivals[f"always {actions.describe(multi_index)}"] = Decisions.of_network(
+                network
+            ).policy(fixed)
     return rivals | {"random": None}
 
 
@@ -286,7 +294,7 @@ def _blind(network: Network, policy: Policy, forced: list[str], levels: np.ndarr
         shares = np.bincount(levels[:, variable, 0], minlength=states.shape[name])
         mean = np.average(chances, list(states.shape).index(name), shares, keepdims=True)
         chances = np.broadcast_to(mean, chances.shape)
-    mask = network.decisions.mask()
+    mask = Decisions.of_network(network).mask()
     chances = chances.reshape(mask.shape) * mask
     chances += mask * (chances.sum(axis=1, keepdims=True) == 0)
     return Policy(Dense(states, chances / chances.sum(axis=1, keepdims=True)), network.actions)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wavemdp.core.errors import DataError
+from wavemdp.core.support.errors import DataError
 from wavemdp.traces.cells import Kind
 from wavemdp.traces.column import Column
 from wavemdp.traces.names import Names, folded, unitless

@@ -12,8 +12,8 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from wavemdp.core.errors import DataError
-from wavemdp.core.frames import unguarded
+from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.frames import unguarded
 from wavemdp.traces import cells
 from wavemdp.traces.column import Column, clear_placeholders
 from wavemdp.traces.delimited import MULTILINE, RAGGED, Layout, file_sql, find_layout

@@ -1,0 +1,1 @@
+"""Tensors with named axes, conditional tables, and expectations over them."""

@@ -1,0 +1,52 @@
+"""Averaging the events out of a cost, so that it reads only the state and the action."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from wavemdp.core.factors.step import Step
+from wavemdp.core.factors.tables import Conditionals, Table
+from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
+
+Term = list[Tensor]  # a product of factors
+_SMALL = 1 << 12  # entries; larger products stay factored
+
+
+def expectation(factors: Term, tables: Mapping[str, Table]) -> list[Term]:
+    """The mean of a product over all that `tables` decide, as a sum of products."""
+    terms = [factors]
+    for name in reversed(list(tables)):
+        if any(name in factor.axes for term in terms for factor in term):
+            terms = [new for term in terms for new in _eliminate(term, name, tables[name])]
+    return terms
+
+
+def _eliminate(term: Term, name: str, table: Table) -> list[Term]:
+    readers = [factor for factor in term if name in factor.axes]
+    if table.conditionals is None or not readers:
+        return [[factor.take({name: table.rows}) for factor in term]]
+    if len(readers) == 1 or math.prod(sizes_of(readers).values()) <= _SMALL:
+        rest = [factor for factor in term if name not in factor.axes]
+        return [
+            [*rest, _average(combine(np.multiply, readers), name, table.rows, table.conditionals)]
+        ]
+    # The factors share a random event, and are independent once its value is given.
+    terms = []
+    for value, hit in enumerate(np.eye(len(table.values))):
+        chance = _average(Tensor((name,), hit), name, table.rows, table.conditionals)
+        given = {name: Tensor((), np.array(value))}
+        terms.append([chance, *(factor.take(given) for factor in term)])
+    return terms
+
+
+def _average(factor: Tensor, name: str, rows: Tensor, conditionals: Conditionals) -> Tensor:
+    others = factor.sizes
+    width = others.pop(name)
+    source = np.arange(factor.data.size // width).reshape(tuple(others.values()))
+    keys = combine(np.add, [Tensor(tuple(others), source * len(conditionals)), rows])
+    sources, picks = np.divmod(keys.data.reshape(-1), len(conditionals))
+    means = np.empty(len(picks))
+    flat = factor.filled(others | {name: width}).reshape(-1)
+    Step(sources, picks, conditionals, width, 1).run(flat, means)
+    return Tensor(keys.axes, means.reshape(keys.data.shape))

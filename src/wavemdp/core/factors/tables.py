@@ -1,0 +1,172 @@
+"""Tabulated rules: the one form that solvers, samplers and learners read."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.factors.tensor import Tensor, compact, ranges
+from wavemdp.core.support.storage import saved
+
+Values = Sequence[Any] | np.ndarray  # of one variable, in order
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # scatters the bits of what it multiplies
+
+
+@saved("draws")
+@dataclass(slots=True, eq=False)
+class Conditionals:
+    """A list of sparse distributions over outcome indices, laid out as CSR."""
+
+    starts: np.ndarray
+    outcomes: np.ndarray
+    probabilities: np.ndarray
+
+    def __post_init__(self) -> None:
+        # One set of types, so that each kernel compiles once; unsigned ones index faster.
+        self.starts = np.ascontiguousarray(self.starts, np.int64)
+        self.outcomes = np.ascontiguousarray(self.outcomes, np.uint32)
+        self.probabilities = np.ascontiguousarray(self.probabilities, np.float64)
+
+    @classmethod
+    def certain(cls, count: int) -> "Conditionals":
+        """Distribution i always gives outcome i."""
+        return cls(np.arange(count + 1), np.arange(count), np.ones(count))
+
+    @classmethod
+    def of(cls, counts: np.ndarray, outcomes: Any, probabilities: Any) -> "Conditionals":
+        """Distributions of `counts` entries each."""
+        starts = np.zeros(len(counts) + 1, np.int64)
+        counts.cumsum(out=starts[1:])
+        return cls(starts, outcomes, probabilities)
+
+    @classmethod
+    def from_dense(cls, matrix: np.ndarray) -> "Conditionals":
+        """One distribution for each row."""
+        rows, columns = matrix.nonzero()
+        return cls.of(np.bincount(rows, minlength=len(matrix)), columns, matrix[rows, columns])
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.starts[1:] - self.starts[:-1]
+
+    def entries(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lengths of the picked distributions, and where all their entries lie."""
+        counts = self.starts[1:][picks] - self.starts[picks]
+        return counts, ranges(self.starts[picks], counts)
+
+    def picked(self, picks: np.ndarray) -> "Conditionals":
+        counts, entries = self.entries(picks)
+        return Conditionals.of(counts, self.outcomes[entries], self.probabilities[entries])
+
+    def distinct(self) -> tuple["Conditionals", np.ndarray]:
+        """The list without repeats, and where each distribution went."""
+        bits = self.probabilities.view(np.uint64)
+        mixed = (bits ^ (bits >> np.uint64(29))) * _ODD + self.outcomes
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * _ODD
+        hashes = np.add.reduceat(mixed ^ (mixed >> np.uint64(29)), self.starts[:-1])
+        _, firsts, ranks = np.unique(hashes, return_index=True, return_inverse=True)
+        if len(firsts) < len(self):
+            # Should two hashes collide, the repeats just stay.
+            twins = self.picked(firsts[ranks])
+            if all(np.array_equal(getattr(twins, n), getattr(self, n)) for n in self.__slots__):
+                kept, ranks = compact(firsts[ranks], len(self))
+                return self.picked(kept), ranks
+        return self, np.arange(len(self))
+
+    def matrix(self, width: int) -> Any:
+        """The distributions as the rows of a SciPy sparse array."""
+        from scipy import sparse
+
+        index = np.int32 if max(width, len(self.outcomes)) < 1 << 31 else np.int64
+        parts = self.probabilities, self.outcomes.astype(index), self.starts.astype(index)
+        return sparse.csr_array(parts, shape=(len(self), width))
+
+
+@saved("table", conditionals="draws")
+@dataclass(slots=True, eq=False)
+class Table:
+    """How one quantity follows from its parents, which are the axes of `rows`.
+
+    An entry of `rows` is the number of a distribution in `conditionals` or, if that is None,
+    the index of the value itself. Where the rule failed, `faults` holds the number of a message
+    and `rows` a placeholder; elsewhere `faults` is -1.
+    """
+
+    label: str  # names the rule in messages
+    values: Values
+    rows: Tensor
+    conditionals: Conditionals | None = None
+    faults: np.ndarray | None = None
+    messages: Sequence[str] = ()
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return self.rows.axes
+
+    @property
+    def distributions(self) -> Conditionals:
+        """What `rows` points into, whether or not the rule is random."""
+        return (
+            Conditionals.certain(len(self.values))
+            if self.conditionals is None
+            else self.conditionals
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        return replace(self, rows=self.rows.renamed(names))
+
+    def trimmed(self) -> "Table":
+        """The table without the parents that make no difference, and without its faults."""
+        return Table(self.label, self.values, self.rows.trimmed(), self.conditionals)
+
+
+def identity(parent: str, values: Values) -> Table:
+    """The table that repeats its one parent."""
+    return Table(parent, values, Tensor((parent,), np.arange(len(values))))
+
+
+def ancestry(tables: Mapping[str, Table], names: Iterable[str]) -> dict[str, Table]:
+    """The tables that `names` depend on, their own included, in the order of `tables`."""
+    needed = set(names)
+    for name in reversed(list(tables)):
+        if name in needed:
+            needed.update(tables[name].parents)
+    return {name: table for name, table in tables.items() if name in needed}
+
+
+def stochastic(tables: Mapping[str, Table]) -> set[str]:
+    """The tables whose value is not settled by the state and the action."""
+    found: set[str] = set()
+    for name, table in tables.items():
+        if table.conditionals is not None or not found.isdisjoint(table.parents):
+            found.add(name)
+    return found
+
+
+def inputs(tables: Mapping[str, Table]) -> dict[str, int]:
+    """The sizes of what the tables read from outside themselves."""
+    sizes = (item for table in tables.values() for item in table.rows.sizes.items())
+    return {name: size for name, size in sizes if name not in tables}
+
+
+def linked(scopes: Mapping[str, Collection[str]]) -> list[list[str]]:
+    """Group the keys whose scopes overlap, directly or through others; order is kept.
+
+    >>> linked({"a": "xy", "b": "z", "c": "yw"})
+    [['a', 'c'], ['b']]
+    """
+    groups: list[tuple[set[str], set[str]]] = []
+    for key, scope in scopes.items():
+        keys, reach = {key}, set(scope)
+        for group in [group for group in groups if not reach.isdisjoint(group[1])]:
+            groups.remove(group)
+            keys |= group[0]
+            reach |= group[1]
+        groups.append((keys, reach))
+    order = {key: place for place, key in enumerate(scopes)}
+    found = [sorted(keys, key=order.__getitem__) for keys, _ in groups]
+    return sorted(found, key=lambda keys: order[keys[0]])

@@ -1,0 +1,125 @@
+"""Arrays with named axes, and the few index operations that elimination needs."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.support import memory
+from wavemdp.core.support.storage import saved
+
+
+@saved("tensor")
+@dataclass(slots=True, eq=False)
+class Tensor:
+    """An array whose axes are named after variables."""
+
+    axes: tuple[str, ...]
+    data: np.ndarray
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.axes, self.data.shape, strict=True))
+
+    def on(self, axes: Sequence[str]) -> np.ndarray:
+        """A view that broadcasts against arrays over `axes`."""
+        own = self.axes
+        view = self.data.transpose([own.index(axis) for axis in axes if axis in own])
+        return view[(*(slice(None) if axis in own else None for axis in axes), ...)]
+
+    def filled(self, sizes: Mapping[str, int]) -> np.ndarray:
+        """A new contiguous array over the axes in `sizes`."""
+        result = np.empty(tuple(sizes.values()), self.data.dtype)
+        result[...] = self.on(tuple(sizes))
+        return result
+
+    def at(self, columns: Mapping[str, Any]) -> np.ndarray:
+        """The entries at the indices that `columns` gives for each axis."""
+        return self.data[tuple(columns[axis] for axis in self.axes)]
+
+    def take(self, by: Mapping[str, "Tensor"]) -> "Tensor":
+        """Replace each axis named in `by` with the index that its tensor gives."""
+        if not any(axis in by for axis in self.axes):
+            return self
+        offsets, stride = [], self.data.size
+        for axis, size in zip(self.axes, self.data.shape, strict=True):
+            stride //= size
+            index = by.get(axis) or Tensor((axis,), np.arange(size))
+            offsets.append(Tensor(index.axes, np.multiply(index.data, stride, dtype=np.int64)))
+        flat = combine(np.add, offsets)
+        return Tensor(flat.axes, np.asarray(self.data.reshape(-1)[flat.data]))
+
+    def trimmed(self) -> "Tensor":
+        """Drop the axes along which nothing changes."""
+        kept: list[str] = []
+        data = self.data
+        for axis in self.axes:
+            before = (slice(None),) * len(kept)
+            first = data[(*before, slice(1))]
+            corner = data[(0,) * len(kept) + (-1,) + (0,) * (data.ndim - len(kept) - 1)]
+            if corner == data.flat[0] and (data == first).all():
+                data = first.squeeze(len(kept))
+            else:
+                kept.append(axis)
+        return self if len(kept) == len(self.axes) else Tensor(tuple(kept), data.copy())
+
+    def renamed(self, names: Mapping[str, str]) -> "Tensor":
+        return Tensor(tuple(names.get(axis, axis) for axis in self.axes), self.data)
+
+
+def sizes_of(tensors: Iterable[Tensor]) -> dict[str, int]:
+    """The size of every axis of the tensors, in order of appearance."""
+    return {axis: n for each in tensors for axis, n in zip(each.axes, each.data.shape, strict=True)}
+
+
+def combine(operation: np.ufunc, tensors: Sequence[Tensor]) -> Tensor:
+    """Fold the tensors with `operation`, over the union of their axes."""
+    if len(tensors) == 1:
+        return tensors[0]
+    sizes = sizes_of(tensors)
+    memory.require(24 * math.prod(sizes.values()), f"A table over {', '.join(sizes)}")
+    axes = tuple(sizes)
+    return Tensor(axes, np.asarray(reduce(operation, (each.on(axes) for each in tensors))))
+
+
+def compact(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys below `bound`, in order, and each key's rank among them."""
+    if bound > 8 * keys.size + 4096:
+        distinct, ranks = np.unique(keys, return_inverse=True)
+        return distinct, ranks.reshape(keys.shape)
+    seen = np.zeros(bound, np.bool_)
+    seen[keys] = True
+    distinct = seen.nonzero()[0]
+    if len(distinct) == bound:
+        return distinct, keys
+    rank = np.empty(bound, np.int32)
+    rank[distinct] = np.arange(len(distinct), dtype=np.int32)
+    return distinct, np.asarray(rank[keys])
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of an array of indices, in order, and each row's rank among them."""
+    keys, bound = np.zeros(len(rows), np.int64), 1
+    for column in rows.T:
+        size = int(column.max(initial=0)) + 1
+        if bound * size >= 1 << 62:
+            distinct, keys = compact(keys, bound)
+            bound = len(distinct)
+        keys, bound = keys.astype(np.int64, copy=False) * size + column, bound * size
+    distinct, ranks = compact(keys, bound)
+    examples = np.empty(len(distinct), np.int64)
+    examples[ranks] = np.arange(len(rows))
+    return rows[examples], ranks
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The ranges that begin at `starts`, one after another.
+
+    >>> ranges(np.array([5, 0]), np.array([2, 3])).tolist()
+    [5, 6, 0, 1, 2]
+    """
+    shifts = (starts - counts.cumsum() + counts).repeat(counts)
+    return shifts + np.arange(len(shifts))

@@ -1,0 +1,1 @@
+"""The model language: rules, parts, spaces, and the checked network."""

@@ -1,0 +1,279 @@
+"""Turning what the user wrote (a function, a constant or an array) into a `Table`."""
+
+import contextlib
+import inspect
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.factors.tables import Conditionals, Table
+from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language.distributions import SUM_TOLERANCE, normalised
+from wavemdp.core.language.space import Values, listed
+from wavemdp.core.support.errors import ModelError, instance
+
+MOST_CALLS = 2_000_000
+Rule = Any  # a function of named variables, a value, a distribution, or an array
+TRUTH = (True, False)  # True first: a failed test must not hide the state that it failed on
+
+
+@dataclass(frozen=True)
+class Argument:
+    """What one argument of a rule reads: a variable, or the copies of one."""
+
+    variables: Mapping[str, Values]
+    gather: Callable[[tuple[Any, ...]], Any] | None = None  # makes one value of the copies'
+
+    def choices(self) -> list[Any]:
+        lists = [v.tolist() if isinstance(v, np.ndarray) else v for v in self.variables.values()]
+        return list(map(self.gather, itertools.product(*lists)) if self.gather else lists[0])
+
+
+def argument_names(label: str, rule: Rule, inputs: Sequence[str] | None) -> list[str]:
+    """The names that a rule reads."""
+    if inputs is not None:
+        names = (
+            [inputs]
+            if isinstance(inputs, str)
+            else instance("inputs", inputs, Iterable, "a list of names")
+        )
+        return [instance("Each input", name, str, "a name") for name in names]
+    if not callable(rule):
+        return []
+    try:
+        parameters = inspect.signature(rule).parameters.values()
+    except ValueError:
+        raise ModelError(f"{label} has no argument names. Give inputs=[names].") from None
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        raise ModelError(f"{label} takes *args. Give inputs=[names].")
+    return [p.name for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
+
+
+def any_value(value: Any) -> Any:
+    """Accept what an event may be."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or value != value:
+        raise ModelError(f"returns {value!r}")
+    return value
+
+
+def finite_number(value: Any) -> float:
+    """Accept what a cost may be."""
+    if not (isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)):
+        raise ModelError(f"returns {value!r}, which is not a finite number")
+    return float(value)
+
+
+def truth(value: Any) -> bool:
+    """Accept what a test may be."""
+    if not isinstance(value, numbers.Real | np.bool_) or value != value:
+        raise ModelError(f"returns {value!r}, which is neither true nor false")
+    if value % 1:
+        raise ModelError(
+            f"returns {value!r}: give true or false or, for a chance, bernoulli({value})"
+        )
+    return bool(value)
+
+
+def _one_of(values: Values) -> Callable[[Any], Any]:
+    known = set(values)
+
+    def accept(value: Any) -> Any:
+        if value not in known:
+            raise ModelError(f"returns {value!r}, which is not one of {listed(values)}")
+        return value
+
+    return accept
+
+
+def tabulate(
+    label: str,
+    rule: Rule,
+    arguments: Sequence[Argument],
+    accept: Callable[[Any], Any] | None,
+    values: Values | None = None,
+) -> Table:
+    """Call `rule` on every combination of its inputs. Failures are recorded, not raised.
+
+    `accept` checks and converts each value returned; by default it must be one of `values`.
+    """
+    axes = [(name, len(v)) for each in arguments for name, v in each.variables.items()]
+    shape = tuple(size for _, size in axes)
+    if math.prod(shape) > MOST_CALLS:
+        raise ModelError(
+            f"{label} reads {math.prod(shape):,} combinations of inputs, and the limit is "
+            f"{MOST_CALLS:,}. Chain events instead: let each read the one before and one or two "
+            "more inputs, as in a running sum."
+        )
+    results: dict[Any, int] = {}
+    rows = []
+    call = positional(rule)
+    for given in itertools.product(*(each.choices() for each in arguments)):
+        try:
+            result = call(*given)
+        except Exception as error:
+            result = _Failure(f"raises {type(error).__name__}: {str(error).rstrip('.')}")
+        key = _Mixture(tuple(result.items())) if isinstance(result, dict) else result
+        try:
+            rows.append(results.setdefault(key, len(results)))
+        except TypeError:
+            key = _Failure(f"returns {result!r}: give a value or a {{value: probability}} dict")
+            rows.append(results.setdefault(key, len(results)))
+    # A variable that is read twice, alone and among its copies, has one axis: the diagonal.
+    spots = {f"{i}": Tensor((name,), np.arange(size)) for i, (name, size) in enumerate(axes)}
+    found = Tensor(tuple(spots), np.array(rows).reshape(shape)).take(spots)
+    accept = accept or _one_of(() if values is None else values)
+    return _assemble(label, found, [_outcomes(key, accept) for key in results], values)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    message: str
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    items: tuple[tuple[Any, Any], ...]
+
+
+def positional(rule: Rule) -> Callable[..., Any]:
+    """The rule as a function of its inputs in order."""
+    if not callable(rule):
+        return lambda *_: rule
+    with contextlib.suppress(ValueError):
+        parameters = inspect.signature(rule).parameters.values()
+        needed = [each for each in parameters if each.default is each.empty]
+        if any(each.kind is each.KEYWORD_ONLY for each in needed):
+            names = [each.name for each in needed]
+            return lambda *given: rule(**dict(zip(names, given, strict=False)))
+    return rule
+
+
+def _outcomes(result: Any, accept: Callable[[Any], Any]) -> dict[Any, float] | _Failure:
+    if isinstance(result, _Failure):
+        return result
+    try:
+        if not isinstance(result, _Mixture):
+            return {accept(result): 1.0}
+        outcomes: dict[Any, float] = {}
+        for value, p in normalised(dict(result.items)).items():
+            key = accept(value)
+            outcomes[key] = outcomes.get(key, 0.0) + p
+    except ModelError as error:
+        return _Failure(str(error))
+    return outcomes
+
+
+def _assemble(
+    label: str, rows: Tensor, results: list[dict[Any, float] | _Failure], values: Values | None
+) -> Table:
+    good = [each for each in results if isinstance(each, dict)]
+    messages = [each.message for each in results if isinstance(each, _Failure)]
+    if not good:
+        raise ModelError(f"{label} {messages[0]}" + (", whatever it reads." if rows.axes else "."))
+    if values is None:
+        values = tuple(dict.fromkeys(value for each in good for value in each))
+        with contextlib.suppress(TypeError):
+            values = tuple(sorted(values))
+    index = {value: i for i, value in enumerate(values)}
+    pairs = [sorted((index[value], p) for value, p in each.items()) for each in good]
+    outcomes, probabilities = zip(*itertools.chain(*pairs), strict=True)
+    conditionals = Conditionals.of(np.array([len(each) for each in good]), outcomes, probabilities)
+    failed = np.array([isinstance(each, _Failure) for each in results])
+    table = _table(label, values, rows, conditionals, np.where(failed, -1, (~failed).cumsum() - 1))
+    if messages:
+        table.faults = np.asarray(np.where(failed, failed.cumsum() - 1, -1)[rows.data])
+        table.messages = messages
+    return table
+
+
+def _table(
+    label: str, values: Values, rows: Tensor, conditionals: Conditionals, numbers: np.ndarray
+) -> Table:
+    """The table whose entry i of `rows` is distribution `numbers[i]`, or failed if that is -1."""
+    certain = len(conditionals.outcomes) == len(conditionals)
+    conditionals, moved = (
+        (conditionals, conditionals.outcomes.astype(np.int64))
+        if certain
+        else conditionals.distinct()
+    )
+    data = np.asarray(np.append(moved, 0)[numbers][rows.data])
+    return Table(label, values, Tensor(rows.axes, data), None if certain else conditionals)
+
+
+def is_array(rule: Rule) -> bool:
+    return hasattr(rule, "tocsr") or (isinstance(rule, np.ndarray) and rule.ndim > 0)
+
+
+def from_numbers(label: str, array: np.ndarray, sizes: Mapping[str, int]) -> Table:
+    """The table of a cost given as an array over its inputs."""
+    data = _shaped(label, array, tuple(sizes.values())).reshape(-1)
+    rows = Tensor(tuple(sizes), np.arange(data.size).reshape(tuple(sizes.values())))
+    bad = ~np.isfinite(data)
+    table = Table(label, np.where(bad, 0.0, data), rows)
+    return _with_faults(table, bad, data, "is {}, which is not a finite number")
+
+
+def from_probabilities(label: str, array: Any, sizes: Mapping[str, int], values: Values) -> Table:
+    """The table of a rule given as an array over its inputs and then its values.
+
+    A sparse matrix has one row for each combination of inputs, in C order.
+    """
+    shape = tuple(sizes.values())
+    count = math.prod(shape)
+    if isinstance(array, np.ndarray):
+        conditionals = Conditionals.from_dense(
+            _shaped(label, array, (*shape, len(values))).reshape(count, -1)
+        )
+    elif array.shape == (count, len(values)):
+        matrix = array.tocsr().astype(np.float64, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        conditionals = Conditionals(matrix.indptr, matrix.indices, matrix.data)
+    else:
+        raise ModelError(f"{label} has shape {array.shape}, not {(count, len(values))}.")
+    owners = np.arange(count).repeat(conditionals.counts)
+    sums = np.bincount(owners, conditionals.probabilities, count)
+    bad = ~(abs(sums - 1) <= SUM_TOLERANCE)
+    negative = owners[conditionals.probabilities < -1e-12]
+    bad[negative] = True
+    keep = ~bad[owners] & (conditionals.probabilities > 0)
+    counts = np.bincount(owners[keep], minlength=count)[~bad]
+    conditionals = Conditionals.of(
+        counts, conditionals.outcomes[keep], conditionals.probabilities[keep] / sums[owners[keep]]
+    )
+    rows = Tensor(tuple(sizes), np.arange(count).reshape(shape))
+    table = _table(label, values, rows, conditionals, np.where(bad, -1, (~bad).cumsum() - 1))
+    table = _with_faults(table, bad, sums, "has a row that sums to {:.6g}, not 1")
+    if table.faults is not None and len(negative):
+        table.faults.reshape(-1)[negative] = len(table.messages)
+        table.messages = [*table.messages, "has a negative probability"]
+    return table
+
+
+def _shaped(label: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if array.shape != shape:
+        raise ModelError(f"{label} has shape {array.shape}, and its inputs call for {shape}.")
+    return as_floats(label, array)
+
+
+def as_floats(label: str, given: Any) -> np.ndarray:
+    """An array of the user's numbers."""
+    try:
+        return np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{label} must be a rectangular array of numbers: {error}") from None
+
+
+def _with_faults(table: Table, bad: np.ndarray, numbers: np.ndarray, message: str) -> Table:
+    if bad.any():
+        faults = np.full(len(bad), -1)
+        distinct, faults[bad] = np.unique(numbers[bad], return_inverse=True)
+        table.faults = faults.reshape(table.rows.data.shape)
+        table.messages = [message.format(each) for each in distinct.tolist()]
+    return table

@@ -1,0 +1,1 @@
+"""Policies, and how what a user passes becomes one."""

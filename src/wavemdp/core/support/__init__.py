@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: errors, files, storage, memory, progress and compiling."""

@@ -1,0 +1,131 @@
+"""`reproduce`: a paper's figures and claims, on its own network or on yours."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+import wavemdp as wm
+from wavemdp.core.language.model import Model
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.support.errors import DataError, ModelError, choose, whole
+from wavemdp.core.support.files import PathLike, as_path
+from wavemdp.core.support.frames import write_table
+from wavemdp.experiments.comparison import require_small
+from wavemdp.experiments.papers import link_paper, sparse_paper
+from wavemdp.experiments.papers.study import Claim, Exhibit, Study
+from wavemdp.experiments.sweeps import build_models, grid
+from wavemdp.plots.style import save
+
+
+class Paper(NamedTuple):
+    findings: Callable[[Study], Iterator[Exhibit | Claim]]
+    network: str
+    sizes: Sequence[Mapping[str, Any]]  # none where no figure is against size
+    samples: int
+    seeds: int
+
+
+PAPERS = {
+    "link-learning": Paper(link_paper.findings, "multi-access", link_paper.SIZES, 200_000, 10),
+    "sparse-estimation": Paper(sparse_paper.findings, "arq", (), 100_000, 20),
+}
+CLAIMS = "claims.csv"
+_QUICK_SEEDS = 3
+_SUFFIXES = ".csv", ".png", ".pdf"
+
+
+def reproduce(
+    paper: str,
+    model: Model | Callable[..., Model] | PathLike | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    out: PathLike | None = None,
+    quick: bool = False,
+    sizes: Mapping[str, Any] | None = None,
+    policy: Any = None,
+    samples: int | None = None,
+    seeds: int | None = None,
+    jobs: int | None = None,
+    dask: Any = None,
+    force: bool = False,
+) -> pd.DataFrame:
+    """Write the figures of "link-learning" or "sparse-estimation", and judge the paper's claims.
+
+    Each figure goes to the folder `out`, by default named after the paper, as PNG, PDF and CSV.
+    The table returned, also saved as claims.csv, sets each claim beside what was measured.
+
+    `model` replaces the paper's network, as in `sweep`, or is a `Model`. For link learning,
+    `sizes` is a grid of the parameters that make it grow. For estimation, a model with actions
+    follows `policy`, by default the optimal one. `quick` takes fewer seeds and samples.
+    """
+    chosen = choose("paper", paper, PAPERS)
+    seeds = whole("seeds", _or(seeds, _QUICK_SEEDS if quick else chosen.seeds), 1, 1000)
+    samples = whole("samples", _or(samples, chosen.samples // (10 if quick else 1)), 100)
+    if sizes and not chosen.sizes:
+        raise ModelError(f"No figure of {paper} is against size.")
+    if policy is not None and chosen.sizes:
+        raise ModelError(f"{paper} learns its policies, and takes none.")
+    given, own = dict(parameters or {}), model is None or model == chosen.network
+    default = (chosen.sizes[::3] if quick else chosen.sizes) if own else ()
+    points = [given | dict(size) for size in (grid(sizes)[1] if sizes else default)]
+    base, *grown = _models(_or(model, chosen.network), [given, *points])
+    by_size = {each.network.states.size: each for each in grown or [base]}
+    if len(by_size) < len(grown):
+        raise ModelError("Each of the sizes must give another number of states.")
+    if not chosen.sizes:
+        best = policy is None and base.declared.actions
+        policy = Decisions.of_network(base.network).policy(wm.solve(base) if best else policy)
+    ordered = [by_size[size] for size in sorted(by_size)]
+    study = Study(base, ordered, given if own else None, samples, seeds, quick, policy, jobs, dask)
+
+    folder, claims = _folder(as_path(_or(out, paper)), force), []
+    for found in chosen.findings(study):
+        if isinstance(found, Claim):
+            claims.append(found)
+        else:
+            _write(found, folder)
+    table = pd.DataFrame(claims)
+    write_table(table, folder / CLAIMS)
+    return table
+
+
+def _or(value: Any, default: Any) -> Any:
+    return default if value is None else value
+
+
+def _models(model: Any, points: Sequence[Mapping[str, Any]]) -> list[Model]:
+    if isinstance(model, Model) and any(points):
+        raise ModelError("Parameters and sizes need a function that returns the Model.")
+    models = []
+    for built in [model] if isinstance(model, Model) else build_models(model, points):
+        if isinstance(built, Exception):
+            raise built
+        if built.discount is None:
+            raise ModelError("Give the model a discount.")
+        require_small(built)
+        models.append(built)
+    return models
+
+
+def _folder(path: Path, force: bool) -> Path:
+    if not force and any(each.suffix in _SUFFIXES for each in path.glob("*")):
+        raise DataError(f"{path} holds results. Choose another folder, or pass --force.")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
+    return path
+
+
+def _write(exhibit: Exhibit, folder: Path) -> None:
+    table = exhibit.table
+    if "error" in table:
+        for (method, error), _ in table.groupby(["method", "error"], observed=True):
+            warnings.warn(f"{method} is missing from some figures: {error}", stacklevel=1)
+        table = table.astype({"method": str})
+    write_table(table.reset_index(drop=True), folder / f"{exhibit.name}.csv")
+    for suffix in _SUFFIXES[1:]:
+        save(exhibit.figure, folder / f"{exhibit.name}{suffix}")

@@ -1,0 +1,1 @@
+"""Policies as tables, JSON and C headers."""

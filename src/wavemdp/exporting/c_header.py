@@ -1,0 +1,189 @@
+"""A policy as a self-contained C header: constant tables and inline functions, no library."""
+
+import json
+import numbers
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from wavemdp.core.factors.tables import Conditionals
+from wavemdp.core.language.space import Space, Values, listed
+from wavemdp.core.policies.policy import Policy
+from wavemdp.core.support.errors import ModelError
+from wavemdp.traces.fitted import Origin
+
+
+class _Identifiers:
+    """Distinct C identifiers for users' names, which may hold anything."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self._taken: set[str] = set()
+
+    def new(self, *words: object, prefix: str | None = None, upper: bool = False) -> str:
+        parts = re.findall("[A-Za-z0-9]+", " ".join(map(str, words)))
+        name = stem = "_".join([prefix or self.prefix, *parts])[:56] if parts else f"{prefix}_x"
+        copy = 1
+        while name.upper() in self._taken:
+            copy += 1
+            name = f"{stem}_{copy}"
+        self._taken.add(name.upper())
+        return name.upper() if upper else name
+
+
+def c_header(policy: Policy, name: str, binned: Mapping[str, Origin]) -> Iterator[str]:
+    """The header's text, in pieces. `binned` variables get a function that finds their level."""
+    if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,31}", name):
+        raise ModelError(f"The name must be a C identifier of up to 32 characters, not {name!r}.")
+    names = _Identifiers(name)
+    guard, lookup = names.new("wavemdp h", upper=True), names.new("lookup")
+    yield f"/* A policy for {policy.states.size} states, written by wavemdp. C99 or C++. */\n"
+    yield f"#ifndef {guard}\n#define {guard}\n\n#include <stdint.h>\n"
+    yield from _lookup(policy, lookup, names)
+    stride = policy.actions.size
+    for variable, values in policy.actions.variables.items():
+        stride //= len(values)
+        yield from _action_value(variable, values, stride, policy.actions.size, lookup, names)
+    for variable, origin in binned.items():
+        yield from _level(variable, origin, names)
+    yield f"\n#endif /* {guard} */\n"
+
+
+def _comment(text: str) -> str:
+    """Text that cannot end its comment, open another, splice lines or form a trigraph."""
+    plain = json.dumps(text)[1:-1].replace('\\"', '"')
+    return re.sub(r"\*(?=/)|(?<=/)\*|(?<=\?)\?", lambda found: f"\\u{ord(found[0]):04x}", plain)
+
+
+def _is_whole(values: Values) -> bool:
+    """Whether C passes a variable by its value. Others go by their position, with a constant."""
+    return all(isinstance(v, numbers.Integral) and abs(int(v)) < 2**30 for v in values)
+
+
+def _array(name: str, data: np.ndarray) -> Iterator[str]:
+    least = np.min_scalar_type(int(data.max()) if data.min() >= 0 else -int(abs(data).max()) - 1)
+    suffix = "u" if least == np.uint32 else ""
+    yield f"\nstatic const {least.name}_t {name}[{data.size}] = {{\n"
+    flat, each = data.reshape(-1).tolist(), 90 // (len(f"{abs(data).max()}{suffix}") + 2)
+    for low in range(0, len(flat), each):
+        yield "    " + " ".join(f"{number}{suffix}," for number in flat[low : low + each]) + "\n"
+    yield "};\n"
+
+
+def _constants(variable: str, values: Values, names: _Identifiers) -> Iterator[str]:
+    if not _is_whole(values):
+        yield f"\n/* The values of {_comment(repr(variable))} */\n"
+        for position, value in enumerate(values):
+            words = re.sub(r"^-(?=\d)", "minus ", str(value))
+            constant = names.new(variable, words, upper=True)
+            yield f"#define {constant} {position} /* {_comment(repr(value))} */\n"
+
+
+def _meaning(values: Values) -> str:
+    if not _is_whole(values):
+        return "one of its constants"
+    return listed([int(value) for value in values])
+
+
+def _position(argument: str, values: Values) -> list[str]:
+    """Statements that turn an argument into its position, or return -1."""
+    given = [int(value) for value in values] if _is_whole(values) else list(range(len(values)))
+    first, last = given[0], given[-1]
+    if given == list(range(first, first + len(given))):
+        shift = [f"{argument} -= {first};"] if first else []
+        return [f"if ({argument} < {first} || {argument} > {last}) return -1;", *shift]
+    cases = [f"case {value}: {argument} = {i}; break;" for i, value in enumerate(given)]
+    return [f"switch ({argument}) {{", *cases, "default: return -1;", "}"]
+
+
+def _numbering(
+    space: Space, arguments: list[str], names: _Identifiers, body: list[str]
+) -> Iterator[str]:
+    """Add statements to `body` that leave the state's flat number in `entry`; yield their data."""
+    for axis in space.axes:
+        place = f"(uint32_t){arguments[axis.positions[0]]}"
+        for position in axis.positions[1:]:
+            place = f"({place} * {space.sizes[position]}u + (uint32_t){arguments[position]})"
+        if len(axis.rows) < axis.ranks.size:
+            ranks = names.new("ranks")
+            yield from _array(ranks, axis.ranks + 1)
+            body.append(f"if ({ranks}[{place}] == 0) return -1;")
+            place = f"{ranks}[{place}] - 1u"
+        body.append(f"entry = entry * {len(axis.rows)}u + {place};")
+
+
+def _lookup(policy: Policy, function: str, names: _Identifiers) -> Iterator[str]:
+    space, count = policy.states, policy.actions.size
+    arguments = [names.new(variable, prefix="in") for variable in space.names]
+    parameters, body, notes = [], ["uint32_t entry = 0;"], []
+    if policy.horizon:
+        parameters.append("int32_t slot")
+        notes.append(f"slot: the time, from 0 to {policy.horizon - 1}")
+        body += [*_position("slot", range(policy.horizon)), "entry = (uint32_t)slot;"]
+    for argument, (variable, values) in zip(arguments, space.variables.items(), strict=True):
+        yield from _constants(variable, values, names)
+        parameters.append(f"int32_t {argument}")
+        notes.append(f"{argument}: {_comment(repr(variable))}, {_meaning(values)}")
+        body += _position(argument, values)
+    yield from _numbering(space, arguments, names, body)
+    table, choices = names.new("table"), np.asarray(policy.choices)
+    if policy.randomised:
+        # Equal distributions are stored once, as actions with upper bounds for the draw.
+        mixes, choices = np.unique(choices.reshape(-1, count), axis=0, return_inverse=True)
+        conditionals, bounds = (
+            Conditionals.from_dense(mixes),
+            np.round(mixes.cumsum(axis=1)[mixes > 0] * 2**32),
+        )
+        starts, options, limits = (names.new(each) for each in ("starts", "options", "bounds"))
+        yield from _array(starts, conditionals.starts)
+        yield from _array(options, conditionals.outcomes.astype(np.int64))
+        yield from _array(limits, np.minimum(bounds, 2**32 - 1).astype(np.int64))
+        parameters.append("uint32_t draw")
+        notes.append("draw: a fresh random number, uniform over all 32 bits")
+        body[0] = "uint32_t entry = 0, option, last;"
+        body += [
+            f"option = {starts}[{table}[entry]];",
+            f"last = (uint32_t){starts}[{table}[entry] + 1u] - 1u;",
+            f"while (option < last && draw >= {limits}[option]) option++;",
+            f"return (int32_t){options}[option];",
+        ]
+    else:
+        body.append(f"return (int32_t){table}[entry];")
+    yield from _array(table, choices.astype(np.int64))
+    summary = f"The number of the action to take, from 0 to {count - 1}, or -1 for no such state."
+    yield _function([summary, *notes], function, parameters, body)
+
+
+def _action_value(
+    variable: str, values: Values, stride: int, count: int, lookup: str, names: _Identifiers
+) -> Iterator[str]:
+    yield from _constants(variable, values, names)
+    function, value = names.new("action", variable), f"action / {stride} % {len(values)}"
+    if _is_whole(values) and list(values) != list(range(len(values))):
+        table = names.new("values", variable)
+        yield from _array(table, np.array(values, np.int64))
+        value = f"(int32_t){table}[{value}]"
+    summary = f"{_comment(repr(variable))} in an action from {lookup}: {_meaning(values)}."
+    body = [f"if (action < 0 || action >= {count}) return -1;", f"return {value};"]
+    yield _function([summary], function, ["int32_t action"], body)
+
+
+def _level(variable: str, origin: Origin, names: _Identifiers) -> Iterator[str]:
+    summary = (
+        f"The level of {_comment(repr(variable))} for a measured {_comment(repr(origin.column))}, "
+        "or -1 for NaN and INT32_MAX."
+    )
+    body = ["if (value != value || value == 2147483647.0) return -1;"]
+    cuts = origin.levels.cuts or ()
+    body += [f"if (value < {cut!r}) return {level};" for level, cut in enumerate(cuts)]
+    body.append(f"return {len(cuts)};")
+    yield _function([summary], names.new("level", variable), ["double value"], body)
+
+
+def _function(notes: list[str], name: str, parameters: list[str], body: list[str]) -> str:
+    comment = "\n *   ".join(notes)
+    statements = textwrap.indent("\n".join(body), "    ")
+    signature = f"static inline int32_t {name}({', '.join(parameters)})"
+    return f"\n/* {comment} */\n{signature}\n{{\n{statements}\n}}\n"

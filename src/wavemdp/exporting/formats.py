@@ -1,0 +1,105 @@
+"""`export`: a policy as a table, as JSON, or as a C header."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.policies.policy import Policy
+from wavemdp.core.results import Result, require_policy
+from wavemdp.core.support import frames, memory
+from wavemdp.core.support.errors import DataError, ModelError
+from wavemdp.core.support.files import PathLike, as_path, atomic
+from wavemdp.exporting.c_header import c_header
+from wavemdp.traces.fitted import Origin, origins
+
+MOST_ENTRIES = 10_000_000
+
+
+def export(policy: Policy | Result, path: PathLike, *, name: str = "policy") -> None:
+    """Write a policy in the format that the suffix names: .csv, .tsv, .parquet, .json or .h.
+
+    Tables and JSON have a row for each state and each action taken there. A C header has a
+    look-up function, and its identifiers begin with `name`. Given a whole result, JSON and C also
+    get the cut points of the channels that were fitted from a trace.
+
+    >>> import tempfile, wavemdp as wm
+    >>> result = wm.solve(wm.models.multi_access(transmitters=1))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     wm.export(result, f"{folder}/policy.h")
+    """
+    measured = {}
+    if isinstance(policy, Result):
+        measured = origins(policy.model) if policy.model else {}
+        policy = require_policy(policy)
+    if not isinstance(policy, Policy):
+        raise ModelError(f"export takes a policy or a result, not a {type(policy).__name__}.")
+    if not policy.actions.names:
+        raise ModelError("The model has no action, so there is no policy to export.")
+    suffix = as_path(path).suffix.lower()
+    if suffix not in (known := (*frames.SUFFIXES, ".json", ".h")):
+        raise DataError(f"Cannot export to {path}: the name must end in {', '.join(known)}.")
+    if (entries := policy.states.size * (policy.horizon or 1)) > MOST_ENTRIES:
+        raise ModelError(f"The policy has {entries:,} entries; export takes {MOST_ENTRIES:,}.")
+    if suffix in frames.SUFFIXES:
+        import pandas as pd
+
+        frames.write_table(pd.DataFrame(_columns(policy)), path)
+        return
+    binned = {n: each for n, each in measured.items() if each.levels.cuts is not None}
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(c_header(policy, name, binned) if suffix == ".h" else _json(policy, binned))
+
+
+def _columns(policy: Policy) -> dict[str, Any]:
+    """Values for each state and each action that is taken there."""
+    import pandas as pd
+
+    states, actions = policy.states, policy.actions
+    width = len(states.names) + len(actions.names)
+    memory.require(48 * width * states.size * (policy.horizon or 1), "The policy's table")
+    choices = np.asarray(policy.choices)
+    if policy.randomised:
+        choices = choices.reshape(-1, actions.size)
+        entry, action = choices.nonzero()
+    else:
+        entry, action = np.arange(choices.size), choices.reshape(-1)
+    time, state = np.divmod(entry, states.size)
+    taken = {*states.names, *actions.names}
+    columns: dict[str, Any] = {_free("time", taken): time} if policy.horizon else {}
+    for space, flat in (states, state), (actions, action):
+        for name, index in space.named(space.multi_indices(flat)).items():
+            values = pd.Index(list(space.variables[name]), tupleize_cols=False)
+            columns[_free(name, set(columns))] = values.take(index)
+    if policy.randomised:
+        columns[_free("probability", taken)] = choices[entry, action]
+    return columns
+
+
+def _free(name: str, taken: set[str]) -> str:
+    return _free(f"{name}_", taken) if name in taken else name
+
+
+def _json(policy: Policy, binned: Mapping[str, Origin]) -> Any:
+    columns = _columns(policy)
+    head = {
+        "states": {name: list(values) for name, values in policy.states.variables.items()},
+        "actions": {name: list(values) for name, values in policy.actions.variables.items()},
+        "bins": {n: {"column": o.column, "cuts": o.levels.cuts} for n, o in binned.items()},
+        "horizon": policy.horizon,
+        "randomised": policy.randomised,
+    }
+    encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
+    yield encode(head)[:-1] + ', "rows": ['
+    for low in range(0, len(next(iter(columns.values()))), 1 << 16):
+        chunk = zip(
+            *(each[low : low + (1 << 16)].tolist() for each in columns.values()), strict=True
+        )
+        rows = (encode(dict(zip(columns, row, strict=True))) for row in chunk)
+        yield (",\n" if low else "\n") + ",\n".join(rows)
+    yield "\n]}\n"
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else str(value)

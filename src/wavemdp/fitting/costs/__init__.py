@@ -1,0 +1,1 @@
+"""Fitting the mean cost of a slot."""

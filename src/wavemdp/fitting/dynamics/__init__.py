@@ -1,0 +1,1 @@
+"""Fitting each next state variable: its parents and its conditional table."""

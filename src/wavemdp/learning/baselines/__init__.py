@@ -1,0 +1,1 @@
+"""The learners that link learning is compared with."""

@@ -1,0 +1,1 @@
+"""Ensemble link learning (Bozkus and Mitra, 2022)."""

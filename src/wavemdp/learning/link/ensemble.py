@@ -1,0 +1,174 @@
+"""Link learning (Bozkus and Mitra, EUSIPCO 2022): Q-learning on real and virtual chains, fused."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wavemdp.core.results import Learned
+from wavemdp.core.source import Source
+from wavemdp.core.support.errors import ModelError, choose, number, whole
+from wavemdp.graphs.colink import HIGHEST_ORDER, walks
+from wavemdp.graphs.colink_chain import compile_chain
+from wavemdp.learning import tabular
+from wavemdp.learning.cells import groups_of, lay_out
+from wavemdp.learning.link.fusion import Fusion, agreement, closeness, judged_states
+from wavemdp.learning.link.transitions import Transitions
+from wavemdp.learning.link.virtual import PLACE, Observer, Virtual, observed_means
+from wavemdp.learning.tabular import Trainer, held_bytes, new_tables, reported
+from wavemdp.sampling.simulator import ModelSource
+from wavemdp.sampling.stages import new_registers
+
+_TRAJECTORY = 5  # of the virtual chains, where the source has none
+_FIRST_ESTIMATE, _GROWTH = 20, 1.5  # the real samples at which the virtual chains are rebuilt
+_CHUNK = 1 << 22  # hops and values read in one stretch of all chains, which Ctrl-C waits for
+
+
+def link_learning(
+    source: Source,
+    budgets: Sequence[int],
+    discount: float,
+    rng: np.random.Generator,
+    *,
+    chains: int | Sequence[int] = 4,
+    links: str = "averaged",
+    weights: str = "agreement",
+    transitions: str = "counts",
+    update_ratio: float = 0.5,
+    output: str = "iterative",
+    epsilon: float = 0.25,
+    step_size: str | float = "harmonic",
+    aggregation: float = 0.0,
+    min_visits: int | None = None,
+) -> Iterator[Learned]:
+    """Algorithm 1. Chain 1 is the source; chain n is L(n) of the transitions estimated so far.
+
+    `chains` is their number, or a list of their orders. `links` makes chain n the co-link of the
+    matrix "averaged" over actions or of each action's ("per-action"), or each action's n-step
+    matrix ("powers"). `weights` are by "agreement" or "jensen-shannon". `output` picks Q^it
+    ("iterative") or Q^nonit ("final") for the policy; the details hold both.
+
+    >>> import wavemdp as wm
+    >>> result = wm.learn(wm.models.multi_access(), method="link", aggregation=1, seed=0)
+    >>> result.table_cells, result.samples, result.virtual_samples
+    (256, 10000, 30000)
+    """
+    structure, orders = source.structure, _orders(chains)
+    per_action = choose("links", links, {"averaged": False, "per-action": True, "powers": True})
+    scores = choose("weights", weights, {"agreement": agreement, "jensen-shannon": closeness})
+    chosen = choose("output", output, {"iterative": "q_it", "final": "q_nonit"})
+    choose("transitions", transitions, dict.fromkeys(["counts", "circulant", "pascal"]))
+    if transitions == "pascal" and per_action:
+        raise ModelError('Pascal\'s coefficients are those of links="averaged".')
+    if (ratio := number("update_ratio", update_ratio, 0, 1)) == 1:
+        raise ModelError("update_ratio must be below 1, or the fused table would never change.")
+    terms = [[">" * n] if links == "powers" else walks(n) for n in orders if n > 1]
+    length = (source.trajectory if isinstance(source, ModelSource) else 0) or _TRAJECTORY
+
+    cells = lay_out(structure, aggregation, rng)
+    values, tables = new_tables(cells, 1 + len(terms), spare=14 + len(terms))
+    trainer = Trainer(source, discount, rng, epsilon, step_size)
+    trainer.stop_at(min_visits, tables[:1])
+    judged = judged_states(structure.states.size, structure.actions.size, rng)
+    given = trainer.rules, judged, scores, ratio, length, budgets[-1]
+    fusion = Fusion(values, tables, int(1 not in orders), *given)
+    estimate = Transitions(structure, per_action, transitions)
+    ensemble = _Ensemble(trainer, fusion, estimate, terms, length, rng)
+
+    for budget in budgets:
+        ensemble.advance(budget, budgets[-1])
+        final, fused = fusion.result(source.samples)
+        ensemble.history[source.samples] = final
+        found = {"q_it": fused, "q_nonit": final @ fusion.values}
+        costs = {name: trainer.table(cells, each) for name, each in found.items()}
+        yield trainer.result(
+            "neql" if (links, weights) == ("powers", "jensen-shannon") else "link",
+            costs[chosen],
+            cells.size,
+            ensemble.held_bytes(),
+            virtual_samples=source.samples * len(terms),
+            chains=tuple(orders),
+            chain_q=[reported(source, trainer.table(cells, each)) for each in fusion.values],
+            weights=np.array(list(ensemble.history.values())),
+            weights_at=np.array(list(ensemble.history)),
+            **{name: reported(source, each) for name, each in costs.items()},
+        )
+
+
+# The authors' later choices, following their description of nEQL in arXiv 2402.05476.
+neql = partial(link_learning, links="powers", weights="jensen-shannon")
+
+
+def _orders(chains: Any) -> list[int]:
+    if not isinstance(chains, list | tuple | range | np.ndarray):
+        return list(range(1, whole("chains", chains, 1, HIGHEST_ORDER) + 1))
+    orders = sorted(whole("The order of a chain", order, 1, HIGHEST_ORDER) for order in chains)
+    if not orders or len(set(orders)) < len(orders):
+        raise ModelError(f"chains must be a number, or a list of distinct orders, not {chains!r}.")
+    return orders
+
+
+class _Ensemble:
+    """Lines 2 to 4: each virtual chain takes one step for every real one."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        fusion: Fusion,
+        estimate: Transitions,
+        terms: list[list[str]],
+        trajectory: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._trainer, self._fusion, self._estimate = trainer, fusion, estimate
+        self._terms, self._trajectory = terms, trajectory
+        self._real, structure = fusion.learners[0], trainer.source.structure
+        self._groups = groups_of(self._real.table.cells, structure, rng)
+        self._totals = np.zeros((len(self._groups), 2))
+        self._registers = [new_registers(PLACE + 1, rng) for _ in terms]
+        for registers in self._registers:
+            registers[PLACE] = rng.integers(structure.states.size)
+        self._worlds, self._due = list[Virtual](), 0
+        self._tracked = fusion.weights
+        self.history: dict[int, np.ndarray] = {}  # the weights, by the number of real samples
+
+    def advance(self, until: int, total: int) -> None:
+        trainer, source = self._trainer, self._trainer.source
+        work = sum(trainer.rules.actions + len(terms) for terms in self._terms)
+        while source.samples < until and not trainer.finished:
+            if (before := source.samples) == self._due:
+                self._rebuild()
+            end = min(until, self._due, before + 1 + _CHUNK // (16 + work))
+            observer = Observer(self._real, self._totals, self._estimate.reserve(end - before))
+            trainer.advance(observer, end, total)
+            steps, no_quota = source.samples - before, np.array([-1.0, 0.0])
+            for learner, world, registers in zip(
+                self._fusion.learners[1:], self._worlds, self._registers, strict=True
+            ):
+                given = learner, trainer.rules, no_quota, world, registers
+                tabular.run(steps, *given, int(registers[PLACE]))
+
+    def held_bytes(self) -> int:
+        """The size of every table, estimate and index."""
+        kept = self._fusion.learners, self._fusion.fused, self._groups, self._totals
+        return held_bytes(*kept, self._estimate.table, self._worlds)
+
+    def _rebuild(self) -> None:
+        """Make the virtual chains anew from all real samples so far."""
+        source, estimate, table = self._trainer.source, self._estimate, self._real.table
+        self._due = max(math.ceil(source.samples * _GROWTH), _FIRST_ESTIMATE)
+        self._tracked = self._fusion.reweighted(self._tracked)
+        self.history.setdefault(source.samples, self._tracked)
+        self._worlds.clear()
+        matrices, means = (
+            estimate.matrices(),
+            observed_means(self._totals, table.visits, self._groups),
+        )
+        shared = estimate.table.states, estimate.offsets, table.cells, means
+        for terms in self._terms:
+            chain = compile_chain(matrices, estimate.shares, terms)
+            self._worlds.append(
+                Virtual(chain, *shared, source.structure.states.size, self._trajectory)
+            )

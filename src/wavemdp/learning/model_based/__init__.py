@@ -1,0 +1,1 @@
+"""The default learner, which fits a model and solves it."""

@@ -1,0 +1,1 @@
+"""The least cost within budgets, and the trade-off curve."""

@@ -1,0 +1,1 @@
+"""Where a Markov chain spends its slots."""

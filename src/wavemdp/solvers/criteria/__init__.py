@@ -1,0 +1,1 @@
+"""The optimality criteria, one in each file."""

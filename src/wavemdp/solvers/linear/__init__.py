@@ -1,0 +1,1 @@
+"""Linear systems with the matrix I - discount P."""

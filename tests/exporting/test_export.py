@@ -1,0 +1,115 @@
+"""Exported policies agree with the Python policy in every state."""
+
+import itertools
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import wavemdp as wm
+from wavemdp.core.arrays import Dense
+
+pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+
+ODD = ['a "b" */ c', "a b c", "int", "/* ??/\n\\", "\u00e9\u0416"]
+VALUES = [range(1, 4), [8, -2, 4], [False, True], ["x */", "X", "=1"], [0.5, -0.5]]
+
+
+def awkward():
+    m = wm.Model(discount=0.9)
+    for name, values in zip(ODD, VALUES, strict=True):
+        m.chain(name, np.eye(len(values)), values)
+    m.valid(lambda a, b: a <= b or a == 1, inputs=ODD[:2])
+    m.action("power */", [0, 20, -5])
+    m.action("mode", ["idle", 'say "hi"'])
+    return m
+
+
+def drawn_policy(kind):
+    network, rng = awkward().network, np.random.default_rng(0)
+    size = network.states.size
+    if kind == "randomised":
+        weights = rng.integers(3, size=(size, 6)) + np.eye(6)[rng.integers(6, size=size)]
+        data = weights / weights.sum(axis=1, keepdims=True)
+    else:
+        data = rng.integers(6, size=(3, size) if kind == "horizon" else size)
+    return wm.Policy(Dense(network.states, data, kind == "horizon"), network.actions)
+
+
+def printed(folder, calls):
+    """What C expressions evaluate to, given policy.h."""
+    lines = "".join(f'printf("%d\\n", (int){call});\n' for call in calls)
+    includes = '#include "policy.h"\n#include "policy.h"\n#include <stdio.h>\n'
+    (folder / "main.c").write_text(f"{includes}int main(void) {{\n{lines}return 0;\n}}\n")
+    flags = ["-Wall", "-Wextra", "-Werror", "-Wconversion", "-std=c99", "-pedantic"]
+    subprocess.run(["gcc", *flags, "main.c", "-o", "main"], cwd=folder, check=True)
+    return [int(word) for word in subprocess.check_output([folder / "main"]).split()]
+
+
+@pytest.mark.parametrize("kind", ["plain", "horizon", "randomised"])
+def test_the_header_agrees_in_every_state(tmp_path, kind):
+    policy = drawn_policy(kind)
+    wm.export(policy, tmp_path / "policy.h")
+    chances = policy.probabilities()
+    draws = [0, 2**32 - 1, *np.random.default_rng(1).integers(2**32, size=8).tolist()]
+    extras = {"plain": [None], "horizon": range(3), "randomised": draws}[kind]
+    calls, expected = [], []
+    for multi_index, extra in itertools.product(np.ndindex(policy.states.sizes), extras):
+        words = [int(VALUES[i][multi_index[i]]) for i in range(3)] + list(multi_index[3:])
+        words = {"plain": words, "horizon": [extra, *words], "randomised": [*words, f"{extra}u"]}
+        calls.append(f"policy_lookup({', '.join(map(str, words[kind]))})")
+        flat = policy.states.index(np.array(multi_index))
+        row = chances[extra, flat] if kind == "horizon" else chances[flat]
+        spot = (extra + 0.5) / 2**32 if kind == "randomised" else 0.5
+        expected.append(-1 if flat < 0 else int(np.searchsorted(row.cumsum(), spot)))
+    assert -1 in expected
+    assert printed(tmp_path, calls) == expected
+
+
+def test_the_header_decodes_actions_and_refuses_other_values(tmp_path):
+    wm.export(drawn_policy("plain"), tmp_path / "policy.h", name="up")
+    calls = [f"up_action_power({action})" for action in range(6)]
+    calls += ["(up_action_mode(3) == UP_MODE_SAY_HI)", "up_action_mode(6)"]
+    calls += ["up_lookup(0, 8, 0, 0, 0)", "up_lookup(1, 7, 0, 0, 0)", "up_lookup(1, 8, 0, 3, 0)"]
+    assert printed(tmp_path, calls) == [0, 0, 20, 20, -5, -5, 1, -1, -1, -1, -1]
+
+
+def test_the_header_bins_a_measurement_as_the_fit_did(tmp_path):
+    m = wm.Model(discount=0.9)
+    m.add(wm.fit_chain({"CQI */": [3, 7, 12, 3]}, bins=[7, 10.5]))
+    m.action("send", [False, True])
+    wm.export(wm.solve(m), tmp_path / "policy.h")
+    calls = [f"policy_level_channel({x})" for x in (6.99, 7, 10.4, 10.5, 2147483647)]
+    assert printed(tmp_path, calls) == [0, 1, 1, 2, -1]
+
+
+@pytest.mark.parametrize("kind", ["plain", "horizon", "randomised"])
+def test_json_and_csv_hold_the_policy(tmp_path, kind):
+    policy = drawn_policy(kind)
+    wm.export(policy, tmp_path / "p.json")
+    wm.export(policy, tmp_path / "p.csv")
+    rows = json.loads((tmp_path / "p.json").read_text("utf-8"))["rows"]
+    rebuilt = np.zeros((policy.horizon or 1, policy.states.size, 6))
+    for row in rows:
+        state, action = (
+            space.index(space.encode({name: row[name] for name in space.names}))
+            for space in (policy.states, policy.actions)
+        )
+        rebuilt[row.get("time", 0), state, action] = row.get("probability", 1)
+    np.testing.assert_array_equal(rebuilt.squeeze(), policy.probabilities())
+    table = pd.read_csv(tmp_path / "p.csv").replace("'=1", "=1")
+    pd.testing.assert_frame_equal(table, pd.DataFrame(rows))
+
+
+def test_what_cannot_be_exported_is_refused(tmp_path):
+    policy = drawn_policy("plain")
+    with pytest.raises(wm.DataError, match="must end in"):
+        wm.export(policy, tmp_path / "p.txt")
+    with pytest.raises(wm.ModelError, match="C identifier"):
+        wm.export(policy, tmp_path / "p.h", name="my policy")
+    with pytest.raises(wm.ModelError, match="policy or a result"):
+        wm.export(awkward(), tmp_path / "p.h")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,91 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
+
+import wavemdp as wm
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.gym.source import GymSource
+from wavemdp.named import open_model
+
+
+class Echo(gymnasium.Env):
+    """Observes at random, ends after three steps, and remembers what it was sent."""
+
+    def __init__(self, observation_space, action_space, reward=1.0, wrong=None):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.reward, self.wrong, self.taken = reward, wrong, []
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed or 0)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.taken.append(action)
+        seen = self.observation_space.sample() if self.wrong is None else self.wrong
+        return seen, self.reward, False, len(self.taken) % 3 == 0, {}
+
+
+def collect(env, steps=60, structure=None):
+    return GymSource(env, np.random.default_rng(0), structure).collect(steps)
+
+
+@pytest.mark.parametrize("name", ["multi-access", "arq", "gym:FrozenLake-v1", "retransmit.py"])
+def test_models_pass_the_checker(name, examples):
+    model = open_model(str(examples / name) if name.endswith(".py") else name)
+    env = wm.to_gymnasium(model)
+    check_env(env, skip_render_check=True)
+    assert len(collect(env, structure=wm.Structure.of(model))) == 60  # and all are possible
+
+
+def test_rewards_are_minus_the_costs_and_trajectories_are_truncated():
+    model = wm.models.multi_access(transmitters=1)
+    log = collect(wm.to_gymnasium(model, trajectory=5), 500)
+    costs = wm.to_matrices(model).costs
+    np.testing.assert_allclose(log.costs, costs[log.space.index(log.states), log.actions])
+    breaks = np.flatnonzero((log.states[1:] != log.next_states[:-1]).any(axis=1))
+    assert set((breaks % 5).tolist()) == {4}
+    assert not log.terminated.any()
+
+
+def test_masks_are_given_and_followed(examples):
+    part, model = open_model(str(examples / "retransmit.py")), wm.Model()
+    model.add(part, copies=2)
+    for each in part, model:
+        log = collect(wm.to_gymnasium(each), 300)
+        assert (
+            Decisions.of_network(each.network).mask(log.states)[np.arange(300), log.actions].all()
+        )
+        assert len(set(log.actions.tolist())) == each.network.actions.size
+
+
+def test_nested_spaces_with_starts():
+    inner = spaces.Tuple([spaces.Discrete(2, start=-1), spaces.MultiBinary(2)])
+    space = spaces.Dict(a=spaces.MultiDiscrete([2, 3], start=[5, 1]), b=inner)
+    env = Echo(space, space)
+    log = collect(env)
+    assert log.space.names == ("a_0", "a_1", "b_0", "b_1_0", "b_1_1")
+    assert log.sizes == (2, 3, 2, 2, 2)
+    assert all(space.contains(action) for action in env.taken)
+    assert not log.terminated.any()
+
+
+@pytest.mark.parametrize(
+    ("env", "error", "message"),
+    [
+        (Echo(spaces.Box(0, 1), spaces.Discrete(2)), wm.ModelError, "continuous.*Bin it"),
+        (Echo(spaces.Discrete(2), spaces.Box(0, 1)), wm.ModelError, "action space"),
+        (Echo(spaces.Discrete(2), spaces.Discrete(2), np.nan), wm.DataError, "Step 1.*nan"),
+        (Echo(spaces.Discrete(2), spaces.Discrete(2), wrong=2), wm.DataError, "Step 1.*outside"),
+        (Echo(spaces.Discrete(2), spaces.Discrete(2), wrong=0.5), wm.DataError, "outside"),
+    ],
+)
+def test_bad_environments(env, error, message):
+    with pytest.raises(error, match=message):
+        wm.learn(env, samples=100, discount=0.9)
+
+
+def test_an_environment_without_a_table_cannot_be_solved():
+    with pytest.raises(wm.ModelError, match="Use learn"):
+        wm.from_gymnasium(Echo(spaces.Discrete(2), spaces.Discrete(2)))
