@@ -16,7 +16,7 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import ModelError, choose, instance, number, unknown, whole
 from wavemdp.core.support.files import PathLike
-from wavemdp.sampling.simulator import ModelSource
+from wavemdp.sampling.source import ModelSource
 from wavemdp.sampling.stages import generator
 
 # A method is a generator `(source, budgets, discount, rng, *, options...)` that yields a result

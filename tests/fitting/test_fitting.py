@@ -6,7 +6,7 @@ import wavemdp as wm
 from wavemdp.fitting.dynamics.parents import Outcomes
 from wavemdp.fitting.fit import Fitter
 from wavemdp.fitting.rows import scrambled
-from wavemdp.sampling.simulator import ModelSource
+from wavemdp.sampling.source import ModelSource
 
 
 def sampled(model, rows):

@@ -12,7 +12,7 @@ from wavemdp.graphs.colink import block_circulant, colink, decomposed, pascal, w
 from wavemdp.graphs.colink_chain import compile_chain, move
 from wavemdp.learning.link.transitions import Transitions, count, split
 from wavemdp.learning.link.virtual import observed_means
-from wavemdp.sampling.simulator import ModelSource
+from wavemdp.sampling.source import ModelSource
 from wavemdp.sampling.stages import new_registers
 
 

@@ -7,7 +7,7 @@ from scipy import stats
 import wavemdp as wm
 from wavemdp.sampling.packed import compile_packed
 from wavemdp.sampling.sampler import take_step
-from wavemdp.sampling.simulator import ModelSource
+from wavemdp.sampling.source import ModelSource
 
 
 @numba.njit

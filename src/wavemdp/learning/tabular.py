@@ -21,7 +21,8 @@ from wavemdp.core.support.errors import choose, number, whole
 from wavemdp.learning.cells import Cells, ReadOff, cell, cells_of, q_table
 from wavemdp.sampling.aliases import below, fraction
 from wavemdp.sampling.sampler import take_step
-from wavemdp.sampling.simulator import CHUNK, ModelSource
+from wavemdp.sampling.simulator import CHUNK
+from wavemdp.sampling.source import ModelSource
 from wavemdp.sampling.stages import bits, new_registers
 
 _INTERACTIONS = 4096  # steps of an environment between progress reports

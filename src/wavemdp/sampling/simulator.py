@@ -1,6 +1,6 @@
-"""A model as a source of samples."""
+"""Simulating a model slot by slot, into a log."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,10 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.policy import Policy, RuleChoices
-from wavemdp.core.source import LiveSource
-from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.errors import whole
 from wavemdp.sampling import sampler as slots
-from wavemdp.sampling.packed import WORD, compile_packed
 from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE, TRAJECTORY, Sampler
 from wavemdp.sampling.stages import (
     Stages,
@@ -34,8 +31,8 @@ CHUNK = 1 << 19  # steps in one kernel call, which Ctrl-C has to wait for
 TIME = "#time"
 
 
-class ModelSource(LiveSource):
-    """The compiled simulator. Learners' kernels may drive `sampler` and `registers` directly.
+class Simulator:
+    """A model compiled for sampling, and the registers of one path through it.
 
     It restarts from a uniformly drawn state every `trajectory` steps or, if that is None,
     follows one path from the start.
@@ -46,13 +43,10 @@ class ModelSource(LiveSource):
         model: Model,
         rng: np.random.Generator,
         trajectory: int | None = None,
-        structure: Structure | None = None,
         metrics: Sequence[str] = (),
     ) -> None:
         self._network = network = model.network
-        super().__init__(
-            structure or Structure(network.states, network.actions, network.allowed), model.rewards
-        )
+        self._rewards = model.rewards
         self._names = slots.register_names(network) | {TIME: AGE}
         self._metrics, self._discount = metrics, model.discount
         self._random = compile_stages(uniform_blocks(network), self._names)
@@ -62,38 +56,9 @@ class ModelSource(LiveSource):
         self.registers[TRAJECTORY] = self.trajectory
         slots.begin(self.sampler, self.registers)
 
-    @property
-    def state(self) -> int:
-        return slots.flat_state(self.sampler, self.registers)
-
-    @property
-    def age(self) -> int:
-        return int(self.registers[AGE])
-
-    def step(self, action: int) -> tuple[float, int, bool]:
-        self.samples += 1
-        return slots.step(self.sampler, self.registers, int(action))[:3]
-
-    def drive(self, loop: Callable[[Any, np.ndarray, int], tuple[int, int]]) -> int:
-        """Run `loop(world, registers, state)`, which calls `take_step` on the fastest simulator.
-
-        The loop returns how many steps it took, which are counted, and the state it ended in.
-        """
-        state, space = self.state, self._network.states
-        variables = self.registers[STATE : STATE + len(space.names)]
-        if compiled := compile_packed(self._network, self.trajectory > 0):
-            self.registers[WORD] = variables @ compiled[1]
-        steps, state = loop(compiled[0] if compiled else self.sampler, self.registers, state)
-        variables[:] = space.multi_indices(state)
-        self.samples += steps
-        return steps
-
     def restart(self) -> None:
         slots.begin(slots.compile_sampler(self._network, False, self._metrics), self.registers)
         self.registers[DEADLINE] = 0
-
-    def allowed(self, state: int) -> np.ndarray:
-        return self.structure.mask(self.structure.states.multi_indices([state]))[0]
 
     def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
         network, count = self._network, len(self._network.states.names)
@@ -114,7 +79,6 @@ class ModelSource(LiveSource):
             given = self.sampler, self.registers, chosen, self._random, float(epsilon), sizes
             _record(low, min(low + chunk, steps), *given, states, actions, measures, reached, ended)
             progress.report("Simulating", low, steps)
-        self.samples += steps
         return Log(
             states,
             actions if network.actions.names else None,
@@ -122,10 +86,10 @@ class ModelSource(LiveSource):
             reached,
             terminated=ended,
             metrics=dict(zip(self._metrics, measures[1:], strict=True)),
-            space=self.structure.states,
-            action_space=self.structure.actions,
+            space=network.states,
+            action_space=network.actions,
             discount=self._discount,
-            rewards=self.rewards,
+            rewards=self._rewards,
         )
 
 
@@ -142,10 +106,10 @@ def simulate(model: Model, policy: Any = None, *, steps: int, seed: Any = None) 
     """
     network = as_model(model).network
     fitted = None if policy is None else Decisions.of_network(network).policy(policy)
-    source = ModelSource(model, generator(seed), metrics=list(network.declared.measures))
+    simulator = Simulator(model, generator(seed), metrics=list(network.declared.measures))
     if fitted is not None and fitted.horizon:
-        source.registers[[DEADLINE, TRAJECTORY]] = fitted.horizon
-    return source.collect(whole("steps", steps), fitted)
+        simulator.registers[[DEADLINE, TRAJECTORY]] = fitted.horizon
+    return simulator.collect(whole("steps", steps), fitted)
 
 
 def uniform_blocks(network: Network) -> list[Block]:

@@ -16,7 +16,7 @@ from wavemdp.graphs.colink import colink
 from wavemdp.learning import tabular
 from wavemdp.learning.cells import cells_of, lay_out
 from wavemdp.sampling.sampler import take_step
-from wavemdp.sampling.simulator import ModelSource
+from wavemdp.sampling.source import ModelSource
 
 
 class Tape(NamedTuple):

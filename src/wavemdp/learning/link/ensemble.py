@@ -18,7 +18,7 @@ from wavemdp.learning.link.fusion import Fusion, agreement, closeness, judged_st
 from wavemdp.learning.link.transitions import Transitions
 from wavemdp.learning.link.virtual import PLACE, Observer, Virtual, observed_means
 from wavemdp.learning.tabular import Trainer, held_bytes, new_tables, reported
-from wavemdp.sampling.simulator import ModelSource
+from wavemdp.sampling.source import ModelSource
 from wavemdp.sampling.stages import new_registers
 
 _TRAJECTORY = 5  # of the virtual chains, where the source has none

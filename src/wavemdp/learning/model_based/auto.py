@@ -19,7 +19,8 @@ from wavemdp.fitting.notes import evidence_notes
 from wavemdp.learning.model_based import intervals
 from wavemdp.learning.model_based.explore import Explorer
 from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE
-from wavemdp.sampling.simulator import ModelSource, simulate
+from wavemdp.sampling.simulator import simulate
+from wavemdp.sampling.source import ModelSource
 from wavemdp.solvers.criteria.episodes import EndlessError
 from wavemdp.solvers.exact import chosen_goal, evaluate, solve
 

@@ -1,0 +1,81 @@
+# The public names. Type checkers read this file, and so does the lazy loader in __init__.py.
+
+from . import graphs, models, plots
+from .api import estimate, estimation_curve, learn, learning_curve, load
+from .core.language.distributions import bernoulli, poisson
+from .core.language.model import Model, product, total
+from .core.log import Log
+from .core.policies.policy import Policy
+from .core.results import Learned, Score, Solution
+from .core.structure import Structure
+from .core.support.errors import ConvergenceError, DataError, ModelError
+from .estimation.accuracy import estimation_error
+from .estimation.approximation import approximate
+from .estimation.online import OnlineEstimator
+from .experiments.comparison import compare
+from .experiments.papers.reproduction import reproduce
+from .experiments.summaries import summarise
+from .experiments.sweeps import sweep
+from .exporting.formats import export
+from .gym.environment import to_gymnasium
+from .gym.tabular import from_gymnasium
+from .models.matrices import from_matrices, to_matrices
+from .named import open_model
+from .sampling.simulator import simulate
+from .solvers.budgets.frontier import Frontier, frontier
+from .solvers.exact import evaluate, score, solve
+from .traces.chain import fit_chain
+from .traces.describe import describe_trace
+from .traces.fitted import FittedChain
+from .traces.logs import read_log
+from .traces.replay import replay
+
+__version__: str
+__all__ = [
+    "ConvergenceError",
+    "DataError",
+    "FittedChain",
+    "Frontier",
+    "Learned",
+    "Log",
+    "Model",
+    "ModelError",
+    "OnlineEstimator",
+    "Policy",
+    "Score",
+    "Solution",
+    "Structure",
+    "approximate",
+    "bernoulli",
+    "compare",
+    "describe_trace",
+    "estimate",
+    "estimation_curve",
+    "estimation_error",
+    "evaluate",
+    "export",
+    "fit_chain",
+    "from_gymnasium",
+    "from_matrices",
+    "frontier",
+    "graphs",
+    "learn",
+    "learning_curve",
+    "load",
+    "models",
+    "open_model",
+    "plots",
+    "poisson",
+    "product",
+    "read_log",
+    "replay",
+    "reproduce",
+    "score",
+    "simulate",
+    "solve",
+    "summarise",
+    "sweep",
+    "to_gymnasium",
+    "to_matrices",
+    "total",
+]
