@@ -1,6 +1,6 @@
 """`wavemdp estimate`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -44,8 +44,11 @@ def estimate(
     shared.check_outputs(force, out, plot=plot)
     columns = {"state": state, "action": action, "cost": cost}
     opened = open_source(source, shared.settings(parameters), structure, discount, read, **columns)
-    goal = {"policy": open_policy(policy) if policy else None, "discount": opened.discount}
-    given = shared.method_options(option) | goal | {"method": method, "seed": seed}
+    goal: dict[str, Any] = {
+        "policy": open_policy(policy) if policy else None,
+        "discount": opened.discount,
+    }
+    given: dict[str, Any] = shared.method_options(option) | goal | {"method": method, "seed": seed}
     budgets = rising_budgets(opened.source, samples, 8 if plot and opened.truth else 1)
     with progress_bars():
         exact, errors = None, {}

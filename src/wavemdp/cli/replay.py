@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -48,7 +48,7 @@ def replay(
     if model is None and getattr(saved, "model", None) is None:
         raise ModelError(f"{result} holds no model. Name one with --model.")
     network = open_model(model or str(result), shared.settings(parameters))
-    reading = {"column": column, "bins": bins, "by": by, "time": time, "step": step}
+    reading: dict[str, Any] = {"column": column, "bins": bins, "by": by, "time": time, "step": step}
     with progress_bars():
         outcome = wm.replay(network, saved, trace, state=state, seen=seen, seed=seed, **reading)
     if plot:

@@ -47,7 +47,13 @@ def solve(
     limits = bounds(subject_to or ())
     network = open_model(model, shared.settings(parameters))
     criterion = "average" if average else "discounted"
-    goal = {"discount": discount, "criterion": criterion, "horizon": horizon, "tol": tol}
+    goal: dict[str, Any] = {
+        "discount": discount,
+        "criterion": criterion,
+        "horizon": horizon,
+        "tol": tol,
+    }
+    result: wm.Frontier | wm.Solution
     with progress_bars():
         if frontier is not None:
             result, draw = wm.frontier(network, frontier, **goal), "frontier_curve"

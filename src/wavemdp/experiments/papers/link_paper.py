@@ -30,7 +30,7 @@ from wavemdp.plots import papers
 
 # As in the paper: one transmitter below 2,000 states, two below 4,000, and then three.
 _SIZES = (1, 40, 10), (1, 100, 15), (2, 10, 5), (2, 10, 6), (3, 6, 3)
-SIZES = [
+SIZES: list[dict[str, int]] = [
     dict(zip(("transmitters", "buffer_levels", "channel_levels"), size, strict=True))
     for size in _SIZES
 ]
@@ -206,7 +206,7 @@ def _table_ii(study: Study) -> pd.DataFrame:
 
 def _weighed(study: Study, aggregation: float) -> dict[str, int]:
     """The cells of a table, and the most bytes that a run has allocated at any one time."""
-    options = {"method": "link", "aggregation": aggregation, "seed": 0}
+    options: dict[str, Any] = {"method": "link", "aggregation": aggregation, "seed": 0}
     wm.learn(study.model, samples=200, **options)  # loads the compiled code, which is not counted
     tracemalloc.start()
     try:

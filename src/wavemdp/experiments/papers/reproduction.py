@@ -46,7 +46,7 @@ def reproduce(
     quick: bool = False,
     sizes: Mapping[str, Any] | None = None,
     policy: Any = None,
-    samples: int | None = None,
+    samples: float | None = None,
     seeds: int | None = None,
     jobs: int | None = None,
     dask: Any = None,

@@ -60,7 +60,7 @@ def _run(study: Study, methods: Methods, budgets: Sequence[int]) -> pd.DataFrame
 
 def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exhibit | Claim]:
     counts = (5, _FEW, 30) if study.quick else _ATOMS
-    given = {"method": "lasso", "target": "bellman"}
+    given: dict[str, Any] = {"method": "lasso", "target": "bellman"}
     fits = {
         _BASES[basis]: {
             count: wm.approximate(study.model, study.policy, sparsity=count, basis=basis, **given)
