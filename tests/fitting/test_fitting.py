@@ -3,9 +3,9 @@ import pytest
 from scipy.special import gammaln
 
 import wavemdp as wm
+from wavemdp.fitting.dataset import scrambled
 from wavemdp.fitting.dynamics.parents import Outcomes
 from wavemdp.fitting.fit import Fitter
-from wavemdp.fitting.rows import scrambled
 from wavemdp.sampling.source import ModelSource
 
 

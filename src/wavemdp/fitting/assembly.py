@@ -12,7 +12,7 @@ from wavemdp.core.language.model import Model
 from wavemdp.core.language.rules import TRUTH, from_numbers
 from wavemdp.core.language.space import Space
 from wavemdp.core.structure import Structure
-from wavemdp.fitting.rows import ENDED
+from wavemdp.fitting.dataset import ENDED
 
 
 def assembled(

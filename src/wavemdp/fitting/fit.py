@@ -21,11 +21,11 @@ from wavemdp.core.support.errors import ModelError
 from wavemdp.fitting.assembly import assembled, start_of
 from wavemdp.fitting.costs import selection
 from wavemdp.fitting.costs.regression import CostShape
-from wavemdp.fitting.coverage import Coverage
+from wavemdp.fitting.dataset import ENDED, JOINT, Dataset
 from wavemdp.fitting.dynamics.nodes import MOST_CELLS, Child, children, free
 from wavemdp.fitting.dynamics.pooling import Counts, Shape
+from wavemdp.fitting.evidence import Evidence
 from wavemdp.fitting.notes import cost_note, dynamics_notes
-from wavemdp.fitting.rows import ENDED, JOINT, Rows
 
 _MOST_CHAINED = 1 << 18  # cells of a table that reads everything; a joint one is then cheaper
 
@@ -36,7 +36,11 @@ class Fit:
 
     model: Model
     notes: tuple[str, ...]
-    coverage: Coverage
+    evidence: Evidence
+
+    @property
+    def coverage(self) -> Evidence:
+        return self.evidence
 
 
 class Fitter:
@@ -60,7 +64,13 @@ class Fitter:
         self._children = children(structure)
         self._shapes: dict[Child, Shape] = {}
         self._cost: CostShape | None = None
-        self.flat = False  # whether the dynamics showed no parts, so that each pair needs its rows
+        self.tabular = (
+            False  # whether the dynamics showed no parts, so that each pair needs its rows
+        )
+
+    @property
+    def flat(self) -> bool:
+        return self.tabular
 
     def fit(
         self,
@@ -80,41 +90,41 @@ class Fitter:
         `starts` are states in which episodes begin; by default the log shows them.
         """
         structure = self.structure
-        rows = Rows.of(replace(log, space=structure.states), weights)
+        rows = Dataset.of(replace(log, space=structure.states), weights)
         tables = self.dynamics(rows, search)
         if search or self._cost is None:
             self._cost = selection.search(structure, rows)
         fitted = selection.Costs(structure, rows, self._cost.ahead, self._cost.base)
-        terms, single = fitted.whole(self._cost, self.flat)
+        terms, single = fitted.whole(self._cost, self.tabular)
         scopes = [*self._scopes(), *self._cost.tables]
         for scope in self._cost.scopes():  # a monomial carries over to any mix of levels seen
             scopes += [[name, *set(scope).intersection(structure.actions.names)] for name in scope]
         decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
         # A cost that only single pairs explain says nothing about the pairs never seen.
         read = {name for scope in self._cost.scopes() for name in scope}
-        by_pair = self.flat or (single and read.isdisjoint(structure.states.names))
-        coverage = Coverage.of(decisions, rows, scopes + [self._given] * by_pair)
-        wary = caution == "always" or (caution == "if flat" and self.flat)
-        rules = [*allowed, *(coverage.rule() if wary else ())]
-        if self.flat:
+        by_pair = self.tabular or (single and read.isdisjoint(structure.states.names))
+        evidence = Evidence.of(decisions, rows, scopes + [self._given] * by_pair)
+        wary = caution == "always" or (caution == "if flat" and self.tabular)
+        rules = [*allowed, *(evidence.rule() if wary else ())]
+        if self.tabular:
             final, terms = _unvisited(structure.states, rows, terms, wary)
             if final.data.any():
                 stops = Tensor(final.axes, final.data.astype(np.int64))
                 tables[f"{ENDED}.final"] = Table("The final states", (False, True), stops)
-                coverage = replace(coverage, final=final)
+                evidence = replace(evidence, final=final)
         sign = -1.0 if log.rewards else 1.0
         signed = [
             [Tensor(first.axes, np.asarray(sign * first.data)), *rest] for first, *rest in terms
         ]
         model = assembled(structure, tables, signed, rules, log.rewards, discount)
         model.declared.start = start_of(
-            structure.states, beginnings(log) if starts is None else starts
+            structure.states, episode_starts(log) if starts is None else starts
         )
         notes = dynamics_notes(structure, self._shapes, tables)
         notes.append(cost_note(structure, self._cost, single, log.rewards))
-        return Fit(model, tuple(notes), coverage)
+        return Fit(model, tuple(notes), evidence)
 
-    def dynamics(self, rows: Rows, search: bool = True) -> dict[str, Table]:
+    def dynamics(self, rows: Dataset, search: bool = True) -> dict[str, Table]:
         """The fitted tables of the next variables and, if episodes end, of `ENDED`."""
         states = self.structure.states
         fitted = list(self._children)
@@ -136,7 +146,7 @@ class Fitter:
                 tables[NEXT + name] = Table(name, states.variables[name], Tensor((JOINT,), column))
         return tables
 
-    def _search(self, fitted: Sequence[Child], rows: Rows) -> list[dict[str, Table]]:
+    def _search(self, fitted: Sequence[Child], rows: Dataset) -> list[dict[str, Table]]:
         shapes, tables = dict[Child, Shape](), dict[Child, dict[str, Table]]()
         for child in fitted:
             progress.report("Fitting", len(shapes), len(fitted))
@@ -144,7 +154,7 @@ class Fitter:
             shapes[child] = counts.search()
             tables[child] = counts.tables(shapes[child])
         self._shapes, states = shapes, self.structure.states
-        if rows.cells(self._given) > MOST_CELLS:
+        if rows.table_size(self._given) > MOST_CELLS:
             return list(tables.values())
         varying = {name for name in states.names if rows.sizes[name] > 1}
         revisited = bool(rows.weights.sum() >= 2 * len(rows.merged(self._given)))
@@ -156,7 +166,7 @@ class Fitter:
             if shape.score > sum(shapes[child].score for child in chain):
                 self._shapes = {joint: shape} | {c: s for c, s in shapes.items() if c not in chain}
                 tables[joint] = counts.tables(shape)
-        self.flat = (len(varying) <= 1 and not self.structure.known) or (
+        self.tabular = (len(varying) <= 1 and not self.structure.known) or (
             revisited and any(varying <= shape.split for shape in self._shapes.values())
         )
         return [tables[child] for child in self._shapes]
@@ -170,23 +180,26 @@ class Fitter:
                 yield from ([names.get(name, name)] for name in shape.split)
 
 
-def beginnings(log: Log) -> np.ndarray:
+def episode_starts(log: Log) -> np.ndarray:
     """The states of the rows that do not continue the row before."""
     broken = (log.states[1:] != log.next_states[:-1]).any(axis=1) | log.terminated[:-1]
     return log.states[np.append(True, broken)]
 
 
+beginnings = episode_starts
+
+
 def _unvisited(
-    states: Space, rows: Rows, terms: list[Term], wary: bool
+    states: Space, rows: Dataset, terms: list[Term], wary: bool
 ) -> tuple[Tensor, list[Term]]:
     """The states in which episodes have only ended, and the cost where no row leaves a state.
 
     Those final states cost nothing. If `wary`, the others have the worst cost seen.
     """
     names, following = states.names, [NEXT + name for name in states.names]
-    left = rows.table(names).data > 0
-    ended = rows.table(following, rows.weights * rows.columns[ENDED]).data
-    final = ~left & (ended > 0) & (ended == rows.table(following).data)
+    left = rows.totals(names).data > 0
+    ended = rows.totals(following, rows.weights * rows.columns[ENDED]).data
+    final = ~left & (ended > 0) & (ended == rows.totals(following).data)
     unknown = ~left & ~final & wary
     if (final | unknown).any():
         usual, worst = Tensor(names, 1.0 * ~(final | unknown)), unknown * rows.costs.max()

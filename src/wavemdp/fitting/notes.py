@@ -6,10 +6,10 @@ from wavemdp.core.factors.tables import Table
 from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.structure import Structure
 from wavemdp.fitting.costs.regression import CostShape
-from wavemdp.fitting.coverage import THIN
+from wavemdp.fitting.dataset import ENDED, JOINT
 from wavemdp.fitting.dynamics.nodes import Child
 from wavemdp.fitting.dynamics.pooling import COPY, Shape
-from wavemdp.fitting.rows import ENDED, JOINT
+from wavemdp.fitting.evidence import THIN
 
 _MOST_TERMS = 12
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from wavemdp.core.factors.tensor import Tensor, distinct_rows
 from wavemdp.core.language.space import Values
-from wavemdp.fitting.rows import Rows
+from wavemdp.fitting.dataset import Dataset
 
 EXACT = 1e-13  # a mean squared error below this, for costs of unit spread, is rounding
 _MOST_MONOMIALS = 500
@@ -30,7 +30,7 @@ class Monomial:
         gates = [Tensor((n,), 1.0 * (np.arange(len(scales[n])) == v)) for n, v in self.gate]
         return gates + [Tensor((name,), scales[name]) for name in self.powers]
 
-    def column(self, rows: Rows, scales: Mapping[str, np.ndarray]) -> np.ndarray:
+    def column(self, rows: Dataset, scales: Mapping[str, np.ndarray]) -> np.ndarray:
         return math.prod(map(rows.read, self.factors(scales)), start=np.ones(len(rows)))
 
 
@@ -48,7 +48,7 @@ class Monomials:
 
     def __init__(
         self,
-        rows: Rows,
+        rows: Dataset,
         weights: np.ndarray,
         scales: Mapping[str, np.ndarray],
         actions: Sequence[str],

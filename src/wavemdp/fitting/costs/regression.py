@@ -9,7 +9,7 @@ from wavemdp.core.factors.expectation import Term
 from wavemdp.core.factors.tensor import Tensor, compact, sizes_of
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.fitting.costs.polynomial import EXACT, Monomial
-from wavemdp.fitting.rows import ENDED, Rows
+from wavemdp.fitting.dataset import ENDED, Dataset
 
 Scope = tuple[str, ...]
 
@@ -43,7 +43,7 @@ class Regression:
     def __init__(
         self,
         shape: CostShape,
-        rows: Rows,
+        rows: Dataset,
         scales: Mapping[str, np.ndarray],
         target: np.ndarray,
         weights: np.ndarray,
@@ -58,7 +58,7 @@ class Regression:
         self._whitening = axes[:, clear] / np.sqrt(squares[clear])
         self._basis = design @ self._whitening
         self._scopes = list(shape.tables)
-        found = [compact(rows.places(scope), rows.cells(scope)) for scope in self._scopes]
+        found = [compact(rows.places(scope), rows.table_size(scope)) for scope in self._scopes]
         self._cells = [cells for cells, _ in found]
         self._owners = np.arange(len(found)).repeat([len(cells) for cells in self._cells])
         blocks = [sparse.csr_array((self._root, r, np.arange(len(rows) + 1))) for _, r in found]
@@ -89,7 +89,9 @@ class Regression:
 
     def tables(self) -> Iterator[Tensor]:
         for place, (scope, cells) in enumerate(zip(self._scopes, self._cells, strict=True)):
-            data = np.bincount(cells, self._entries[self._owners == place], self._rows.cells(scope))
+            data = np.bincount(
+                cells, self._entries[self._owners == place], self._rows.table_size(scope)
+            )
             yield Tensor(scope, data.reshape([self._rows.sizes[name] for name in scope]))
 
     def _ridges(self) -> np.ndarray:

@@ -14,8 +14,9 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support.compiling import kernel
 from wavemdp.fitting.costs.polynomial import EXACT, Monomials, scale
 from wavemdp.fitting.costs.regression import CostShape, Regression, Scope
+from wavemdp.fitting.costs.terms import merge_terms
+from wavemdp.fitting.dataset import ENDED, Dataset, searched
 from wavemdp.fitting.dynamics.nodes import MOST_CELLS
-from wavemdp.fitting.rows import ENDED, Rows, searched
 
 _MOST_TABLE_CELLS = 1 << 16
 _MOST_SCOPES = 4_000  # tried at one size
@@ -23,7 +24,7 @@ _RIDGES = np.array([0.03, 1.0, 16.0])
 _SIGNIFICANT = 2.5  # standard errors by which a table must predict better
 
 
-def search(structure: Structure, rows: Rows) -> CostShape:
+def search(structure: Structure, rows: Dataset) -> CostShape:
     """The terms of the cost. They read the next state if that explains most of the noise."""
     plain = Costs(structure, rows)
     shape, error = plain.search()
@@ -43,7 +44,7 @@ def search(structure: Structure, rows: Rows) -> CostShape:
     return other if other.ahead and left <= max(0.5 * min(error, noise), rounding) else shape
 
 
-def _usual(structure: Structure, rows: Rows, terms: list[Term]) -> list[Term]:
+def _usual(structure: Structure, rows: Dataset, terms: list[Term]) -> list[Term]:
     """The terms of the usual cost, if rare spikes (a lost packet, say) would otherwise drown it."""
     base: list[Term] = []
     for _ in range(2):
@@ -56,7 +57,7 @@ def _usual(structure: Structure, rows: Rows, terms: list[Term]) -> list[Term]:
     return base
 
 
-def _summed(rows: Rows, terms: Sequence[Term]) -> np.ndarray:
+def _summed(rows: Dataset, terms: Sequence[Term]) -> np.ndarray:
     products = [np.prod([rows.read(factor) for factor in term], axis=0) for term in terms]
     return sum(products, np.zeros(len(rows)))
 
@@ -65,7 +66,7 @@ class Costs:
     """The costs seen at each combination of what they may read; if `ahead`, next values too."""
 
     def __init__(
-        self, structure: Structure, rows: Rows, ahead: bool = False, base: Sequence[Term] = ()
+        self, structure: Structure, rows: Dataset, ahead: bool = False, base: Sequence[Term] = ()
     ) -> None:
         variables = {**structure.states.variables, **structure.actions.variables}
         declared = [each for scopes in structure.cost_reads.values() for each in scopes if each]
@@ -131,7 +132,7 @@ class Costs:
         for monomial, weight in zip(shape.monomials, fit.weights * self.unit, strict=True):
             terms.append([Tensor((), np.array(weight)), *monomial.factors(self._scales)])
         terms += [[Tensor(table.axes, table.data * self.unit)] for table in fit.tables()]
-        return fit, [term if term[1:] else [self._snapped(term[0])] for term in gathered(terms)]
+        return fit, [term if term[1:] else [self._snapped(term[0])] for term in merge_terms(terms)]
 
     def _snapped(self, table: Tensor) -> Tensor:
         """Zero where only rounding is left: with no discount, any gain in a loop is endless."""
@@ -142,12 +143,12 @@ class Costs:
         (fit, terms), rows, unit = self._fitted(shape), self.rows, self.unit
         if fit.exact and not shape.tables and len(rows) > 3 * len(shape.monomials):
             return terms, False
-        errors = Rows(rows.columns, rows.sizes, rows.weights, fit.left, rows.scatter / unit**2)
+        errors = Dataset(rows.columns, rows.sizes, rows.weights, fit.left, rows.scatter / unit**2)
         pairs = errors.merged(self._given)
         extra = np.zeros(len(pairs)) if fit.exact else _shrunken(pairs, flat)
-        single = bool(extra.any()) and pairs.cells(self._given) <= MOST_CELLS
+        single = bool(extra.any()) and pairs.table_size(self._given) <= MOST_CELLS
         if single:
-            terms.append([pairs.table(self._given, extra * unit)])
+            terms.append([pairs.totals(self._given, extra * unit)])
         cells = math.prod(sizes_of(itertools.chain(*terms)).values())
         if cells > (_MOST_TABLE_CELLS if shape.ahead else MOST_CELLS):
             return terms, single
@@ -158,7 +159,12 @@ class Costs:
         return terms, single
 
     def _table(
-        self, shape: CostShape, tried: set[Scope], rows: Rows, left: np.ndarray, weights: np.ndarray
+        self,
+        shape: CostShape,
+        tried: set[Scope],
+        rows: Dataset,
+        left: np.ndarray,
+        weights: np.ndarray,
     ) -> tuple[Scope, float] | None:
         """The table, and its ridge, that best predicts each pair's error from the other pairs'."""
         ridges, total = _RIDGES * np.median(weights), weights @ left**2
@@ -166,9 +172,9 @@ class Costs:
         for scopes in self._scopes(shape):
             best: tuple[float, tuple[Scope, float] | None] = 1e-6 * total, None
             for scope in itertools.islice(scopes, _MOST_SCOPES):
-                if scope in tried or rows.cells(scope) > _MOST_TABLE_CELLS:
+                if scope in tried or rows.table_size(scope) > _MOST_TABLE_CELLS:
                     continue
-                sums = np.zeros((2, rows.cells(scope)))
+                sums = np.zeros((2, rows.table_size(scope)))
                 _left_out(rows.places(scope), left, weights, ridges, sums, gains, squares)
                 pick = gains.argmax()
                 # A few rows suffice if they hold most of the error, as at a goal.
@@ -193,13 +199,13 @@ class Costs:
         )
 
 
-def _noise(rows: Rows) -> float:
+def _noise(rows: Dataset) -> float:
     """The variance of the cost between visits to one row; infinite if none was repeated."""
     repeats = (rows.weights - 1).clip(0).sum()
     return rows.scatter.sum() / repeats if repeats else math.inf
 
 
-def _shrunken(pairs: Rows, flat: bool) -> np.ndarray:
+def _shrunken(pairs: Dataset, flat: bool) -> np.ndarray:
     """Each pair's mean error, as far as noise does not explain it."""
     left, weights, noise = pairs.costs, pairs.weights, _noise(pairs)
     if noise == math.inf:
@@ -221,19 +227,7 @@ def _shrunken(pairs: Rows, flat: bool) -> np.ndarray:
     return left * variance / (variance + (np.minimum(doubt, noise / weights) if flat else doubt))
 
 
-def gathered(terms: Sequence[Term]) -> list[Term]:
-    """The same sum, with each small term added into one that reads at least as much."""
-    sums: list[Tensor] = []
-    large = []
-    for term in sorted(terms, key=lambda term: -len(sizes_of(term))):
-        read = sizes_of(term)
-        if math.prod(read.values()) > _MOST_TABLE_CELLS:
-            large.append(term)
-        elif home := next((each for each in sums if read.keys() <= set(each.axes)), None):
-            home.data = np.asarray(home.data + combine(np.multiply, term).on(home.axes))
-        else:
-            sums.append(Tensor(tuple(read), combine(np.multiply, term).filled(read)))
-    return [*large, *([each] for each in sums)]
+gathered = merge_terms
 
 
 @kernel

@@ -16,9 +16,9 @@ from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.space import Space, Values
 from wavemdp.core.structure import Structure
 from wavemdp.core.support.errors import ModelError
-from wavemdp.fitting.rows import ENDED, scrambled
+from wavemdp.fitting.dataset import ENDED, scrambled
+from wavemdp.fitting.dataset import MOST_CELLS as MOST_CELLS
 
-MOST_CELLS = 1 << 22  # of one fitted table
 _MOST_JOINT_CELLS = 1 << 16  # past this, a block's variables are given their supports one by one
 
 

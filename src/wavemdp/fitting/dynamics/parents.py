@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavemdp.core.support.compiling import kernel
-from wavemdp.fitting.rows import scrambled, searched
+from wavemdp.fitting.dataset import scrambled, searched
 
 Parents = frozenset[int]
 _PSEUDO_COUNT = 0.05  # for each outcome, up to one in all; 0.5 hides sparse rows
@@ -25,7 +25,7 @@ class Level:
 
 
 class Outcomes:
-    """Observed outcomes of one child. Rows of different `kinds` never share counts.
+    """Observed outcomes of one child. Dataset of different `kinds` never share counts.
 
     `tags` holds a scrambled column for each feature; `widths` counts each row's possible codes.
     """

@@ -11,9 +11,9 @@ from wavemdp.core.factors.tables import Conditionals, Table
 from wavemdp.core.factors.tensor import Tensor, combine, compact, sizes_of
 from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.support.errors import DataError
+from wavemdp.fitting.dataset import Dataset, scrambled
 from wavemdp.fitting.dynamics.nodes import MOST_CELLS, Child, signatures
 from wavemdp.fitting.dynamics.parents import Level, Outcomes, Parents, numbered
-from wavemdp.fitting.rows import Rows, scrambled
 
 COPY = "copy#fit"  # the column that says which copy of a part a row is about
 _EXCEPTION_ROUNDS = 3
@@ -46,7 +46,7 @@ class _Coding:
 class Counts:
     """The rows of one child, with those of its copies below them."""
 
-    def __init__(self, child: Child, rows: Rows) -> None:
+    def __init__(self, child: Child, rows: Dataset) -> None:
         self.child, self._own = child, child.key.removeprefix(NEXT)
         names = list(dict.fromkeys([child.key, *child.candidates, *child.support.where.axes]))
         columns = {
@@ -56,7 +56,9 @@ class Counts:
         copies = len(child.copies)
         columns[COPY] = np.arange(copies).repeat(len(rows))
         weights = np.tile(rows.weights, copies)
-        stacked = Rows(columns, {**rows.sizes, COPY: copies}, weights, *np.zeros((2, len(weights))))
+        stacked = Dataset(
+            columns, {**rows.sizes, COPY: copies}, weights, *np.zeros((2, len(weights)))
+        )
         self.rows = stacked.merged(list(columns))
         plain = [name for name in (*child.candidates, COPY) if self.rows.sizes[name] > 1]
         self._plain = len(plain)
@@ -226,7 +228,7 @@ class Counts:
 _CONSTANT = Tensor((), np.array(0))
 
 
-def _derived(names: Sequence[str], rows: Rows) -> list[Tensor]:
+def _derived(names: Sequence[str], rows: Dataset) -> list[Tensor]:
     """Coarser parents: whether a state is at an end of its range, and by how much it moved."""
     features = []
     for name in names:
