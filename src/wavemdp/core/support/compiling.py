@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -12,9 +13,11 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from wavemdp.core.support.kernel_cache import KernelCache
+
 # Kernels allocate nothing, so they can drop reference counting, which costs more than the
 # arithmetic in a short loop. Infinity marks forbidden actions, so full fast-math is out.
-_OPTIONS: dict[str, Any] = {
+OPTIONS: dict[str, object] = {
     "nogil": True,
     "_nrt": False,
     "error_model": "numpy",
@@ -23,11 +26,13 @@ _OPTIONS: dict[str, Any] = {
 Function = Callable[..., Any]
 
 
-def _compiler(**options: Any) -> Callable[[Function], Function]:
+def _compiler(**options: object) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
-        compiled = numba.njit(**_OPTIONS | options)(function)
+        if numba.config.DISABLE_JIT:  # compiled code wraps integers and divides by zero in silence
+            return np.errstate(all="ignore")(function)
+        compiled = numba.njit(**OPTIONS | options)(function)
         with suppress(RuntimeError):  # with no folder to write to, each process compiles anew
-            compiled.enable_caching()
+            compiled._cache = KernelCache(compiled)
         return compiled
 
     return decorate
@@ -45,7 +50,7 @@ _PIECE = 100_000_000  # 0.1 s, so that Ctrl-C is answered promptly
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """In a kernel, start loading `array[index]` into the cache. The index may be out of range."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
@@ -61,6 +66,9 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return numba.void(array, index), emit
 
 
+prefetch = (lambda array, index: None) if numba.config.DISABLE_JIT else _prefetch
+
+
 def aligned(count: int, length: int) -> np.ndarray:
     """Empty rows that each begin on a cache line, which the vector units read twice as fast."""
     stride = length + -length % 8
@@ -69,36 +77,48 @@ def aligned(count: int, length: int) -> np.ndarray:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "wavemdp")
+def _pool() -> futures.Executor:
+    return futures.ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "wavemdp")
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
 
 
-def spread(function: Callable[..., Any], count: int, work: float, *arguments: Any) -> None:
-    """Call `function(low, high, *arguments)` on ranges that cover `count` items.
+def _submit(task: Callable[[], None]) -> futures.Future[None]:
+    try:
+        return _pool().submit(task)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return futures.Future()  # pools close when the main thread ends; the caller works alone
 
-    Items must be independent; the result is then the same for any number of threads.
+
+def spread(function: Function, count: int, work: float, *arguments: object) -> None:
+    """Call `function(low, high, *arguments)` on ranges that cover `count` items, on all cores.
+
+    `work` is about the nanoseconds that one core would take. Items must be independent; the
+    result is then the same for any number of threads.
     """
-    if work < _WORTH_A_THREAD:
+    if work < _WORTH_A_THREAD or count < 2:
         function(0, count, *arguments)
         return
     threads = numba.config.NUMBA_NUM_THREADS
     pieces = min(count, threads * (1 + int(work / threads / _PIECE)))
-    # In a short job this thread takes a share, with a head start while the others wake.
-    lead = int(count * _WAKING / work) if pieces <= threads else 0
-    cuts = [0, *(lead + (count - lead) * piece // pieces for piece in range(1, pieces + 1))]
-    tasks = [
-        _pool().submit(function, cuts[piece], cuts[piece + 1], *arguments)
-        for piece in range(pieces <= threads, pieces)
-    ]
+    head_start = int(count * _WAKING / work)  # this thread works while the others wake
+    cuts = [head_start + (count - head_start) * piece // pieces for piece in range(1, pieces + 1)]
+    ranges = iter(list(pairwise([0, *cuts])))
+
+    def take_ranges() -> None:
+        for low, high in ranges:
+            function(low, high, *arguments)
+
+    helpers: list[futures.Future[None]] = []
     try:
-        if pieces <= threads:
-            function(0, cuts[1], *arguments)
-        for task in tasks:
-            task.result()
+        helpers += [_submit(take_ranges) for _ in range(min(threads, pieces) - 1)]
+        take_ranges()
     finally:
-        for task in tasks:
-            task.cancel()
+        list(ranges)  # after Ctrl-C, no further range begins
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
