@@ -1,10 +1,22 @@
-"""Facts as text, and as tables for notebooks."""
+"""Facts as text, and as tables for terminals and notebooks."""
 
 import html
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from numbers import Integral, Real
 
-import numpy as np
+
+def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    """The lines of a table. Columns whose numbers are in `right` are flush right.
+
+    >>> aligned([["a", "b"], ["long", "10"]], right=[1])
+    ['a      b', 'long  10']
+    """
+    columns = []
+    for number, column in enumerate(zip(*rows, strict=True)):
+        cells = [cell if cell.isprintable() else repr(cell) for cell in column]
+        pad, width = str.rjust if number in right else str.ljust, max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
 def html_table(title: str, facts: Mapping[str, str]) -> str:
@@ -14,12 +26,13 @@ def html_table(title: str, facts: Mapping[str, str]) -> str:
     return f'<table class="tex2jax_ignore"><caption>{html.escape(title)}</caption>{rows}</table>'
 
 
-def written(value: Any) -> str:
-    """A number, or a tuple or mapping of them, for people."""
+def written(value: object) -> str:
+    """A number, or a list, tuple or mapping of them, for people."""
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {written(each)}" for name, each in value.items())
-    if isinstance(value, tuple):
-        return f"({', '.join(map(written, value))})"
-    if isinstance(value, float | np.floating):
-        return f"{value:.7g}"
+    if isinstance(value, list | tuple):
+        listed = ", ".join(map(written, value))
+        return listed if isinstance(value, list) else f"({listed})"
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        return f"{float(value):.7g}"
     return f"{value:,}" if type(value) is int else str(value)
