@@ -7,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 import wavemdp as wm
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.gym.source import GymSource
+from wavemdp.gym.tabular import publishes_transitions
 from wavemdp.named import open_model
 
 
@@ -89,3 +90,48 @@ def test_bad_environments(env, error, message):
 def test_an_environment_without_a_table_cannot_be_solved():
     with pytest.raises(wm.ModelError, match="Use learn"):
         wm.from_gymnasium(Echo(spaces.Discrete(2), spaces.Discrete(2)))
+
+
+@pytest.mark.parametrize(
+    "power",
+    [0.1, None, "max", [0.1, 0.2], {0: 1.0}, np.eye(2), np.full((2, 2, 4), 0.25), [[[], []]]],
+)
+def test_another_attribute_called_p_is_no_transition_table(power):
+    env = Echo(spaces.Discrete(2), spaces.Discrete(2))
+    env.P = power
+    assert not publishes_transitions(env)
+    with pytest.raises(wm.ModelError, match="does not publish its transitions"):
+        wm.from_gymnasium(env)
+
+
+def test_numbers_in_every_info_become_metrics():
+    class Reporting(Echo):
+        def step(self, action):
+            *rest, _ = super().step(action)
+            info = {"airtime": np.float32(action), "lost": action == 1, "name": "a", "prob": 0.3}
+            return *rest, info | ({"delay": 2.0} if len(self.taken) < 9 else {})
+
+    log = collect(Reporting(spaces.Discrete(2), spaces.Discrete(2)))
+    assert list(log.metrics) == ["airtime", "lost"]
+    assert (log.metrics["airtime"] == log.actions).all()
+    assert (log.metrics["lost"] == log.actions).all()
+
+
+def test_a_structure_may_list_variables_and_values_in_another_order():
+    m = wm.Model()
+    m.state("b", [2, 1, 0])
+    m.state("a", [0, 1])
+    m.action("y", [1, 0])
+    m.action("x", [0, 1, 2])
+    m.next("b", lambda x: x)
+    m.next("a", lambda y: y)
+
+    class Copier(Echo):
+        def step(self, action):
+            return {"a": action["y"], "b": action["x"]}, action["x"], False, False, {}
+
+    two, three = spaces.Discrete(2), spaces.Discrete(3)
+    env = Copier(spaces.Dict(a=two, b=three), spaces.Dict(x=three, y=two))
+    frame = collect(env, structure=wm.Structure.of(m)).to_frame()
+    assert (frame.next_b == frame.x).all() and (frame.next_a == frame.y).all()
+    assert (frame.reward == frame.x).all()

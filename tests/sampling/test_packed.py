@@ -5,17 +5,17 @@ import pytest
 from scipy import stats
 
 import wavemdp as wm
+from wavemdp.core.stepping import take_step
 from wavemdp.sampling.packed import compile_packed
-from wavemdp.sampling.sampler import take_step
 from wavemdp.sampling.source import ModelSource
 
 
 @numba.njit
-def wander(world, registers, state, spots, allowed, rows):
+def wander(simulator, registers, state, spots, allowed, rows):
     for step, spot in enumerate(spots):
         options = allowed[state]
         action = options[1 + int(spot * options[0])]
-        cost, reached, ended, following = take_step(world, registers, action)
+        _, cost, reached, ended, following = take_step(simulator, registers, action)
         rows[step, 0], rows[step, 1], rows[step, 2] = state, action, cost
         rows[step, 3] = len(allowed) if ended else reached
         state = following
@@ -57,8 +57,13 @@ def test_packed_slots_follow_the_matrices(build, most_costs, monkeypatch):
     assert compile_packed(model.network, True)
     allowed = np.column_stack([exact.allowed.sum(axis=1), (~exact.allowed).argsort(axis=1)])
     source, rows = ModelSource(model, rng, 3), np.empty((steps, 4))
+
+    def run(steps, piece, simulator, registers, state, live):
+        return wander(simulator, registers, state, rng.random(steps), allowed, piece)
+
+    monkeypatch.setattr("wavemdp.core.stepping.run", run)
     for piece in np.split(rows, 3):
-        source.drive(lambda *given, out=piece: wander(*given, rng.random(len(out)), allowed, out))
+        source.drive(piece, len(piece))
     assert source.samples == steps
 
     (states, actions), reached = rows[:, :2].T.astype(int), rows[:, 3].astype(int)

@@ -1,71 +1,185 @@
-"""Where a learner's samples come from."""
+"""Where a learner's samples come from: one interface for models, environments and logs."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, lru_cache
+from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 
+from wavemdp.core import stepping
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import progress
-from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.dispatch import version
+from wavemdp.core.support.errors import DataError, ModelError
 
-_CHUNK = 1 << 18
+Indices = tuple[int, ...]  # a state or a joint action: the index of each variable's value
+MOST_LISTED = 1 << 16  # joint actions in a list or a mask, which every step may scan
+REMEMBERED = 1 << 16  # conversions between forms of a state; each takes about 200 bytes
+_CHECKED_ROWS = 1 << 18  # of a log at a time, which bounds the memory and the wait for Ctrl-C
+
+
+class Step(NamedTuple):
+    """One transition. `measures` holds the cost to minimise, then one number per `Source.metrics`.
+
+    Only `terminated` ends the sum of the costs. After either flag the source has restarted.
+    """
+
+    state: Indices
+    action: Indices
+    measures: tuple[float, ...]
+    reached: Indices
+    terminated: bool
+    truncated: bool
 
 
 class Source(ABC):
-    """Transitions on request. `samples` counts every one handed out; costs are minimised."""
+    """Transitions on request. It shows no probability and no mean cost, only samples.
+
+    There are three ways to draw them, and `samples` counts them all: `collect` under a policy,
+    `step` or `play` from Python, and `drive` for a compiled tabular learner. Only the last needs
+    states and joint actions to be few enough to number.
+
+    Attributes:
+        structure: The variables and, where known, what depends on what.
+        live: Whether the learner chooses the actions. A log's are as recorded.
+        rewards: Whether results are to be reported in rewards, which are negated costs.
+        metrics: The names of the costs and metrics that each step reports beside the total.
+        trajectory: The steps between restarts from a uniformly drawn state; 0 if there are none.
+        masks: The allowed joint actions that an environment has shown, by flat state.
+    """
+
+    live = True
+    trajectory = 0
+    metrics: tuple[str, ...] = ()
 
     def __init__(self, structure: Structure, rewards: bool) -> None:
-        self.structure = structure
-        self.rewards = rewards  # results are then reported in rewards: negated costs
-        self.samples = 0
+        self.structure, self.rewards, self.samples = structure, rewards, 0
+        self.masks: dict[int, np.ndarray] = {}
+
+    @property
+    @abstractmethod
+    def state(self) -> Indices:
+        """Where the next step begins."""
+
+    @abstractmethod
+    def step(self, action: Indices) -> Step:
+        """Take one step, and restart if the episode or the trajectory is over."""
+
+    @abstractmethod
+    def restart(self, true_start: bool = True) -> None:
+        """Begin an episode at the true start, which no `trajectory` cuts short.
+
+        Without `true_start`, begin one as the source does by itself.
+        """
 
     @abstractmethod
     def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
         """The next transitions, under a policy that fits the structure.
 
-        With chance `epsilon`, or with no policy, the action is a uniformly drawn allowed one.
+        With probability `epsilon`, or with no policy, the action is a uniformly drawn allowed one.
         """
 
+    @abstractmethod
+    def drive(self, learner: tuple, steps: int) -> None:
+        """Run a compiled learner (see `core.stepping`) for at most `steps` steps."""
 
-class LiveSource(Source):
-    """A source that the learner steers. It restarts by itself when an episode ends.
+    def play(self, steps: int, choose: Callable[[Indices], Indices]) -> Iterator[Step]:
+        """Take steps one at a time, each with the action that `choose` gives for its state."""
+        for _ in range(steps):
+            yield self.step(choose(self.state) if self.live else ())
 
-    States and actions are flat numbers.
+    def logged(self, steps: Sequence[Step]) -> Log:
+        """The latest steps as a log. A metric that is missing from any of them is left out."""
+        states, actions = self.structure.states, self.structure.actions
+
+        def column(field: int, width: int, dtype: type = np.int64) -> np.ndarray:
+            return np.array([step[field] for step in steps], dtype).reshape(len(steps), width)
+
+        costs, *metrics = column(2, 1 + len(self.metrics), np.float64).T
+        named = zip(self.metrics, metrics, strict=True)
+        log = Log(
+            column(0, len(states.names)),
+            actions.index(column(1, len(actions.names))) if actions.names else None,
+            costs,
+            column(3, len(states.names)),
+            terminated=[step.terminated for step in steps],
+            metrics={name: each for name, each in named if np.isfinite(each).all()},
+            space=states,
+            action_space=actions,
+            rewards=self.rewards,
+        )
+        if self.structure.known:
+            self.structure.check(log, self.samples - len(steps))
+        return log
+
+    def allowed(self) -> np.ndarray:
+        """Which of `joint_actions` are known to be allowed now; all, where nothing is known."""
+        if not self.structure.allowed:
+            return np.ones(len(self.joint_actions), np.bool_)
+        return self.structure.mask(np.array([self.state]))[0]
+
+    @cached_property
+    def banned(self) -> np.ndarray:
+        """The (states, joint actions) known not to be allowed; empty if none can be.
+
+        An environment adds to this array in place, with each state that it enters.
+        """
+        return ~self.structure.mask() if self.structure.allowed else np.zeros((0, 0), np.bool_)
+
+    @cached_property
+    def joint_actions(self) -> list[Indices]:
+        """The joint actions, in the order of their flat numbers."""
+        check_listable(self.structure.actions)
+        return list(map(tuple, self.structure.actions.multi_indices().tolist()))
+
+    @cached_property
+    def state_number(self) -> Callable[[Indices], int]:
+        """The function from a state to its flat number."""
+        return numbering(self.structure.states)
+
+    @cached_property
+    def action_number(self) -> Callable[[Indices], int]:
+        """The function from a joint action to its flat number."""
+        return numbering(self.structure.actions)
+
+
+def check_listable(actions: Space) -> None:
+    """Refuse joint actions that are too many for a learner to compare one by one."""
+    if actions.size > MOST_LISTED:
+        raise ModelError(
+            f"About 10^{math.log10(actions.size):.0f} joint actions are too many to list; the "
+            f"limit is {MOST_LISTED:,}. Merge actions that exclude each other, or limit them."
+        )
+
+
+def numbering(space: Space) -> Callable[[Indices], int]:
+    """`Space.index` for one member at a time, which is quick enough to call in every step.
+
+    >>> numbering(Space({"queue": range(10), "channel": range(6)}))((2, 1))
+    13
     """
-
-    @property
-    @abstractmethod
-    def state(self) -> int:
-        """Where the next step begins."""
-
-    @property
-    @abstractmethod
-    def age(self) -> int:
-        """The number of steps since the last restart."""
-
-    @abstractmethod
-    def step(self, action: int) -> tuple[float, int, bool]:
-        """Take one step: its cost, the state reached, and whether the episode terminated."""
-
-    @abstractmethod
-    def restart(self) -> None:
-        """Begin an episode at the true start. A simulator does not cut this one short."""
-
-    @abstractmethod
-    def allowed(self, state: int) -> np.ndarray:
-        """Which actions are known to be allowed in a state; all, where nothing is known."""
-
-    def mask(self) -> np.ndarray:
-        """`allowed` for every state."""
-        return self.structure.mask()
+    if space.size >= 1 << 63:
+        raise ModelError(
+            f"About 10^{math.log10(space.size):.0f} states are too many to number. A source of "
+            "this size gives its samples through collect and step."
+        )
+    if space.valid:
+        return lru_cache(REMEMBERED)(lambda indices: int(space.index(np.array(indices))))
+    strides = [math.prod(space.sizes[place + 1 :]) for place in range(len(space.sizes))]
+    return lru_cache(REMEMBERED)(lambda indices: sum(map(mul, indices, strides)))
 
 
 class LogSource(Source):
-    """The rows of a log, in order. Their actions are as recorded, whatever the policy."""
+    """The rows of a log, in order. Their actions and restarts are as recorded."""
+
+    live = False
 
     def __init__(self, log: Log, structure: Structure | None = None) -> None:
         if not len(log):
@@ -73,32 +187,75 @@ class LogSource(Source):
         if structure is not None:
             log = _recast(log, structure)
         super().__init__(structure or Structure(log.space, log.action_space), log.rewards)
-        for low in range(0, len(log), _CHUNK) if structure or log.space.valid else ():
-            self.structure.check(log[low : low + _CHUNK], low)
-            progress.report("Checking the log", low, len(log))
-        self.log = log
+        if structure or log.space.valid:
+            for low in range(0, len(log), _CHECKED_ROWS):
+                self.structure.check(log[low : low + _CHECKED_ROWS], low)
+                progress.report("Checking the log", low, len(log))
+        self.log, self.metrics = log, tuple(log.metrics)
+
+    @property
+    def state(self) -> Indices:
+        return tuple(self.log.states[self._rows(1).start].tolist())
+
+    def step(self, action: Indices) -> Step:
+        log, row, state = self.log, self.samples, self.state
+        self.samples += 1
+        action = self.joint_actions[0 if log.actions is None else log.actions[row]]
+        measures = tuple(float(each[row]) for each in (log.costs, *log.metrics.values()))
+        reached, ended = tuple(log.next_states[row].tolist()), bool(log.terminated[row])
+        continued = self.samples < len(log) and self.state == reached
+        return Step(state, action, measures, reached, ended, not (ended or continued))
+
+    def restart(self, true_start: bool = True) -> None:
+        raise DataError("A log cannot be restarted: its rows are as recorded.")
 
     def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
-        if self.samples + steps > len(self.log):
-            raise DataError(
-                f"samples is {self.samples + steps:,}, and the log has {len(self.log):,} rows."
-            )
+        rows = self._rows(steps)
         self.samples += steps
-        return self.log[self.samples - steps : self.samples]
+        return self.log[rows]
+
+    def drive(self, learner: tuple, steps: int) -> None:
+        log = self.log[self._rows(steps)]
+        states, reached = log.space.index(log.states), log.space.index(log.next_states)
+        rows = _Recorded(log.choices, log.costs, reached, log.terminated, np.roll(states, -1))
+        self.samples += stepping.run(steps, learner, rows, np.zeros(1, int), states[0], False)[0]
+
+    def _rows(self, count: int) -> slice:
+        if (end := self.samples + count) > len(self.log):
+            raise DataError(f"samples is {end:,}, and the log has {len(self.log):,} rows.")
+        return slice(self.samples, end)
+
+
+class _Recorded(NamedTuple):
+    """The columns of a log, as a compiled simulator. Its one register counts the rows."""
+
+    actions: np.ndarray
+    costs: np.ndarray
+    reached: np.ndarray
+    ended: np.ndarray
+    following: np.ndarray
+
+
+@version(stepping.take_step)
+def _take_step(log: _Recorded, registers: np.ndarray, action: int) -> stepping.Outcome:
+    row = registers[0]
+    registers[0] += 1
+    return log.actions[row], log.costs[row], log.reached[row], log.ended[row], log.following[row]
 
 
 def _recast(log: Log, structure: Structure) -> Log:
     """The log in the structure's own variables: matched by name and value, else by position."""
     if log.actions is None and structure.actions.size > 1:
         raise DataError(f"The log has no actions, and the structure has {structure.actions}.")
-    states, next_states = (
-        structure.states.adopt(each, log.space) for each in (log.states, log.next_states)
-    )
     actions = log.actions
     if actions is not None and not log.action_space.is_anonymous:
-        multi_indices = structure.actions.adopt(
-            log.action_space.multi_indices(actions), log.action_space
-        )
-        actions = structure.actions.index(multi_indices)
-    spaces: Any = {"space": structure.states, "action_space": structure.actions}
-    return replace(log, states=states, next_states=next_states, actions=actions, **spaces)
+        multi_indices = log.action_space.multi_indices(actions)
+        actions = structure.actions.index(structure.actions.adopt(multi_indices, log.action_space))
+    return replace(
+        log,
+        states=structure.states.adopt(log.states, log.space),
+        actions=actions,
+        next_states=structure.states.adopt(log.next_states, log.space),
+        space=structure.states,
+        action_space=structure.actions,
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Learned
-from wavemdp.core.source import LogSource, Source
+from wavemdp.core.source import Source
 from wavemdp.core.support import progress
 from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.estimation.counts import Steps
@@ -62,7 +62,7 @@ def _method(name: str) -> Callable[..., Iterator[Learned]]:
         for budget in budgets:
             while source.samples < budget:
                 log = source.collect(min(budget - source.samples, _CHUNK), policy)
-                if policy is not None and isinstance(source, LogSource):
+                if policy is not None and not source.live:
                     log = _following(log, policy)
                 used += len(log)
                 if afresh:

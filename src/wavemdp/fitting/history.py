@@ -8,7 +8,7 @@ import numpy as np
 
 from wavemdp.core.log import Log
 from wavemdp.core.results import Learned
-from wavemdp.core.source import LiveSource, LogSource, Source
+from wavemdp.core.source import LogSource, Source
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import DataError, ModelError
 
@@ -20,7 +20,7 @@ class History:
 
     def __init__(self, source: Source, budgets: Sequence[int], resume: Learned | None) -> None:
         self._source, self._logs, self._earlier = source, list[Log](), 0
-        self.masks: dict[int, np.ndarray] = getattr(source, "masks", {})
+        self.masks = source.masks
         # The samples are kept, and each refit makes a few copies of them.
         each = 100 * (len(source.structure.states.names) + 2)
         memory.require(
@@ -28,7 +28,7 @@ class History:
         )
         if resume is not None:
             self._resume(resume)
-        elif isinstance(source, LiveSource) and budgets[0] < FEWEST_SAMPLES:
+        elif source.live and budgets[0] < FEWEST_SAMPLES:
             raise DataError(
                 f"samples={budgets[0]} is too few to say anything: give at least "
                 f"{FEWEST_SAMPLES}, and expect to need thousands."

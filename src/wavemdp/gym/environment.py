@@ -11,6 +11,7 @@ from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.gym.spaces import gym_space
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.sampler import AGE, ENDED, STATE
+from wavemdp.sampling.source import take_slot
 from wavemdp.sampling.stages import new_registers
 
 
@@ -23,11 +24,13 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         self.observation_space = gym_space(network.states)
         self.action_space = gym_space(network.actions)
         self._trajectory = 0 if trajectory is None else whole("trajectory", trajectory)
-        self._sampler = slots.compile_sampler(network, trajectory is not None)
+        self._metrics = tuple(network.declared.measures)
+        self._sampler = slots.compile_sampler(network, trajectory is not None, self._metrics)
         self._count = max(slots.register_names(network).values()) + 1
         self._numbers = {
             tuple(row): i for i, row in enumerate(network.actions.multi_indices().tolist())
         }
+        self._listed = list(self._numbers)
         self._registers = np.empty(0, np.int64)
 
     def reset(
@@ -48,10 +51,19 @@ class ModelEnv(gymnasium.Env[Any, Any]):
             raise ModelError(f"The action {action!r} lies outside {self.action_space}.")
         if self._network.allowed and not self._mask[number]:
             number = int(self._mask.argmax())
-        cost = slots.act(self._sampler, self._registers, number)
+        first = STATE + 2 * len(self._network.states.names)
+        self._registers[first:][: len(self._listed[number])] = self._listed[number]
+        take_slot(self._sampler, self._registers, measures := np.empty(1 + len(self._metrics)))
+        cost, *metrics = measures.tolist()
         observation, info = self._observe()
         truncated = bool(self._registers[AGE] == self._trajectory)
-        return observation, 0.0 - cost, bool(self._registers[ENDED]), truncated, info
+        return (
+            observation,
+            0.0 - cost,
+            bool(self._registers[ENDED]),
+            truncated,
+            dict(zip(self._metrics, metrics, strict=True)) | info,
+        )
 
     def _observe(self) -> tuple[Any, dict[str, Any]]:
         network, info = self._network, dict[str, Any]()

@@ -1,193 +1,197 @@
 """A Gymnasium environment as a source of samples."""
 
+import copy
 import math
-from functools import reduce
+from collections.abc import Callable, Mapping
+from functools import cached_property, reduce
+from numbers import Real
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from wavemdp.core.language.space import Space
+from wavemdp.core import stepping
+from wavemdp.core.arrays import Dense
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
-from wavemdp.core.source import LiveSource
+from wavemdp.core.source import MOST_LISTED, Indices, Source, Step
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory, progress
-from wavemdp.core.support.errors import DataError, ModelError
-from wavemdp.gym.spaces import variables_of
+from wavemdp.core.support.errors import DataError
+from wavemdp.gym.spaces import Translator
 
-_MOST_ACTIONS = 1 << 16
+_STEPS_PER_REPORT = 4096  # about 40 ms of a quick environment
+_TRUE_PROBABILITY = "prob"  # where Gymnasium's toy environments give away their transitions
+_NO_SAMPLE = -1, 0, 0.0, 0, False
 
 
-class GymSource(LiveSource):
+class GymSource(Source):
     """Steps an environment, and resets it when an episode terminates or is truncated.
 
-    `masks` holds the `action_mask` of each state in which the environment has given one.
+    Its metrics are the numbers in the `info` of the first step.
     """
 
     def __init__(
-        self, env: gymnasium.Env[Any, Any], rng: np.random.Generator, structure: Structure | None
+        self, env: gymnasium.Env, rng: np.random.Generator, structure: Structure | None
     ) -> None:
-        states, self._observations = variables_of(env.observation_space, "state")
-        actions, layout = variables_of(env.action_space, "action")
-        if actions.size > _MOST_ACTIONS:
-            raise ModelError(
-                f"{actions.size:,} joint actions are too many; the limit is {_MOST_ACTIONS:,}."
-            )
-        self._places: np.ndarray | None = None  # of the observations, among a structure's states
-        multi_indices = actions.multi_indices()
-        if structure is not None:
-            self._places = _places(states, structure.states, "observation")
-            multi_indices = multi_indices[_places(actions, structure.actions, "action").argsort()]
-        super().__init__(structure or Structure(states, actions), rewards=True)
-        self._actions = [
-            layout.write(iter(actions.decode(each).values())) for each in multi_indices
-        ]
-        self._order = actions.index(multi_indices)
-        self._digits = [(values[0], len(values)) for values in states.variables.values()]
+        ours = (structure.states, structure.actions) if structure else (None, None)
+        self._states = Translator(env.observation_space, "state", ours[0])
+        self._actions = Translator(env.action_space, "action", ours[1])
+        super().__init__(structure or Structure(self._states.space, self._actions.space), True)
         self._env, self._rng = env, rng
-        self.masks: dict[int, np.ndarray] = {}
-        self._numbers: dict[Any, int] = {}
-        self._state = self._age = 0
+        self._listed = self.structure.actions.size <= MOST_LISTED
+        self._numbered = self._listed and self.structure.states.size < 1 << 63
         self._reset(int(rng.integers(1 << 31)))
 
     @property
-    def state(self) -> int:
+    def state(self) -> Indices:
         return self._state
 
-    @property
-    def age(self) -> int:
-        return self._age
-
-    def step(self, action: int) -> tuple[float, int, bool]:
-        observation, reward, terminated, truncated, info = self._env.step(self._actions[action])
+    def step(self, action: Indices) -> Step:
+        state = self._state
+        seen, reward, terminated, truncated, info = self._env.step(self._actions.write(action))
+        if not self.samples and info:
+            numbers = (name for name, each in info.items() if isinstance(each, Real | np.bool_))
+            self.metrics = tuple(
+                n for n in numbers if isinstance(n, str) and n != _TRUE_PROBABILITY
+            )
         self.samples += 1
-        self._age += 1
-        try:
-            cost = -float(reward)
-        except (TypeError, ValueError):
-            cost = math.nan
-        if not math.isfinite(cost):
+        measures: tuple[float, ...] = (-_or_nan(reward),)
+        for name in self.metrics:
+            measures += (_or_nan(info.get(name)),)
+        if not math.isfinite(measures[0]):
             raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
-        reached = self._state = self._observe(observation, info)
+        self._enter(seen, info)
+        self._fresh = False
+        step = Step(state, action, measures, self._state, bool(terminated), bool(truncated))
         if terminated or truncated:
             self._reset(None)
-        return cost, reached, bool(terminated)
+        return step
 
-    def restart(self) -> None:
-        if self._age:
+    def restart(self, true_start: bool = True) -> None:
+        if not self._fresh:
             self._reset(None)
 
-    def allowed(self, state: int) -> np.ndarray:
-        multi_indices = (
-            self.structure.states.multi_indices([state]) if self.structure.allowed else None
-        )
-        known = (
-            self.structure.mask(multi_indices)[0]
-            if multi_indices is not None
-            else np.ones(len(self._actions), np.bool_)
-        )
-        return known & self.masks.get(state, True)
-
-    def mask(self) -> np.ndarray:
-        mask = self.structure.mask()
-        for state, seen in self.masks.items():
-            mask[state] &= seen
-        return mask
-
     def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
-        space, first = self.structure.states, self.samples
-        memory.require(40 * steps * (len(space.names) + 4), f"A log of {steps:,} steps")
-        table = None if policy is None else policy.choices.full()
-        rows = []
-        for explore, spot in self._rng.random((steps, 2)).tolist():
-            state = self._state
-            entry = None if table is None or explore < epsilon else table[state]
-            action = self._choose(state, entry, spot)
-            rows.append((state, action, *self.step(action)))
-            if not len(rows) % 1024:
-                progress.report("Stepping", len(rows), steps)
-        states, actions, costs, reached, ended = zip(*rows, strict=True) if rows else [()] * 5
-        log = Log(
-            space.multi_indices(states),
-            actions,
-            costs,
-            space.multi_indices(reached),
-            terminated=ended,
-            space=space,
-            action_space=self.structure.actions,
-            rewards=True,
-        )
-        if self.structure.known:
-            self.structure.check(log, first)
-        return log
+        structure, taken = self.structure, list[Step]()
+        numbers = len(structure.states.names) + len(structure.actions.names) + len(self.metrics)
+        memory.require(40 * steps * (numbers + 8), f"A log of {steps:,} steps")
+        draws = iter(self._rng.random((steps, 2)).tolist())
+        entry_at = None if policy is None else self._lookup(policy)
 
-    def _choose(self, state: int, entry: Any, spot: float) -> int:
-        """The policy's action where it is allowed, otherwise a uniformly drawn allowed one."""
-        if state not in self.masks and not self.structure.allowed:
-            if entry is None:
-                return int(spot * len(self._actions))
-            if not entry.ndim:
-                return int(entry)
-        weights = allowed = self.allowed(state)
+        def choose(state: Indices) -> Indices:
+            explore, spot = next(draws)
+            if entry_at is None or explore < epsilon:
+                return self._choose(None, spot) if self._listed else self._sampled()
+            return self._choose(entry_at(state), spot)
+
+        for step in self.play(steps, choose):
+            taken.append(step)
+            if not len(taken) % _STEPS_PER_REPORT:
+                progress.report("Stepping", len(taken), steps)
+        return self.logged(taken)
+
+    def drive(self, learner: tuple, steps: int) -> None:
+        """Stops early to let progress be reported, and once every state has shown its mask."""
+        number, actions, masks = self.state_number, self.joint_actions, self.masks
+        respond = stepping.bound(stepping.respond, (learner,), (_NO_SAMPLE, 0))
+        end = self.samples + min(steps, _STEPS_PER_REPORT)
+        complete = -1 if len(masks) == self.structure.states.size else self.structure.states.size
+        state = number(self._state)
+        action = respond(_NO_SAMPLE, state)
+        while action >= 0 and state >= 0:
+            _, _, measures, reached, ended, _ = self.step(actions[action])
+            sample = state, action, measures[0], number(reached), ended
+            state = -1 if self.samples == end or len(masks) == complete else number(self._state)
+            action = respond(sample, state)
+
+    def allowed(self) -> np.ndarray:
+        if self._mask is None:
+            return super().allowed()
+        shown = self.masks.get(self.state_number(self._state)) if self._numbered else None
+        shown = self._joint_mask() if shown is None else shown
+        return super().allowed() & shown if shown.any() else super().allowed()
+
+    @cached_property
+    def banned(self) -> np.ndarray:
+        banned = ~self.structure.mask()
+        for state, mask in self.masks.items():
+            banned[state] |= ~mask
+        return banned
+
+    def _lookup(self, policy: Policy) -> Callable[[Indices], np.ndarray]:
+        """The function from a state to the policy's action number or action probabilities."""
+        choices = policy.choices
+        if isinstance(choices, Dense):
+            table = choices.full()
+            return lambda state: table[self.state_number(state)]
+        return lambda state: choices.at(np.array([state]))[0]
+
+    def _choose(self, entry: np.ndarray | None, spot: float) -> Indices:
+        """The policy's action where it is allowed, otherwise a uniformly drawn allowed one.
+
+        `entry` is the policy's action number or its probabilities. `spot` is uniform in [0, 1).
+        """
+        actions = self.joint_actions
+        if self._mask is None and not self.structure.allowed and (entry is None or not entry.ndim):
+            return actions[int(spot * len(actions)) if entry is None else entry]
+        weights = allowed = self.allowed()
         if entry is not None:
             if not entry.ndim and allowed[entry]:
-                return int(entry)
+                return actions[entry]
             if entry.ndim and (entry * allowed).any():
                 weights = entry * allowed
         totals = weights.cumsum()
-        return int(totals.searchsorted(spot * totals[-1], side="right"))
+        return actions[totals.searchsorted(spot * totals[-1], side="right")]
+
+    def _sampled(self) -> Indices:
+        """A uniformly drawn action, where there are too many joint actions to list."""
+        return self._actions.read(self._own_action_space.sample(self._mask))
+
+    @cached_property
+    def _own_action_space(self) -> gymnasium.Space:
+        space = copy.deepcopy(self._env.action_space)  # seeding it must not touch the user's
+        space.seed(int(self._rng.integers(1 << 31)))
+        return space
 
     def _reset(self, seed: int | None) -> None:
-        self._state, self._age = self._observe(*self._env.reset(seed=seed)), 0
+        self._enter(*self._env.reset(seed=seed))
+        self._fresh = True
 
-    def _observe(self, observation: Any, info: dict[str, Any]) -> int:
-        key = observation if type(observation) in (int, np.int64) else None  # quick to look up
-        if (state := self._numbers.get(key)) is None:
-            state = self._number(observation)
-            if key is not None:
-                self._numbers[key] = state
-        if info and state not in self.masks:
-            mask = info.get("joint_action_mask", info.get("action_mask"))
-            if mask is not None:
-                self._note(state, mask)
-        return state
-
-    def _number(self, observation: Any) -> int:
-        state = 0
+    def _enter(self, observation: object, info: Mapping[str, object]) -> None:
+        """Make an observation the current state, and note the action mask that came with it."""
         try:
-            for value, (low, size) in zip(
-                self._observations.read(observation), self._digits, strict=True
-            ):
-                index = int(value) - low
-                if not 0 <= index < size or index + low != value:
-                    raise ValueError(value)
-                state = state * size + index
-            if self._places is not None and (state := int(self._places[state])) < 0:
-                raise ValueError(observation)
+            self._state = self._states.read(observation)
         except (LookupError, OverflowError, TypeError, ValueError):
             raise DataError(
                 f"Step {self.samples}: the observation {observation!r} lies outside its space, "
                 f"{self._env.observation_space}"
-                + ("." if self._places is None else ", or is not a valid state.")
+                + (", or is not a valid state." if self.structure.states.valid else ".")
             ) from None
-        return state
+        self._mask = info.get("joint_action_mask", info.get("action_mask")) if info else None
+        if self._mask is None or not self._numbered:
+            return
+        state = self.state_number(self._state)
+        # A terminal state may allow nothing.
+        if state not in self.masks and (mask := self._joint_mask()).any():
+            self.masks[state] = mask
+            if "banned" in vars(self):
+                self.banned[state] |= ~mask
 
-    def _note(self, state: int, given: Any) -> None:
-        parts = given if isinstance(given, tuple) else [given]
+    def _joint_mask(self) -> np.ndarray:
+        """The current mask over `joint_actions`. A tuple holds one mask per action variable."""
+        parts = self._mask if isinstance(self._mask, tuple) else [self._mask]
         mask = reduce(np.logical_and.outer, [np.asarray(part) != 0 for part in parts]).reshape(-1)
-        if len(mask) != len(self._actions):
+        if len(mask) != self._actions.theirs.size:
             raise DataError(
-                f"Step {self.samples}: the action mask {given!r} does not fit the action space."
+                f"Step {self.samples}: the action mask {self._mask!r} does not fit the action "
+                "space."
             )
-        if mask.any():  # a terminal state may allow nothing
-            self.masks[state] = mask[self._order]
+        return mask[self._actions.their_numbers]
 
 
-def _places(theirs: Space, ours: Space, kind: str) -> np.ndarray:
-    """The structure's flat number for each of the environment's; -1 where it is not valid."""
-    if theirs.sizes == (ours.size,):
-        return np.arange(ours.size)
-    if not ours.resembles(theirs):
-        raise ModelError(f"The {kind} space {theirs} does not match the structure's {ours}.")
-    return ours.index(ours.adopt(theirs.multi_indices(), theirs))
+def _or_nan(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return math.nan

@@ -8,7 +8,30 @@ import numpy as np
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.errors import ModelError
 
-_RESETS = 1000
+_RESETS = 1000  # puts each start probability within about 0.03
+
+
+def publishes_transitions(env: object) -> bool:
+    """Whether `env.unwrapped.P` is a table of transitions, and not something else of that name.
+
+    It is one if both spaces are `Discrete`, and `P[state][action]` lists (probability, next state,
+    reward, terminated) for the first state and action.
+
+    >>> import gymnasium
+    >>> publishes_transitions(gymnasium.make("FrozenLake-v1"))
+    True
+    """
+    from gymnasium.spaces import Discrete
+
+    inner: Any = getattr(env, "unwrapped", None)
+    try:
+        states, actions = inner.observation_space, inner.action_space
+        if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
+            return False
+        outcomes = inner.P[int(states.start)][int(actions.start)]
+        return len(outcomes) > 0 and all(0 <= p <= 1 and to in states for p, to, _, _ in outcomes)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return False
 
 
 def from_gymnasium(env: Any, *, discount: float | None = None) -> Model:
@@ -23,22 +46,18 @@ def from_gymnasium(env: Any, *, discount: float | None = None) -> Model:
     """
     from scipy import sparse
 
-    from wavemdp.gym.spaces import variables_of
-
-    inner: Any = getattr(env, "unwrapped", None)
-    if not hasattr(inner, "P"):
+    if not publishes_transitions(env):
         raise ModelError(
-            f"{env} does not publish its transitions as env.unwrapped.P, so it cannot be solved "
-            "exactly. Use learn."
+            f"{env} does not publish its transitions, so it cannot be solved exactly. Use learn, "
+            "or give it Discrete spaces and a table env.unwrapped.P[state][action] that lists "
+            "(probability, next state, reward, terminated)."
         )
-    spaces = (
-        variables_of(inner.observation_space, "state")[0],
-        variables_of(inner.action_space, "action")[0],
+    inner = env.unwrapped
+    states, actions = (
+        range(int(space.start), int(space.start + space.n))
+        for space in (inner.observation_space, inner.action_space)
     )
-    if any(len(space.names) != 1 for space in spaces):
-        raise ModelError("from_gymnasium needs Discrete observation and action spaces.")
-    states, actions = (next(iter(space.variables.values())) for space in spaces)
-    outcomes: dict[tuple[Any, float, bool], int] = {}
+    outcomes: dict[tuple[int, float, bool], int] = {}
     try:
         entries = [
             (

@@ -1,4 +1,4 @@
-"""Where a table keeps each state-action pair: in a cell of its own, or in its group's."""
+"""Where a Q-table keeps each state-action pair: in a cell of its own, or in its group's."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from wavemdp.core.arrays import Dense, StateArray
 from wavemdp.core.language.space import Space
+from wavemdp.core.source import check_listable
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import generic, version
@@ -19,7 +20,7 @@ from wavemdp.sampling.sums import Sums, sum_at, tabulate_sums
 MOST_CELLS = (1 << 32) - 1  # and states: kernels number both in 32 bits
 
 
-class Whole(NamedTuple):
+class Separate(NamedTuple):
     """A cell for every pair, in C order."""
 
     size: int
@@ -27,14 +28,17 @@ class Whole(NamedTuple):
 
 
 class Grouped(NamedTuple):
-    """One cell for each aggregated group, and a run of cells for each of the others."""
+    """One cell for each aggregated group, and one per pair in each of the other groups.
+
+    A pair at place p of group g has the cell min(firsts[g] + p, firsts[g + 1] - 1).
+    """
 
     size: int
     sums: Sums  # two columns per action: the pair's group, and its place in that group
     firsts: np.ndarray  # where each group's cells begin, and then the end
 
 
-Cells = Whole | Grouped
+Cells = Separate | Grouped
 
 
 @generic
@@ -43,7 +47,7 @@ def cell(cells: Cells, state: int, action: int) -> Any:
 
 
 @version(cell)
-def _own_cell(cells: Whole, state: int, action: int) -> np.uint64:
+def _own_cell(cells: Separate, state: int, action: int) -> np.uint64:
     return np.uint64(state * cells.actions + action)
 
 
@@ -54,20 +58,26 @@ def _group_cell(cells: Grouped, state: int, action: int) -> np.uint64:
     return min(first + sum_at(cells.sums, state, 2 * action + 1), end - np.uint64(1))
 
 
-def lay_out(structure: Structure, aggregation: float, rng: np.random.Generator) -> Cells:
+def check_tabular(structure: Structure) -> None:
+    """Refuse states or joint actions that are too many to number."""
+    check_listable(structure.actions)
+    if (size := structure.states.size) > MOST_CELLS:
+        raise ModelError(
+            f"About 10^{math.log10(size):.0f} states are too many for a tabular method; the limit "
+            f'is {MOST_CELLS:,}. Use method="auto".'
+        )
+
+
+def assign_cells(structure: Structure, aggregation: float, rng: np.random.Generator) -> Cells:
     """The cells when a fraction of the groups is aggregated, the largest groups first.
 
     A group (section III-A of Bozkus and Mitra) is a joint action together with the values of the
     variables that the cost depends on under that action.
     """
     states, actions = structure.states, structure.actions.size
-    if states.size > MOST_CELLS:
-        raise ModelError(
-            f"{states.size:,} states are too many for a tabular method; the limit is "
-            f'{MOST_CELLS:,}. Use method="auto".'
-        )
+    check_tabular(structure)
     if not number("aggregation", aggregation, 0, 1):
-        return Whole(states.size * actions, actions)
+        return Separate(states.size * actions, actions)
     if not structure.known:
         raise ModelError("aggregation needs to know what the cost depends on: give structure=.")
     weights = {name: np.zeros(2 * actions, np.int64) for name in states.shape}
@@ -108,7 +118,7 @@ def _cost_axes(structure: Structure) -> list[dict[str, int]]:
 
 def cells_of(cells: Cells, states: np.ndarray) -> np.ndarray:
     """The (states, actions) cells of some flat states."""
-    if isinstance(cells, Whole):
+    if isinstance(cells, Separate):
         return states[:, None] * cells.actions + np.arange(cells.actions)
     high, low = np.divmod(states, len(cells.sums.low))
     sums = cells.sums.high[high] + cells.sums.low[low]
@@ -123,10 +133,10 @@ def groups_of(cells: Cells, structure: Structure, rng: np.random.Generator) -> n
     if not structure.known:
         return np.zeros(cells.size, np.uint32)
     everything = np.arange(structure.states.size)
-    return indices(cells_of(lay_out(structure, 1, rng), everything).reshape(-1))
+    return indices(cells_of(assign_cells(structure, 1, rng), everything).reshape(-1))
 
 
-def q_table(space: Space, cells: Cells, values: np.ndarray, banned: np.ndarray) -> StateArray:
+def q_array(space: Space, cells: Cells, values: np.ndarray, banned: np.ndarray) -> StateArray:
     """A copy of a table as a (states, actions) array that is infinite where an action is banned."""
     if isinstance(cells, Grouped):
         return Aggregated(space, *cells.sums, cells.firsts, values.copy(), banned.copy())
@@ -159,8 +169,8 @@ class Aggregated(StateArray):
 
 @saved("read off q")
 @dataclass(frozen=True, eq=False, repr=False)
-class ReadOff(StateArray):
-    """What a table of costs gives: its "choices", or its "values" or "q" times `sign`."""
+class DerivedFromQ(StateArray):
+    """From (states, actions) costs: the greedy "choices", or "values" or "q" times `sign`."""
 
     table: StateArray
     what: str

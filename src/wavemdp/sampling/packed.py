@@ -18,6 +18,7 @@ from wavemdp.core.factors.tables import ancestry
 from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.network import STOP, Network
+from wavemdp.core.stepping import Outcome, take_step
 from wavemdp.core.support.dispatch import piece, version
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 from wavemdp.sampling.sampler import (
@@ -27,7 +28,6 @@ from wavemdp.sampling.sampler import (
     TRAJECTORY,
     merged,
     start_blocks,
-    take_step,
 )
 from wavemdp.sampling.stages import bits, strides
 
@@ -174,7 +174,7 @@ def _state(packed: Packed, word: np.uint64) -> np.int64:
 
 
 @version(take_step)
-def _take_step(packed: Packed, registers: np.ndarray, action: int) -> tuple[float, int, bool, int]:
+def _take_step(packed: Packed, registers: np.ndarray, action: int) -> Outcome:
     word = np.uint64(registers[WORD]) + packed.actions[np.uint64(action)]
     word, ahead = _draw(packed, packed.stages, word, registers)
     cost, term, fields, at = 0.0, 1.0, packed.factors, np.uint64(0)
@@ -192,4 +192,4 @@ def _take_step(packed: Packed, registers: np.ndarray, action: int) -> tuple[floa
         state = _state(packed, ahead)
         registers[AGE], registers[DEADLINE] = 0, registers[TRAJECTORY]
     registers[WORD] = np.int64(ahead)
-    return cost, reached, ended, state
+    return action, cost, reached, ended, state

@@ -1,27 +1,32 @@
 """A model as a source of samples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from operator import contains
 
 import numpy as np
 
+from wavemdp.core import stepping
 from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
-from wavemdp.core.source import LiveSource
+from wavemdp.core.source import Indices, Source, Step
 from wavemdp.core.structure import Structure
+from wavemdp.core.support.compiling import kernel
+from wavemdp.core.support.dispatch import version
+from wavemdp.core.support.errors import ModelError
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.packed import WORD, compile_packed
-from wavemdp.sampling.sampler import AGE, STATE
+from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE, Sampler
 from wavemdp.sampling.simulator import Simulator
 
 
-class ModelSource(LiveSource):
-    """The compiled simulator. Learners' kernels may drive `sampler` and `registers` directly.
+class ModelSource(Source):
+    """A simulated model. Its tables stay private: learners get only what they draw from it.
 
     It restarts from a uniformly drawn state every `trajectory` steps or, if that is None,
-    follows one path from the start.
+    follows one path from the start. Its metrics are all the model's costs and metrics.
     """
 
     def __init__(
@@ -30,49 +35,83 @@ class ModelSource(LiveSource):
         rng: np.random.Generator,
         trajectory: int | None = None,
         structure: Structure | None = None,
-        metrics: Sequence[str] = (),
     ) -> None:
         self._network = network = model.network
         super().__init__(
             structure or Structure(network.states, network.actions, network.allowed), model.rewards
         )
-        self._simulator = Simulator(model, rng, trajectory, metrics)
-        self.sampler, self.registers = self._simulator.sampler, self._simulator.registers
-        self.trajectory = self._simulator.trajectory
+        self.metrics = tuple(network.declared.measures)
+        self._simulator = simulator = Simulator(model, rng, trajectory, self.metrics)
+        self.trajectory, self._registers = simulator.trajectory, simulator.registers
+        count = len(network.states.names)
+        self._state = self._registers[STATE:][:count]
+        self._action = self._registers[STATE + 2 * count :][: len(network.actions.names)]
+        self._measures = np.empty(1 + len(self.metrics))
 
     @property
-    def state(self) -> int:
-        return slots.flat_state(self.sampler, self.registers)
+    def state(self) -> Indices:
+        return tuple(self._state.tolist())
 
-    @property
-    def age(self) -> int:
-        return int(self.registers[AGE])
-
-    def step(self, action: int) -> tuple[float, int, bool]:
+    def step(self, action: Indices) -> Step:
+        state, registers = self.state, self._registers
+        if not self._permits(action):
+            where = self.structure.states.describe(self._state)
+            raise ModelError(f"{action} are not the value indices of an action allowed at {where}.")
+        self._action[:] = action
+        self._take_slot()
         self.samples += 1
-        return slots.step(self.sampler, self.registers, int(action))[:3]
+        flags = bool(registers[ENDED]), bool(registers[AGE] == registers[DEADLINE])
+        step = Step(state, action, tuple(self._measures.tolist()), self.state, *flags)
+        if any(flags):
+            self.restart(true_start=False)
+        return step
 
-    def drive(self, loop: Callable[[Any, np.ndarray, int], tuple[int, int]]) -> int:
-        """Run `loop(world, registers, state)`, which calls `take_step` on the fastest simulator.
-
-        The loop returns how many steps it took, which are counted, and the state it ended in.
-        """
-        state, space = self.state, self._network.states
-        variables = self.registers[STATE : STATE + len(space.names)]
-        if compiled := compile_packed(self._network, self.trajectory > 0):
-            self.registers[WORD] = variables @ compiled[1]
-        steps, state = loop(compiled[0] if compiled else self.sampler, self.registers, state)
-        variables[:] = space.multi_indices(state)
-        self.samples += steps
-        return steps
-
-    def restart(self) -> None:
-        self._simulator.restart()
-
-    def allowed(self, state: int) -> np.ndarray:
-        return self.structure.mask(self.structure.states.multi_indices([state]))[0]
+    def restart(self, true_start: bool = True) -> None:
+        if true_start:
+            self._simulator.restart()
+        else:
+            slots.begin(self._simulator.sampler, self._registers)
 
     def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
         log = self._simulator.collect(steps, policy, epsilon)
         self.samples += steps
         return replace(log, space=self.structure.states, action_space=self.structure.actions)
+
+    def drive(self, learner: tuple, steps: int) -> None:
+        network, state = self._network, self.state_number(self.state)
+        simulator: tuple
+        if packed := compile_packed(network, self.trajectory > 0):
+            simulator, units = packed
+            self._registers[WORD] = self._state @ units
+        else:
+            simulator = slots.compile_sampler(network, self.trajectory > 0)
+        steps, state = stepping.run(steps, learner, simulator, self._registers, state, True)
+        self._state[:] = network.states.multi_indices(state)
+        self.samples += steps
+
+    @cached_property
+    def _take_slot(self) -> Callable[[], None]:
+        return stepping.bound(take_slot, (self._simulator.sampler, self._registers, self._measures))
+
+    def _permits(self, action: Indices) -> bool:
+        network = self._network
+        sizes = network.actions.sizes
+        if len(action) != len(sizes) or not all(map(contains, map(range, sizes), action)):
+            return False
+        columns = dict(zip(network.states.names, self._state, strict=True))
+        columns.update(zip(network.actions.names, action, strict=True))
+        return all(rule.at(columns) for rule in network.allowed)
+
+
+@kernel
+def take_slot(sampler: Sampler, registers: np.ndarray, measures: np.ndarray) -> None:
+    """Draw a slot under the action in the registers, and write down its cost and its metrics."""
+    slots.move(sampler, registers)
+    for which in range(len(measures)):
+        measures[which] = slots.measure(sampler, registers, which)
+
+
+@version(stepping.take_step)
+def _take_step(sampler: Sampler, registers: np.ndarray, action: int) -> stepping.Outcome:
+    cost, reached, ended, following = slots.step(sampler, registers, action)
+    return action, cost, reached, ended, following

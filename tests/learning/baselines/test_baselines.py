@@ -4,7 +4,7 @@ import pytest
 
 import wavemdp as wm
 from wavemdp.core.source import LogSource
-from wavemdp.learning.baselines.dqn import Network
+from wavemdp.learning.baselines.dqn import QNetwork
 
 METHODS = ["q", "double-q", "weighted-double-q", "distributed-q", "dqn", "myopic", "link", "neql"]
 
@@ -111,7 +111,7 @@ def test_dqn_moves_towards_the_one_step_target():
 
     log = random_log(30)
     rows = np.rec.fromrecords(list(samples(log)), names="state,action,cost,reached,ended")
-    targets = Network(LogSource(log), 0.8, Fixed()).targets(rows)
+    targets = QNetwork(LogSource(log), 0.8, Fixed()).targets(rows)
     for (s, a, cost, to, ended), found in zip(samples(log), targets, strict=True):
         expected = Fixed.table[s].copy()
         expected[a] = cost + 0.8 * Fixed.table[to].min() * (not ended)
@@ -229,3 +229,12 @@ def test_bad_options_are_named(method, options, message):
 def test_huge_models_are_refused(method):
     with pytest.raises(wm.ModelError, match=r"memory|too many"):
         wm.learn(wm.models.multi_access(transmitters=8), method=method)
+
+
+def test_ctrl_c_inside_scikit_learn_stops_the_dqn(monkeypatch):
+    def interrupt(*given):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sklearn.neural_network.MLPRegressor._backprop", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        wm.learn(queue(), method="dqn", samples=300, seed=0)

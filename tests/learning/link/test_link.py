@@ -10,12 +10,13 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
 
 import wavemdp as wm
+from wavemdp.core import stepping
+from wavemdp.core.stepping import take_step
 from wavemdp.core.structure import Structure
 from wavemdp.core.support.dispatch import version
 from wavemdp.graphs.colink import colink
-from wavemdp.learning import tabular
-from wavemdp.learning.cells import cells_of, lay_out
-from wavemdp.sampling.sampler import take_step
+from wavemdp.learning.cells import assign_cells, cells_of
+from wavemdp.learning.link.virtual import VirtualChain
 from wavemdp.sampling.source import ModelSource
 
 
@@ -29,14 +30,15 @@ class Tape(NamedTuple):
 
 @version(take_step)
 def _take_step(tape: Tape, registers, action):
-    cost, reached, ended, following = take_step(tape.world, registers, action)
+    action, cost, reached, ended, following = take_step(tape.world, registers, action)
     row = tape.rows[tape.cursor[0]]
     row[0], row[1], row[2], row[3] = tape.cursor[1], action, cost, reached
     tape.cursor[0], tape.cursor[1] = tape.cursor[0] + 1, following
-    return cost, reached, ended, following
+    return action, cost, reached, ended, following
 
 
-uncached_run = numba.njit(tabular.run.py_func, _nrt=False)
+cached_run = stepping.run
+uncached_run = numba.njit(stepping.run.py_func, _nrt=False)
 
 
 @pytest.fixture
@@ -44,13 +46,16 @@ def taped(monkeypatch):
     """The (state, action, cost, reached) samples of each virtual chain."""
     tapes = defaultdict(list)
 
-    def run(steps, learner, rules, quota, world, registers, state):
-        tape = Tape(world, np.empty((steps, 4)), np.array([0, state]))
-        result = uncached_run(steps, learner, rules, quota, tape, registers, state)
-        tapes[id(learner)] += [(int(s), int(a), c, int(to)) for s, a, c, to in tape.rows.tolist()]
+    def run(steps, learner, simulator, registers, state, live):
+        if not isinstance(simulator, VirtualChain):
+            return cached_run(steps, learner, simulator, registers, state, live)
+        tape = Tape(simulator, np.empty((steps, 4)), np.array([0, state]))
+        result = uncached_run(steps, learner, tape, registers, state, live)
+        rows = tape.rows.tolist()
+        tapes[id(learner.q)] += [(int(s), int(a), c, int(to)) for s, a, c, to in rows]
         return result
 
-    monkeypatch.setattr(tabular, "run", run)
+    monkeypatch.setattr(stepping, "run", run)
     return tapes.values()
 
 
@@ -188,7 +193,7 @@ def test_convergence_property_3():
 @pytest.mark.parametrize("combine", ["product", "sum"])
 def test_groups_are_those_of_the_paper(combine):
     structure = Structure.of(wm.models.multi_access(combine=combine))
-    cells = cells_of(lay_out(structure, 1, np.random.default_rng(0)), np.arange(3600))
+    cells = cells_of(assign_cells(structure, 1, np.random.default_rng(0)), np.arange(3600))
     pairs = {
         (a, h0 if a // 2 else b0, h1 if a % 2 else b1, cells[s, a])
         for s, (b0, h0, b1, h1) in enumerate(structure.states.multi_indices().tolist())
@@ -199,7 +204,7 @@ def test_groups_are_those_of_the_paper(combine):
 
 def test_partial_aggregation_merges_that_fraction_of_the_groups():
     structure, rng = Structure.of(wm.models.multi_access()), np.random.default_rng(0)
-    groups, cells = (cells_of(lay_out(structure, r, rng), np.arange(3600)) for r in (1, 0.25))
+    groups, cells = (cells_of(assign_cells(structure, r, rng), np.arange(3600)) for r in (1, 0.25))
     assert len(np.unique(cells)) == cells.max() + 1
     merged = [len(np.unique(cells[groups == group])) for group in range(256)]
     assert merged.count(1) == 64

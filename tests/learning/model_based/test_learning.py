@@ -159,7 +159,7 @@ def test_rollouts_bound_the_true_cost_and_count_as_samples(goal):
 
 def test_rollouts_leave_a_simulator_its_restarts():
     _, last = wm.learning_curve(ACCESS, [100, 300], seed=0, interval=True, rollouts=2)
-    log = last.log[100:]
+    log = last.log[100:-2]  # the last two are from the true start
     assert 35 <= (log.states[1:] != log.next_states[:-1]).any(axis=1).sum() <= 40
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +10,28 @@ from wavemdp.core.arrays import StateArray
 from wavemdp.core.factors.tensor import distinct_rows
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
+from wavemdp.core.stepping import Sample
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import version
-from wavemdp.learning.cells import Whole
-from wavemdp.learning.tabular import Rules, Table, Trainer, blend, least, new_tables, update, value
+from wavemdp.learning.cells import Separate, check_tabular
+from wavemdp.learning.q_tables import (
+    QTable,
+    Settings,
+    greedy,
+    move_towards,
+    new_tables,
+    update,
+    value,
+)
+from wavemdp.learning.tabular import Trainer
 from wavemdp.sampling.stages import indices
 
 
 class Team(NamedTuple):
     """One learner per action variable. Their tables lie one after another in `table`."""
 
-    table: Table
+    table: QTable
     rows: np.ndarray  # (states, learners): where the row of the learner's own state begins
     columns: np.ndarray  # (joint actions, learners): the learner's own action
 
@@ -46,16 +56,17 @@ def distributed_q(
     240
     """
     structure, states, actions = source.structure, source.structure.states, source.structure.actions
+    check_tabular(structure)
     memory.require(
         states.size * (32 * actions.size + 16 * (len(states.names) + len(actions.names))),
         f"A Q-table of {states.size:,} states and {actions.size:,} actions",
     )
-    members, rows, size = states.multi_indices(), [], 0
+    multi_indices, rows, size = states.multi_indices(), [], 0
     for name, count in zip(actions.names or [""], actions.sizes or [1], strict=True):
-        distinct, ranks = distinct_rows(members[:, _visible(structure, name)])
+        distinct, ranks = distinct_rows(multi_indices[:, _visible(structure, name)])
         rows.append(size + count * ranks)
         size += count * len(distinct)
-    _, (table,) = new_tables(Whole(size, 1), 1)
+    _, (table,) = new_tables(Separate(size, 1), 1)
     own_actions = actions.multi_indices() if actions.names else [[0]]
     team = Team(table, indices(np.column_stack(rows)), indices(own_actions))
     trainer = Trainer(source, discount, rng, epsilon, step_size)
@@ -63,7 +74,7 @@ def distributed_q(
     def joint() -> StateArray:
         pairs = zip(team.rows.T, team.columns.T, strict=True)
         q = reduce(np.add, (table.values[row[:, None] + column] for row, column in pairs))
-        return trainer.table(Whole(q.size, actions.size), q / len(rows))
+        return trainer.array(Separate(q.size, actions.size), q / len(rows))
 
     return trainer.curve("distributed-q", team, size, budgets, joint)
 
@@ -90,10 +101,12 @@ def _value(team: Team, state: int, action: int) -> float:
 
 
 @version(update)
-def _update(team: Team, rules: Rules, sample: Any, registers: np.ndarray) -> float:
+def _update(team: Team, settings: Settings, sample: Sample, registers: np.ndarray) -> float:
     state, action, cost, reached, ended = sample
     rows, columns = team.rows[np.uint64(state)], team.columns[np.uint64(action)]
-    ahead = 0.0 if ended else least(team, rules, reached, 0, np.inf)[1] / len(rows)
+    ahead = 0.0 if ended else greedy(team, settings, reached, 0, np.inf)[1] / len(rows)
     for learner in range(len(rows)):
-        blend(team.table, rules, rows[learner] + columns[learner], cost + rules.discount * ahead)
+        move_towards(
+            team.table, settings, rows[learner] + columns[learner], cost + settings.discount * ahead
+        )
     return 0.0  # no visits of joint pairs are kept

@@ -1,7 +1,7 @@
 """The deep Q-network baseline, as in the appendix of Bozkus and Mitra."""
 
+import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import sklearn
@@ -9,27 +9,31 @@ from sklearn.neural_network import MLPRegressor
 
 from wavemdp.core.arrays import Dense
 from wavemdp.core.results import Learned
-from wavemdp.core.source import LiveSource, Source
+from wavemdp.core.source import Indices, Source
+from wavemdp.core.stepping import Sample
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import ModelError, number, whole
-from wavemdp.learning.tabular import banned_pairs, held_bytes, learned
+from wavemdp.learning.cells import check_tabular
+from wavemdp.learning.tabular import held_bytes, learned
 
-_ROUND = 100  # real samples between two fits
-_MOST_REPLAYED = 100_000
-_MOST_VALUES = 4096  # of a lone state variable, which has an input for each
-_PREDICTED = 4096  # states at a time
+_ROUND = 100  # real samples between two fits, since one call of scikit-learn costs milliseconds
+_BATCHES = 20  # steps of Adam in each fit
+_MOST_REPLAYED = 100_000  # the latest samples, which the fits draw from
+_MOST_VALUES = 4096  # of a lone state variable that gets an input for each value
+_PREDICTED = 4096  # states at a time, which bounds the memory of the hidden layers
+_INTERRUPTED = "Training interrupted"  # scikit-learn catches Ctrl-C, and only warns with this
 _SAMPLE = np.dtype(
     [("state", "i8"), ("action", "i8"), ("cost", "f8"), ("reached", "i8"), ("ended", "?")]
 )
 
 
-class Network:
+class QNetwork:
     """A perceptron from a state to the cost-to-go of each joint action."""
 
-    def __init__(self, source: Source, discount: float, regressor: Any) -> None:
+    def __init__(self, source: Source, discount: float, regressor: MLPRegressor) -> None:
         self._space, self._actions = source.structure.states, source.structure.actions.size
         self._discount, self.regressor = discount, regressor
-        self.banned = banned_pairs(source)
+        self.banned = source.banned
 
     def inputs(self, states: np.ndarray) -> np.ndarray:
         """Each variable scaled to [0, 1]. A lone one is most likely a label, so it is one-hot."""
@@ -57,9 +61,18 @@ class Network:
     def fit(self, samples: np.ndarray, decay: float) -> None:
         """One pass over the samples. The network as it was before plays the target network."""
         wanted = self.targets(samples)
-        self.regressor.partial_fit(
-            self.inputs(samples["state"]), wanted if self._actions > 1 else wanted[:, 0]
+        inputs, outputs = (
+            self.inputs(samples["state"]),
+            wanted.squeeze(1) if self._actions == 1 else wanted,
         )
+        with warnings.catch_warnings(), sklearn.config_context(skip_parameter_validation=True):
+            warnings.filterwarnings("error", _INTERRUPTED)
+            try:
+                self.regressor.partial_fit(inputs, outputs)
+            except UserWarning as warning:
+                if isinstance(warning.__context__, KeyboardInterrupt):
+                    raise KeyboardInterrupt from None
+                raise
         self.regressor._optimizer.learning_rate_init *= decay  # Adam has no public schedule
 
 
@@ -93,6 +106,7 @@ def dqn(
     batch = whole("batch", batch, 1, 4096)
     if not number("learning_rate", learning_rate, 0, 1):
         raise ModelError("learning_rate must be above 0.")
+    check_tabular(source.structure)
     memory.require(
         24 * states.size * actions.size,
         f"A Q-table of {states.size:,} states and {actions.size:,} actions",
@@ -105,19 +119,15 @@ def dqn(
         shuffle=False,  # the samples are drawn in random order
         random_state=int(rng.integers(1 << 31)),
     )
-    network = Network(source, discount, regressor)
+    network = QNetwork(source, discount, regressor)
     replay = np.zeros(min(_MOST_REPLAYED, budgets[-1]), _SAMPLE)
     for budget in budgets:
         while steps := min(budget - source.samples, _ROUND - source.samples % _ROUND):
             slots = np.arange(source.samples, source.samples + steps) % len(replay)
-            if isinstance(source, LiveSource):
-                replay[slots] = _interact(source, steps, network, epsilon, rng)
-            else:
-                replay[slots] = _read(source, steps)
+            replay[slots] = _samples(source, steps, network, epsilon, rng)
             if not source.samples % _ROUND or source.samples == budgets[-1]:
-                drawn = rng.integers(min(source.samples, len(replay)), size=20 * batch)
-                with sklearn.config_context(skip_parameter_validation=True):
-                    network.fit(replay[drawn], decay)
+                drawn = rng.integers(min(source.samples, len(replay)), size=_BATCHES * batch)
+                network.fit(replay[drawn], decay)
             progress.report("Learning", source.samples, budgets[-1])
         pieces = np.split(np.arange(states.size), range(_PREDICTED, states.size, _PREDICTED))
         table = Dense(states, np.vstack([network.q(piece) for piece in pieces]))
@@ -127,30 +137,20 @@ def dqn(
         yield learned(source, table, discount, "dqn", (), **sizes)
 
 
-def _interact(
-    source: LiveSource, steps: int, network: Network, epsilon: float, rng: np.random.Generator
-) -> list[tuple[int, int, float, int, bool]]:
-    samples = []
-    for explore, spot in rng.random((steps, 2)).tolist():
-        state = source.state
-        allowed = source.allowed(state) if network.banned.size else None
-        if allowed is not None:
-            network.banned[state] = ~allowed
-        if explore < epsilon:
-            options = (
-                range(source.structure.actions.size) if allowed is None else allowed.nonzero()[0]
-            )
-            action = int(options[int(spot * len(options))])
-        else:
-            action = int(network.q(np.array([state])).argmin())
-        cost, reached, ended = source.step(action)
-        if allowed is not None:
-            network.banned[reached] = ~source.allowed(reached)
-        samples.append((state, action, cost, reached, ended))
-    return samples
+def _samples(
+    source: Source, steps: int, network: QNetwork, epsilon: float, rng: np.random.Generator
+) -> list[Sample]:
+    """The next samples, under epsilon-greedy actions where the source is live."""
+    number = source.state_number
 
+    def choose(indices: Indices) -> Indices:
+        state, (explore, spot) = number(indices), rng.random(2)
+        if explore >= epsilon:
+            return source.joint_actions[network.q(np.array([state])).argmin()]
+        options = source.allowed().nonzero()[0]
+        return source.joint_actions[options[int(spot * len(options))]]
 
-def _read(source: Source, steps: int) -> np.ndarray:
-    log = source.collect(steps)
-    states, reached = log.space.index(log.states), log.space.index(log.next_states)
-    return np.rec.fromarrays([states, log.choices, log.costs, reached, log.terminated], _SAMPLE)
+    return [
+        (number(state), source.action_number(action), measures[0], number(reached), ended)
+        for state, action, measures, reached, ended, _ in source.play(steps, choose)
+    ]

@@ -6,8 +6,9 @@ import numpy as np
 
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
-from wavemdp.learning.cells import lay_out
-from wavemdp.learning.tabular import Trainer, held_bytes, learned, new_tables
+from wavemdp.learning.cells import assign_cells
+from wavemdp.learning.q_tables import new_tables
+from wavemdp.learning.tabular import Trainer, held_bytes, learned
 
 
 def myopic(
@@ -29,12 +30,12 @@ def myopic(
     >>> round(wm.score(model, result).policy_error, 1)
     0.2
     """
-    cells = lay_out(source.structure, float(source.structure.known), rng)
+    cells = assign_cells(source.structure, float(source.structure.known), rng)
     _, (table,) = new_tables(cells, 1)
     trainer = Trainer(source, 0.0, rng, epsilon, "rescaled")  # at discount 0, a running mean
-    sizes = {"table_cells": cells.size, "table_bytes": held_bytes(table, trainer.rules)}
+    sizes = {"table_cells": cells.size, "table_bytes": held_bytes(table, trainer.settings)}
     for budget in budgets:
         trainer.advance(table, budget, budgets[-1])
         overall = np.average(table.values, weights=table.visits)
-        costs = trainer.table(cells, np.where(table.visits > 0, table.values, overall))
+        costs = trainer.array(cells, np.where(table.visits > 0, table.values, overall))
         yield learned(source, costs, discount, "myopic", (), **sizes)

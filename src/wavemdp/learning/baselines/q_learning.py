@@ -1,26 +1,27 @@
 """Q-learning and its double-estimator variants, from Table I of Bozkus and Mitra."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
+from wavemdp.core.stepping import Sample
 from wavemdp.core.support.dispatch import version
 from wavemdp.core.support.errors import number
-from wavemdp.learning.cells import cell, lay_out
-from wavemdp.learning.tabular import (
-    Rules,
-    Table,
-    Trainer,
+from wavemdp.learning.cells import assign_cells, cell
+from wavemdp.learning.q_tables import (
+    QTable,
+    Settings,
     allows,
-    blend,
-    least,
+    greedy,
+    move_towards,
     new_tables,
     update,
     value,
 )
+from wavemdp.learning.tabular import Trainer
 from wavemdp.sampling.stages import uniform
 
 
@@ -42,12 +43,12 @@ def q_learning(
     >>> wm.score(model, wm.learn(model, method="q", samples=500_000, seed=0)).policy_error < 0.1
     True
     """
-    cells = lay_out(source.structure, aggregation, rng)
+    cells = assign_cells(source.structure, aggregation, rng)
     _, (table,) = new_tables(cells, 1)
     trainer = Trainer(source, discount, rng, epsilon, step_size)
     trainer.stop_at(min_visits, [table])
     return trainer.curve(
-        "q", table, cells.size, budgets, lambda: trainer.table(cells, table.values)
+        "q", table, cells.size, budgets, lambda: trainer.array(cells, table.values)
     )
 
 
@@ -93,7 +94,7 @@ def weighted_double_q(
 class Double(NamedTuple):
     """Two tables, of which a coin picks the one to update. `c` is infinite for plain double Q."""
 
-    tables: tuple[Table, Table]
+    tables: tuple[QTable, QTable]
     c: float
 
 
@@ -109,13 +110,13 @@ def _two_tables(
     aggregation: float,
     min_visits: int | None,
 ) -> Iterator[Learned]:
-    cells = lay_out(source.structure, aggregation, rng)
+    cells = assign_cells(source.structure, aggregation, rng)
     values, (one, other) = new_tables(cells, 2)
     trainer = Trainer(source, discount, rng, epsilon, step_size)
     trainer.stop_at(min_visits, [one, other])
     learner = Double((one, other), c)
     return trainer.curve(
-        method, learner, cells.size, budgets, lambda: trainer.table(cells, values.mean(axis=0))
+        method, learner, cells.size, budgets, lambda: trainer.array(cells, values.mean(axis=0))
     )
 
 
@@ -125,19 +126,23 @@ def _value(double: Double, state: int, action: int) -> float:
 
 
 @version(update)
-def _update(double: Double, rules: Rules, sample: Any, registers: np.ndarray) -> float:
+def _update(double: Double, settings: Settings, sample: Sample, registers: np.ndarray) -> float:
+    """The target is cost + discount * (trust * own(s', a*) + (1 - trust) * other(s', a*)).
+
+    Here a* is the own table's best action in the state reached, s'.
+    """
     state, action, cost, reached, ended = sample
     own, other = double.tables
     if uniform(registers) < 0.5:
         own, other = other, own
     if not ended:
-        best, lowest = least(own, rules, reached, 0, np.inf)
+        best, lowest = greedy(own, settings, reached, 0, np.inf)
         worst, highest, second = best, lowest, value(other, reached, best)
-        for each in range(rules.actions if double.c < np.inf else 0):
-            if allows(rules, reached, each) and value(own, reached, each) > highest:
+        for each in range(settings.actions if double.c < np.inf else 0):
+            if allows(settings, reached, each) and value(own, reached, each) > highest:
                 worst, highest = each, value(own, reached, each)
         gap = abs(second - value(other, reached, worst))
         trust = gap / (double.c + gap) if double.c else 1.0
-        cost += rules.discount * (second + trust * (lowest - second))
+        cost += settings.discount * (second + trust * (lowest - second))
     place = cell(own.cells, state, action)
-    return blend(own, rules, place, cost) + other.visits[place]
+    return move_towards(own, settings, place, cost) + other.visits[place]

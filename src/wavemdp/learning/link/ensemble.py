@@ -3,27 +3,28 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from wavemdp.core import stepping
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
 from wavemdp.core.support.errors import ModelError, choose, number, whole
 from wavemdp.graphs.colink import HIGHEST_ORDER, walks
 from wavemdp.graphs.colink_chain import compile_chain
-from wavemdp.learning import tabular
-from wavemdp.learning.cells import groups_of, lay_out
+from wavemdp.learning.cells import assign_cells, groups_of
 from wavemdp.learning.link.fusion import Fusion, agreement, closeness, judged_states
 from wavemdp.learning.link.transitions import Transitions
-from wavemdp.learning.link.virtual import PLACE, Observer, Virtual, observed_means
-from wavemdp.learning.tabular import Trainer, held_bytes, new_tables, reported
-from wavemdp.sampling.source import ModelSource
+from wavemdp.learning.link.virtual import FLAT_STATE, Observer, VirtualChain, observed_means
+from wavemdp.learning.q_tables import EpsilonGreedy, new_tables
+from wavemdp.learning.tabular import READS_PER_CALL, Trainer, held_bytes, no_quota, reported
 from wavemdp.sampling.stages import new_registers
 
-_TRAJECTORY = 5  # of the virtual chains, where the source has none
-_FIRST_ESTIMATE, _GROWTH = 20, 1.5  # the real samples at which the virtual chains are rebuilt
-_CHUNK = 1 << 22  # hops and values read in one stretch of all chains, which Ctrl-C waits for
+_TRAJECTORY = 5  # the paper's length, for the virtual chains where the source has none
+# The virtual chains are rebuilt at 20 real samples, and whenever those have grown by half. All
+# the rebuilding then costs only a few times the last.
+_FIRST_ESTIMATE, _GROWTH = 20, 1.5
+_READS_PER_REAL_STEP = 16  # about what a real step costs, counted in Q-values read
 
 
 def link_learning(
@@ -65,14 +66,14 @@ def link_learning(
     if (ratio := number("update_ratio", update_ratio, 0, 1)) == 1:
         raise ModelError("update_ratio must be below 1, or the fused table would never change.")
     terms = [[">" * n] if links == "powers" else walks(n) for n in orders if n > 1]
-    length = (source.trajectory if isinstance(source, ModelSource) else 0) or _TRAJECTORY
+    length = source.trajectory or _TRAJECTORY
 
-    cells = lay_out(structure, aggregation, rng)
+    cells = assign_cells(structure, aggregation, rng)
     values, tables = new_tables(cells, 1 + len(terms), spare=14 + len(terms))
     trainer = Trainer(source, discount, rng, epsilon, step_size)
     trainer.stop_at(min_visits, tables[:1])
     judged = judged_states(structure.states.size, structure.actions.size, rng)
-    given = trainer.rules, judged, scores, ratio, length, budgets[-1]
+    given = trainer.settings, judged, scores, ratio, length, budgets[-1]
     fusion = Fusion(values, tables, int(1 not in orders), *given)
     estimate = Transitions(structure, per_action, transitions)
     ensemble = _Ensemble(trainer, fusion, estimate, terms, length, rng)
@@ -82,7 +83,7 @@ def link_learning(
         final, fused = fusion.result(source.samples)
         ensemble.history[source.samples] = final
         found = {"q_it": fused, "q_nonit": final @ fusion.values}
-        costs = {name: trainer.table(cells, each) for name, each in found.items()}
+        costs = {name: trainer.array(cells, each) for name, each in found.items()}
         yield trainer.result(
             "neql" if (links, weights) == ("powers", "jensen-shannon") else "link",
             costs[chosen],
@@ -90,7 +91,7 @@ def link_learning(
             ensemble.held_bytes(),
             virtual_samples=source.samples * len(terms),
             chains=tuple(orders),
-            chain_q=[reported(source, trainer.table(cells, each)) for each in fusion.values],
+            chain_q=[reported(source, trainer.array(cells, each)) for each in fusion.values],
             weights=np.array(list(ensemble.history.values())),
             weights_at=np.array(list(ensemble.history)),
             **{name: reported(source, each) for name, each in costs.items()},
@@ -101,7 +102,7 @@ def link_learning(
 neql = partial(link_learning, links="powers", weights="jensen-shannon")
 
 
-def _orders(chains: Any) -> list[int]:
+def _orders(chains: int | Sequence[int]) -> list[int]:
     if not isinstance(chains, list | tuple | range | np.ndarray):
         return list(range(1, whole("chains", chains, 1, HIGHEST_ORDER) + 1))
     orders = sorted(whole("The order of a chain", order, 1, HIGHEST_ORDER) for order in chains)
@@ -124,36 +125,38 @@ class _Ensemble:
     ) -> None:
         self._trainer, self._fusion, self._estimate = trainer, fusion, estimate
         self._terms, self._trajectory = terms, trajectory
-        self._real, structure = fusion.learners[0], trainer.source.structure
+        self._real, structure = fusion.tables[0], trainer.source.structure
         self._groups = groups_of(self._real.table.cells, structure, rng)
         self._totals = np.zeros((len(self._groups), 2))
-        self._registers = [new_registers(PLACE + 1, rng) for _ in terms]
+        self._registers = [new_registers(FLAT_STATE + 1, rng) for _ in terms]
         for registers in self._registers:
-            registers[PLACE] = rng.integers(structure.states.size)
-        self._worlds, self._due = list[Virtual](), 0
+            registers[FLAT_STATE] = rng.integers(structure.states.size)
+        self._chains, self._due = list[VirtualChain](), 0
         self._tracked = fusion.weights
         self.history: dict[int, np.ndarray] = {}  # the weights, by the number of real samples
 
     def advance(self, until: int, total: int) -> None:
         trainer, source = self._trainer, self._trainer.source
-        work = sum(trainer.rules.actions + len(terms) for terms in self._terms)
+        work = sum(trainer.settings.actions + len(terms) for terms in self._terms)
         while source.samples < until and not trainer.finished:
             if (before := source.samples) == self._due:
                 self._rebuild()
-            end = min(until, self._due, before + 1 + _CHUNK // (16 + work))
+            end = min(
+                until, self._due, before + 1 + READS_PER_CALL // (_READS_PER_REAL_STEP + work)
+            )
             observer = Observer(self._real, self._totals, self._estimate.reserve(end - before))
             trainer.advance(observer, end, total)
-            steps, no_quota = source.samples - before, np.array([-1.0, 0.0])
-            for learner, world, registers in zip(
-                self._fusion.learners[1:], self._worlds, self._registers, strict=True
+            for q, chain, registers in zip(
+                self._fusion.tables[1:], self._chains, self._registers, strict=True
             ):
-                given = learner, trainer.rules, no_quota, world, registers
-                tabular.run(steps, *given, int(registers[PLACE]))
+                learner = EpsilonGreedy(q, trainer.settings, no_quota(), registers)
+                state = int(registers[FLAT_STATE])
+                stepping.run(source.samples - before, learner, chain, registers, state, True)
 
     def held_bytes(self) -> int:
         """The size of every table, estimate and index."""
-        kept = self._fusion.learners, self._fusion.fused, self._groups, self._totals
-        return held_bytes(*kept, self._estimate.table, self._worlds)
+        kept = self._fusion.tables, self._fusion.fused, self._groups, self._totals
+        return held_bytes(*kept, self._estimate.counter, self._chains)
 
     def _rebuild(self) -> None:
         """Make the virtual chains anew from all real samples so far."""
@@ -161,14 +164,12 @@ class _Ensemble:
         self._due = max(math.ceil(source.samples * _GROWTH), _FIRST_ESTIMATE)
         self._tracked = self._fusion.reweighted(self._tracked)
         self.history.setdefault(source.samples, self._tracked)
-        self._worlds.clear()
-        matrices, means = (
-            estimate.matrices(),
-            observed_means(self._totals, table.visits, self._groups),
-        )
-        shared = estimate.table.states, estimate.offsets, table.cells, means
+        self._chains.clear()
+        matrices = estimate.matrices()
+        means = observed_means(self._totals, table.visits, self._groups)
+        shared = estimate.counter.states, estimate.offsets, table.cells, means
         for terms in self._terms:
             chain = compile_chain(matrices, estimate.shares, terms)
-            self._worlds.append(
-                Virtual(chain, *shared, source.structure.states.size, self._trajectory)
+            self._chains.append(
+                VirtualChain(chain, *shared, source.structure.states.size, self._trajectory)
             )

@@ -1,86 +1,93 @@
 """Lines 5 to 11 of Algorithm 1: weighting the chains' tables and fusing them.
 
-Done after every round, this visits all states for the sake of a few updates. But the fused table
-forgets a round at the rate of the update ratio, and the weights do not steer the sampling. So each
-table keeps a journal of its last updates, and only the rounds that still count are replayed when
-a result is wanted.
+After each round the paper reweights the chains and sets
+
+    Q^it = u Q^it + (1 - u) * sum over the chains n of w[n] Q[n],
+
+which visits all states for the sake of a few updates. But Q^it forgets a round at the rate u, and
+the weights do not steer the sampling. So each table keeps a journal of its last updates, and only
+the rounds that still count are replayed when a result is wanted.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from wavemdp.core.stepping import Sample
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece, version
 from wavemdp.learning.cells import Cells, cell
-from wavemdp.learning.tabular import Rules, Table, allows, update, value
+from wavemdp.learning.q_tables import QTable, Settings, allows, update, value
 
-_SETTLING = 8  # rounds, in which the weights forget where they began
+_WARM_UP = 8  # extra rounds that are replayed, in which the weights forget where they began
+_PRECISION = 53  # the bits of a float: a round that weighs under 2^-53 no longer counts
 _MOST_PAIRS = 1 << 16  # past this, the weights are those of a fixed random sample of the states
+_FEWEST_STATES = 256  # in that sample, which puts a share of agreement within about 0.03
+_LEAST_EXPONENT = -600.0  # keeps every softmin probability above zero, for its logarithm
 
 
 class Journalled(NamedTuple):
-    """A table, and a ring of the cells that its last updates changed with what they held before."""
+    """A table and its journal: a ring of the cells last updated, and their values before that."""
 
-    table: Table
+    table: QTable
     places: np.ndarray
     befores: np.ndarray
     clock: np.ndarray  # the number of updates
 
 
 @version(value)
-def _value(learner: Journalled, state: int, action: int) -> float:
-    return value(learner.table, state, action)
+def _value(q: Journalled, state: int, action: int) -> float:
+    return value(q.table, state, action)
 
 
 @version(update)
-def _update(learner: Journalled, rules: Rules, sample: Any, registers: np.ndarray) -> float:
-    place = cell(learner.table.cells, sample[0], sample[1])
-    slot = np.uint64(learner.clock[0] & (len(learner.places) - 1))
-    learner.places[slot], learner.befores[slot] = place, learner.table.values[place]
-    learner.clock[0] += 1
-    return update(learner.table, rules, sample, registers)
+def _update(q: Journalled, settings: Settings, sample: Sample, registers: np.ndarray) -> float:
+    place = cell(q.table.cells, sample[0], sample[1])
+    slot = np.uint64(q.clock[0] & (len(q.places) - 1))
+    q.places[slot], q.befores[slot] = place, q.table.values[place]
+    q.clock[0] += 1
+    return update(q.table, settings, sample, registers)
 
 
 class Fusion:
     """The weights and Q^it of tables that each take `length` updates a round, `most` in all.
 
-    `values` holds the tables' values as its rows; the first `skipped` take no part. `scores` is
-    `agreement` or `closeness`.
+    `values` has shape (tables, cells); the first `skipped` take no part. `scores` is `agreement`
+    or `closeness`, over the flat `states`. `ratio` is u.
     """
 
     def __init__(
         self,
         values: np.ndarray,
-        tables: Sequence[Table],
+        tables: Sequence[QTable],
         skipped: int,
-        rules: Rules,
+        settings: Settings,
         states: np.ndarray,
         scores: Callable[..., None],
         ratio: float,
         length: int,
         most: int,
     ) -> None:
-        self._window = _SETTLING + (math.ceil(-53 / math.log2(ratio)) if ratio else 1)
+        self._window = _WARM_UP + (math.ceil(-_PRECISION / math.log2(ratio)) if ratio else 1)
         ring = 1 << (min(self._window * length, most) - 1).bit_length()
         memory.require(16 * ring * len(tables), f"Replaying {ring:,} updates of each chain")
         self._places = np.zeros((len(tables), ring), np.uint64)
         self._befores = np.zeros((len(tables), ring))
-        self.learners = [
+        self.tables = [
             Journalled(*each, np.zeros(1, np.int64))
             for each in zip(tables, self._places, self._befores, strict=True)
         ]
         self._values, self.values = values, values[skipped:]
-        self._given = tables[0].cells, rules, states
+        self._given = tables[0].cells, settings, states
         self._scores, self._ratio, self._length = scores, ratio, length
         self.weights = np.full(len(self.values), 1 / len(self.values))
         self.fused, self._done = np.zeros(values.shape[1]), 0
 
     def reweighted(self, weights: np.ndarray) -> np.ndarray:
-        """Lines 5 to 8, on the tables as they stand."""
+        """Lines 5 to 8: the softmax of each chain's mean score over the judged states."""
         scores, scratch = np.zeros(len(weights)), np.empty((len(weights), self._given[1].actions))
         self._scores(*self._given, self.values, weights, scratch, scores)
         powers = np.exp(scores / len(self._given[2]))
@@ -88,14 +95,12 @@ class Fusion:
 
     def result(self, now: int) -> tuple[np.ndarray, np.ndarray]:
         """The weights and Q^it after `now` updates. A round cut short counts as the last."""
-        length, ratio, journal = (
-            self._length,
-            self._ratio,
-            (self._values, self._places, self._befores),
-        )
+        length, ratio = self._length, self._ratio
+        journal = self._values, self._places, self._befores
         end = now - now % length
         begin = max(self._done, (-(-now // length) - self._window) * length)
-        # A cell that is not in the journal stands still, so all its rounds add up to one sum.
+        # A cell that is not in the journal is constant over these rounds. Its Q^it is then
+        # `kept` times its old one plus `shares` times the chains' values.
         moving, kept, shares = np.unique(self._places), 1.0, np.zeros(len(self.values))
         fused = self.fused[moving]
         _exchange(*journal, now - 1, begin - 1, -1)
@@ -116,7 +121,7 @@ class Fusion:
 
 def judged_states(states: int, actions: int, rng: np.random.Generator) -> np.ndarray:
     """The flat states that the weights are computed from."""
-    most = max(_MOST_PAIRS // actions, 256)
+    most = max(_MOST_PAIRS // actions, _FEWEST_STATES)
     return np.arange(states) if states <= most else np.sort(rng.integers(states, size=most))
 
 
@@ -124,7 +129,7 @@ def judged_states(states: int, actions: int, rng: np.random.Generator) -> np.nda
 def _exchange(
     values: np.ndarray, places: np.ndarray, befores: np.ndarray, first: int, end: int, way: int
 ) -> None:
-    """Swap cells with their journal entries, which undoes updates or, forward, redoes them."""
+    """Swap cells with their journal entries: `way` -1 undoes updates, and 1 redoes them."""
     for chain in range(len(values)):
         for time in range(first, end, way):
             slot = time & (places.shape[1] - 1)
@@ -133,11 +138,13 @@ def _exchange(
 
 
 @piece
-def _gather(cells: Cells, rules: Rules, state: int, values: np.ndarray, rows: np.ndarray) -> int:
+def _gather(
+    cells: Cells, settings: Settings, state: int, values: np.ndarray, rows: np.ndarray
+) -> int:
     """Put each chain's values of the allowed actions at the front of `rows`, and count them."""
     count = 0
-    for action in range(rules.actions):
-        if allows(rules, state, action):
+    for action in range(settings.actions):
+        if allows(settings, state, action):
             place = cell(cells, state, action)
             for chain in range(len(rows)):
                 rows[chain, np.uint64(count)] = values[chain, place]
@@ -148,16 +155,19 @@ def _gather(cells: Cells, rules: Rules, state: int, values: np.ndarray, rows: np
 @kernel
 def agreement(
     cells: Cells,
-    rules: Rules,
+    settings: Settings,
     states: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
     rows: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Count the states in which each chain's greedy action is that of the weighted sum."""
+    """Count in `scores` the states in which a chain's greedy action is that of the weighted sum.
+
+    `values` has shape (chains, cells), and `rows` is scratch space of shape (chains, actions).
+    """
     for state in states:
-        count, best, lowest = _gather(cells, rules, state, values, rows), 0, np.inf
+        count, best, lowest = _gather(cells, settings, state, values, rows), 0, np.inf
         for action in range(count):
             total = 0.0
             for chain in range(len(rows)):
@@ -174,22 +184,25 @@ def agreement(
 @kernel
 def closeness(
     cells: Cells,
-    rules: Rules,
+    settings: Settings,
     states: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
     rows: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Sum one minus the Jensen-Shannon divergence, in bits, from the first chain's softmin."""
+    """Like `agreement`, but sum 1 - JS(p, q), for the softmin policies of chain 0 and each chain.
+
+    JS(p, q) is half the sum over the actions of p log2(2p / (p + q)) + q log2(2q / (p + q)).
+    """
     for state in states:
-        count = _gather(cells, rules, state, values, rows)
+        count = _gather(cells, settings, state, values, rows)
         for chain in range(len(rows)):
             lowest, total, divergence = np.inf, 0.0, 0.0
             for action in range(count):
                 lowest = min(lowest, rows[chain, action])
             for action in range(count):
-                rows[chain, action] = math.exp(max(lowest - rows[chain, action], -600.0))
+                rows[chain, action] = math.exp(max(lowest - rows[chain, action], _LEAST_EXPONENT))
                 total += rows[chain, action]
             for action in range(count):
                 rows[chain, action] /= total

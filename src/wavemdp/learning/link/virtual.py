@@ -1,38 +1,39 @@
-"""Virtual chains: worlds made of the estimated transitions and the observed costs."""
+"""Virtual chains: simulators made of the estimated transitions and the observed costs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from wavemdp.core.stepping import Outcome, Sample, take_step
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import version
 from wavemdp.graphs.colink_chain import Chain, move
 from wavemdp.learning.cells import Cells, cell
 from wavemdp.learning.link.fusion import Journalled
-from wavemdp.learning.link.transitions import Counts, count
-from wavemdp.learning.tabular import Rules, update, value
+from wavemdp.learning.link.transitions import ComponentCounts, count
+from wavemdp.learning.q_tables import Settings, update, value
 from wavemdp.sampling.aliases import below
-from wavemdp.sampling.sampler import AGE, take_step
+from wavemdp.sampling.sampler import AGE
 from wavemdp.sampling.stages import bits, uniform
 from wavemdp.sampling.sums import Sums, sum_at
 
-PLACE = AGE + 1  # the register that holds a virtual chain's flat state
+FLAT_STATE = AGE + 1  # the register that holds a virtual chain's flat state
 
 
 class Observer(NamedTuple):
-    """The learner of the real chain, which also gathers what the virtual ones are made of."""
+    """The real chain's Q-function. It also gathers the costs and counts for the virtual ones."""
 
-    learner: Journalled
+    q: Journalled
     totals: np.ndarray  # (cells, 2): the sum of the costs, and the number of episodes ended
-    moves: Counts
+    counter: ComponentCounts
 
 
-class Virtual(NamedTuple):
+class VirtualChain(NamedTuple):
     """A chain that restarts from a uniformly drawn state every `trajectory` steps."""
 
     chain: Chain
-    parts: Sums  # each part's own state
-    offsets: np.ndarray  # (joint actions, parts): where the action's rows begin
+    components: Sums  # each component's own state
+    offsets: np.ndarray  # (joint actions, components): where the action's rows begin
     cells: Cells
     means: np.ndarray  # (cells, 2): the cost, and the chance that the episode ends
     states: int
@@ -40,7 +41,10 @@ class Virtual(NamedTuple):
 
 
 def observed_means(totals: np.ndarray, visits: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each cell's mean of `totals`; without samples its group's, or else the overall one."""
+    """Each cell's `totals / visits`; without visits its group's mean, or else the overall one.
+
+    `totals` and the result have shape (cells, 2). `visits` and `groups` have shape (cells,).
+    """
     pooled, means = np.zeros((groups.max() + 2, 3)), np.empty_like(totals)
     _pool(totals, visits, groups, pooled, means)
     return means
@@ -54,7 +58,7 @@ def _pool(
     pooled: np.ndarray,
     means: np.ndarray,
 ) -> None:
-    """`pooled` takes the two totals and the visits of each group, and last of all groups."""
+    """Fill `means`. A row of `pooled` sums a group's totals and visits; the last sums all."""
     for place in range(len(groups)):
         if visits[place]:
             for group in np.int64(groups[place]), len(pooled) - 1:
@@ -71,32 +75,32 @@ def _pool(
 
 @version(value)
 def _value(observer: Observer, state: int, action: int) -> float:
-    return value(observer.learner, state, action)
+    return value(observer.q, state, action)
 
 
 @version(update)
-def _update(observer: Observer, rules: Rules, sample: Any, registers: np.ndarray) -> float:
+def _update(observer: Observer, settings: Settings, sample: Sample, registers: np.ndarray) -> float:
     state, action, cost, reached, ended = sample
-    place = cell(observer.learner.table.cells, state, action)
+    place = cell(observer.q.table.cells, state, action)
     observer.totals[place, 0] += cost
     if ended:
         observer.totals[place, 1] += 1
     else:
-        count(observer.moves, state, action, reached)
-    return update(observer.learner, rules, sample, registers)
+        count(observer.counter, state, action, reached)
+    return update(observer.q, settings, sample, registers)
 
 
 @version(take_step)
-def _take_step(world: Virtual, registers: np.ndarray, action: int) -> tuple[float, int, bool, int]:
-    state = registers[PLACE]
-    for part in range(len(world.chain.rows)):
-        own = sum_at(world.parts, state, part)
-        world.chain.rows[part] = own + world.offsets[np.uint64(action), part]
-    place = cell(world.cells, state, action)
-    reached = state = move(world.chain, registers)
-    ended = world.means[place, 1] > 0 and uniform(registers) < world.means[place, 1]
+def _take_step(virtual: VirtualChain, registers: np.ndarray, action: int) -> Outcome:
+    state = registers[FLAT_STATE]
+    for component in range(len(virtual.chain.rows)):
+        own = sum_at(virtual.components, state, component)
+        virtual.chain.rows[component] = own + virtual.offsets[np.uint64(action), component]
+    place = cell(virtual.cells, state, action)
+    reached = state = move(virtual.chain, registers)
+    ended = virtual.means[place, 1] > 0 and uniform(registers) < virtual.means[place, 1]
     registers[AGE] += 1
-    if ended or registers[AGE] == world.trajectory:
-        state, registers[AGE] = np.int64(below(world.states, bits(registers))), 0
-    registers[PLACE] = state
-    return world.means[place, 0], reached, ended, state
+    if ended or registers[AGE] == virtual.trajectory:
+        state, registers[AGE] = np.int64(below(virtual.states, bits(registers))), 0
+    registers[FLAT_STATE] = state
+    return action, virtual.means[place, 0], reached, ended, state

@@ -1,166 +1,163 @@
-"""Exploring a space that has no parts, where counts change what is novel from step to step."""
+"""Count-based exploration, for a space with no parts, where every pair must be tried on its own.
 
-from dataclasses import replace
+The explorer maximises the discounted sum of the novelty 1 / sqrt(1 + n(s, a)), on the observed
+transition frequencies (the bonus of Strehl and Littman 2008, without the rewards).
+"""
 
 import numpy as np
 
 from wavemdp.core.arrays import Dense
-from wavemdp.core.factors.tensor import distinct_rows
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
-from wavemdp.core.source import LiveSource
+from wavemdp.core.source import Indices, Source
 from wavemdp.core.support.compiling import kernel
+from wavemdp.learning.counts import TransitionCounts
 
-DISCOUNT = 0.99  # of novelty
-EPSILON = 0.05
-_STALE_VISITS = 3  # to pairs whose count has doubled since the last plan
-_MOST_SWEEPS = 40
-_WORK_PER_STEP = 5_000  # entries that planning may touch for each sample
-_UNTRIED = 1 / (1 - DISCOUNT)
+DISCOUNT = 0.99  # of novelty: a rare state is worth a walk of about 100 steps
+EPSILON = 0.05  # the share of random actions, which find what a wrong fit hides
+_UNTRIED = 1 / (1 - DISCOUNT)  # the value of an untried pair: novelty 1 for ever
+_STALE_VISITS = 3  # plan again after this many visits to pairs whose count has since doubled
+_MOST_SWEEPS, _SETTLED = 40, 1e-4  # a plan need not converge, since the next one goes on from it
+# Planning is rationed by the entries that it touches, to about 10 microseconds a sample.
+_WORK_PER_STEP = 5_000
+_LONG_STRETCH = 1000  # steps with no stale plan, after which one plan serves for a whole stretch
 
 
-class Wanderer:
-    """Seeks the novelty `1 / sqrt(1 + count)` of pairs, on a table that grows with each step.
+class CountBasedExplorer:
+    """Plans on a table of counts that grows with each step.
 
-    Each pair heads a linked list of the states that it has led to. The last state, one past the
-    real ones, stands for a restart: its list holds the states in which episodes began.
+    One extra state, numbered last, stands for the end of an episode. Its action 0 leads to the
+    states in which episodes have begun.
     """
 
-    def __init__(self, source: LiveSource, rng: np.random.Generator) -> None:
+    def __init__(self, source: Source, rng: np.random.Generator) -> None:
         self._source, self._rng = source, rng
-        states, self._actions = source.structure.states.size, source.structure.actions.size
-        self._restart = states
-        self._counts = np.zeros((states + 1, self._actions))
-        self._planned = self._counts.copy()
-        self._heads = np.full(self._counts.shape, -1)
-        self._links = np.empty((1024, 3), np.int64)  # state reached, count, next link
-        self._places: dict[tuple[int, int, int], int] = {}
-        self._q = np.where(
-            np.vstack([source.mask(), np.arange(self._actions) == 0]), _UNTRIED, -np.inf
-        )
-        self._values = np.full(states + 1, _UNTRIED)
-        self._met: set[int] = set()
-        self._rows, self._credit, self._calm = 0, 0.0, False
+        self._end, actions = source.structure.states.size, source.structure.actions.size
+        self._visits = np.zeros((self._end + 1, actions))
+        self._visits_at_plan = self._visits.copy()
+        self._counts = TransitionCounts(self._visits.size, self._end + 1)
+        self._pending: list[tuple[int, int, int]] = []  # transitions not yet in `_counts`
+        self._q = np.full(self._visits.shape, _UNTRIED)  # minus infinity where banned
+        self._q[self._end, 1:] = -np.inf
+        self._values = np.full(self._end + 1, _UNTRIED)
+        self._samples, self._work_left, self._steady = 0, 0, False
 
     def collect(self, steps: int, history: Log) -> Log:
         """Take more steps, given all the transitions so far."""
         source, structure = self._source, self._source.structure
         self._catch_up(history)
-        self._credit += 100 * _WORK_PER_STEP
+        self._work_left += 100 * _WORK_PER_STEP  # a stretch may begin with a few quick plans
         self._plan()
-        if self._calm:  # no count doubled in the last stretch, so one policy serves for this one
-            policy = Policy(Dense(structure.states, self._q[:-1].argmax(axis=1)), structure.actions)
-            log = source.collect(steps, policy, EPSILON)
-            pairs = structure.states.index(log.states) * self._actions + log.choices
-            visits = np.bincount(pairs, minlength=self._counts.size)
-            self._calm = bool((visits <= 4 * self._counts.reshape(-1) + 10).all())
-            return log
-        rows, stale, since, plans = [], 0, 0, 0
-        for explore, spot in self._rng.random((steps, 2)).tolist():
-            state = source.state
-            action = self._choose(state, explore < EPSILON, spot)
-            cost, reached, ended = source.step(action)
-            rows.append((state, action, cost, reached, ended))
-            self._note(state, action, self._restart if ended else reached)
-            if ended:
-                self._note(self._restart, 0, source.state)
-            self._rows, self._credit, since = (
-                self._rows + 1,
-                self._credit + _WORK_PER_STEP,
-                since + 1,
-            )
-            stale += self._counts[state, action] > 2 * self._planned[state, action]
-            if self._credit > 0 and (stale >= _STALE_VISITS or 10 * since > self._rows):
-                plans += stale >= _STALE_VISITS
-                stale = since = 0
-                self._plan()
-        self._calm = not plans and steps > 1000
-        states, actions, costs, following, ends = map(np.array, zip(*rows, strict=True))
-        multi_indices = structure.states.multi_indices
-        log = replace(
-            history[:0],
-            states=multi_indices(states),
-            actions=actions,
-            costs=costs,
-            next_states=multi_indices(following),
-            terminated=ends,
-            metrics={},
-        )
-        if structure.known:
-            structure.check(log, source.samples - steps)
+        if not self._steady:
+            return self._explore(steps)
+        policy = Policy(Dense(structure.states, self._q[:-1].argmax(axis=1)), structure.actions)
+        log = source.collect(steps, policy, EPSILON)
+        pairs = structure.states.index(log.states) * structure.actions.size + log.choices
+        visits = np.bincount(pairs, minlength=self._visits.size)
+        # A pair that takes far more visits than it ever had shows that the plan got stuck there.
+        self._steady = bool((visits <= 4 * self._visits.reshape(-1) + 10).all())
         return log
+
+    def _explore(self, steps: int) -> Log:
+        """Step by step, planning again when counts have doubled or the samples grew by a tenth."""
+        source, taken, stale, since_plan = self._source, [], 0, 0
+        self._steady = steps > _LONG_STRETCH
+        for step in source.play(steps, self._choose):
+            taken.append(step)
+            pair = source.state_number(step.state), source.action_number(step.action)
+            self._note(*pair, self._end if step.terminated else source.state_number(step.reached))
+            if step.terminated:
+                self._note(self._end, 0, source.state_number(source.state))
+            self._samples += 1
+            self._work_left += _WORK_PER_STEP
+            since_plan += 1
+            stale += self._visits[pair] > 2 * self._visits_at_plan[pair]
+            if self._work_left > 0 and (stale >= _STALE_VISITS or 10 * since_plan > self._samples):
+                self._steady &= stale < _STALE_VISITS
+                stale = since_plan = 0
+                self._plan()
+        return source.logged(taken)
+
+    def _choose(self, indices: Indices) -> Indices:
+        """A best action or, with probability EPSILON, any allowed one. Ties are drawn."""
+        source, (explore, spot) = self._source, self._rng.random(2).tolist()
+        row = self._q[state := source.state_number(indices)]
+        if source.banned.size:
+            row[source.banned[state]] = -np.inf
+        values = row.tolist()
+        floor = -1.0 if explore < EPSILON else max(values)
+        options = [action for action, value in enumerate(values) if value >= floor]
+        return source.joint_actions[options[int(spot * len(options))]]
+
+    def _note(self, state: int, action: int, reached: int) -> None:
+        self._pending.append((state, action, reached))
+        if not self._visits[state, action]:  # until the next plan, it ranks below the untried
+            self._q[state, action] -= 1
+        self._visits[state, action] += 1
 
     def _catch_up(self, history: Log) -> None:
         """Count the rows that were collected some other way."""
-        log, index = history[self._rows :], self._source.structure.states.index
+        log, index = history[self._samples :], self._source.structure.states.index
         states = index(log.states)
-        reached = np.where(log.terminated, self._restart, index(log.next_states))
-        distinct, ranks = distinct_rows(np.column_stack([states, log.choices, reached]))
-        counts = np.bincount(ranks).tolist()
-        for (state, action, following), count in zip(distinct.tolist(), counts, strict=True):
-            self._meet(state)
-            self._note(state, action, following, count)
-        for state in states[np.append(not self._rows, log.terminated)[:-1]].tolist():
-            self._note(self._restart, 0, state)
-        self._rows = len(history)
-
-    def _meet(self, state: int) -> None:
-        if state not in self._met:
-            self._met.add(state)
-            self._q[state, ~self._source.allowed(state)] = -np.inf
-
-    def _choose(self, state: int, explore: bool, spot: float) -> int:
-        self._meet(state)
-        row = self._q[state].tolist()
-        floor = -1.0 if explore else max(row)
-        options = [action for action, value in enumerate(row) if value >= floor]
-        return options[int(spot * len(options))]
-
-    def _note(self, state: int, action: int, reached: int, count: int = 1) -> None:
-        place = self._places.setdefault((state, action, reached), fresh := len(self._places))
-        if place == fresh:
-            if place == len(self._links):
-                self._links = np.vstack([self._links, self._links])
-            self._links[place] = reached, 0, self._heads[state, action]
-            self._heads[state, action] = place
-        self._links[place, 1] += count
-        if not self._counts[state, action]:  # now second to those still untried
-            self._q[state, action] -= 1
-        self._counts[state, action] += count
+        begun = states[np.append(not self._samples, log.terminated)[:-1]]
+        reached = np.r_[np.where(log.terminated, self._end, index(log.next_states)), begun]
+        pairs = np.r_[states, np.full(len(begun), self._end)] * self._visits.shape[1]
+        pairs[: len(log)] += log.choices
+        np.add.at(self._visits.reshape(-1), pairs, 1)
+        self._counts, self._samples = self._counts.with_added(pairs, reached), len(history)
+        if self._source.banned.size:
+            self._q[:-1][self._source.banned] = -np.inf
 
     def _plan(self) -> None:
-        sweeps = _improve(self._counts, self._heads, self._links, self._q, self._values)
-        self._credit -= sweeps * (len(self._places) + self._q.size)
-        self._planned[:] = self._counts
+        states, actions, reached = np.array(self._pending, np.int64).reshape(-1, 3).T
+        self._counts = self._counts.with_added(states * self._visits.shape[1] + actions, reached)
+        self._pending.clear()
+        pairs, reached, counts = self._counts.entries()
+        starts = np.bincount(pairs + 1, minlength=self._visits.size + 1).cumsum()
+        sweeps = _sweep(self._visits, starts, reached, counts, self._q, self._values)
+        self._work_left -= sweeps * (len(pairs) + self._q.size)
+        self._visits_at_plan[:] = self._visits
 
 
 @kernel
-def _improve(
-    counts: np.ndarray, heads: np.ndarray, links: np.ndarray, q: np.ndarray, values: np.ndarray
+def _sweep(
+    visits: np.ndarray,
+    starts: np.ndarray,
+    reached: np.ndarray,
+    counts: np.ndarray,
+    q: np.ndarray,
+    values: np.ndarray,
 ) -> int:
-    """Gauss-Seidel sweeps, forwards and backwards in turn, until they change little."""
-    size = len(values)
+    """Gauss-Seidel value iteration, forwards and backwards in turn. Returns the sweeps taken.
+
+    With n = visits[s, a] and c(t) the count of its transitions to t, each tried pair gets
+
+        q[s, a] = (n / sqrt(1 + n) + DISCOUNT * sum of c(t) values[t] over t != s)
+                  / (n - DISCOUNT * c(s)),
+
+    which solves for its own self-loop, and values[s] = max of q[s]. `visits` and `q` have shape
+    (states, actions). `starts`, `reached` and `counts` hold c as a CSR matrix with a row per pair.
+    """
+    size, actions = q.shape
     for sweep in range(_MOST_SWEEPS):
         change = 0.0
         for step in range(size):
             state = step if sweep % 2 else size - 1 - step
             best = -np.inf
-            for action in range(q.shape[1]):
-                link, count = heads[state, action], counts[state, action]
-                if link >= 0 and q[state, action] > -np.inf:
+            for action in range(actions):
+                pair, n = state * actions + action, visits[state, action]
+                if n and q[state, action] > -np.inf:
                     ahead = stay = 0.0
-                    while link >= 0:
-                        if links[link, 0] == state:
-                            stay = links[link, 1]
+                    for entry in range(starts[pair], starts[pair + 1]):
+                        if reached[entry] == state:
+                            stay = counts[entry]
                         else:
-                            ahead += links[link, 1] * values[links[link, 0]]
-                        link = links[link, 2]
-                    gain = count / np.sqrt(1 + count) if state < size - 1 else 0.0
-                    # Solved for its own loop, a pair that stays put needs no slow decay.
-                    q[state, action] = (gain + DISCOUNT * ahead) / (count - DISCOUNT * stay)
+                            ahead += counts[entry] * values[reached[entry]]
+                    novelty = n / np.sqrt(1 + n) if state < size - 1 else 0.0
+                    q[state, action] = (novelty + DISCOUNT * ahead) / (n - DISCOUNT * stay)
                 best = max(best, q[state, action])
             change = max(change, abs(best - values[state]) / best)
             values[state] = best
-        if change < 1e-4:
+        if change < _SETTLED:
             return sweep + 1
     return _MOST_SWEEPS
