@@ -38,7 +38,7 @@ class GymSource(Source):
         self._states = Translator(env.observation_space, "state", ours[0])
         self._actions = Translator(env.action_space, "action", ours[1])
         super().__init__(structure or Structure(self._states.space, self._actions.space), True)
-        self._env, self._rng = env, rng
+        self._env, self._rng, self._first_info = env, rng, True
         self._listed = self.structure.actions.size <= MOST_LISTED
         self._numbered = self._listed and self.structure.states.size < 1 << 63
         self._reset(int(rng.integers(1 << 31)))
@@ -49,24 +49,15 @@ class GymSource(Source):
 
     def step(self, action: Indices) -> Step:
         state = self._state
-        seen, reward, terminated, truncated, info = self._env.step(self._actions.write(action))
-        if not self.samples and info:
+        cost, reached, terminated, truncated, info = self._advance(self._actions.write(action))
+        if self._first_info:
             numbers = (name for name, each in info.items() if isinstance(each, Real | np.bool_))
             self.metrics = tuple(
-                n for n in numbers if isinstance(n, str) and n != _TRUE_PROBABILITY
+                name for name in numbers if isinstance(name, str) and name != _TRUE_PROBABILITY
             )
-        self.samples += 1
-        measures: tuple[float, ...] = (-_or_nan(reward),)
-        for name in self.metrics:
-            measures += (_or_nan(info.get(name)),)
-        if not math.isfinite(measures[0]):
-            raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
-        self._enter(seen, info)
-        self._fresh = False
-        step = Step(state, action, measures, self._state, bool(terminated), bool(truncated))
-        if terminated or truncated:
-            self._reset(None)
-        return step
+            self._first_info = False
+        measures = cost, *map(_or_nan, map(info.get, self.metrics))
+        return Step(state, action, measures, reached, terminated, truncated)
 
     def restart(self, true_start: bool = True) -> None:
         if not self._fresh:
@@ -93,15 +84,16 @@ class GymSource(Source):
 
     def drive(self, learner: tuple, steps: int) -> None:
         """Stops early to let progress be reported, and once every state has shown its mask."""
-        number, actions, masks = self.state_number, self.joint_actions, self.masks
+        number, masks = self.state_number, self.masks
+        elements = list(map(self._actions.write, self.joint_actions))
         respond = stepping.bound(stepping.respond, (learner,), (_NO_SAMPLE, 0))
         end = self.samples + min(steps, _STEPS_PER_REPORT)
         complete = -1 if len(masks) == self.structure.states.size else self.structure.states.size
         state = number(self._state)
         action = respond(_NO_SAMPLE, state)
         while action >= 0 and state >= 0:
-            _, _, measures, reached, ended, _ = self.step(actions[action])
-            sample = state, action, measures[0], number(reached), ended
+            cost, reached, ended, _, _ = self._advance(elements[action])
+            sample = state, action, cost, number(reached), ended
             state = -1 if self.samples == end or len(masks) == complete else number(self._state)
             action = respond(sample, state)
 
@@ -153,6 +145,18 @@ class GymSource(Source):
         space = copy.deepcopy(self._env.action_space)  # seeding it must not touch the user's
         space.seed(int(self._rng.integers(1 << 31)))
         return space
+
+    def _advance(self, element: object) -> tuple[float, Indices, bool, bool, dict[str, object]]:
+        """Step the environment. Returns the cost, the state reached, both flags and the info."""
+        observation, reward, terminated, truncated, info = self._env.step(element)
+        self.samples += 1
+        if not math.isfinite(cost := -_or_nan(reward)):
+            raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
+        self._enter(observation, info)
+        reached, self._fresh = self._state, False
+        if terminated or truncated:
+            self._reset(None)
+        return cost, reached, bool(terminated), bool(truncated), info or {}
 
     def _reset(self, seed: int | None) -> None:
         self._enter(*self._env.reset(seed=seed))

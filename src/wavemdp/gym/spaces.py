@@ -45,17 +45,15 @@ class Translator:
         """For each member of `space` in turn, its flat number among `theirs`."""
         return self.theirs.index(self._as_theirs(self.space.multi_indices()))
 
+    def _read(self, element: object) -> Indices:
+        if len(values := self._codec.read(element)) != len(self._ranges):
+            raise ValueError(element)
+        indices = tuple(map(range.index, self._ranges, values))
+        return indices if self._same else self._adopted(indices)
+
     def read(self, element: object) -> Indices:
         """The value indices of an element. Raises ValueError or the like if it is none."""
         return (self._read_number if type(element) in _NUMBERS else self._read)(element)
-
-    def _read(self, element: object) -> Indices:
-        indices = []
-        for value, values in zip(self._codec.read(element), self._ranges, strict=True):
-            if int(value) != value:
-                raise ValueError(value)
-            indices.append(values.index(int(value)))
-        return tuple(indices) if self._same else self._adopted(tuple(indices))
 
     def _write(self, indices: Indices) -> object:
         theirs = indices if self._same else self._as_theirs(np.array([indices], np.int64))[0]
@@ -86,7 +84,7 @@ class _Codec(NamedTuple):
 def _codec(space: spaces.Space, name: str, kind: str) -> _Codec:
     if isinstance(space, spaces.Discrete):
         values = range(int(space.start), int(space.start + space.n))
-        return _Codec({name: values}, lambda element: [element], next)
+        return _Codec({name: values}, lambda element: [np.asarray(element).item()], next)
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         shape, dtype = space.shape, space.dtype
         lows = np.broadcast_to(getattr(space, "start", 0), shape).reshape(-1).tolist()
@@ -94,7 +92,7 @@ def _codec(space: spaces.Space, name: str, kind: str) -> _Codec:
         pairs = enumerate(zip(lows, sizes, strict=True))
         return _Codec(
             {f"{name}_{i}": range(low, low + size) for i, (low, size) in pairs},
-            lambda element: np.ravel(element).tolist(),
+            lambda element: np.asarray(element).ravel().tolist(),
             lambda values: np.fromiter(values, dtype, len(sizes)).reshape(shape),
         )
     if isinstance(space, spaces.Tuple | spaces.Dict):

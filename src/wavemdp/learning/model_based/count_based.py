@@ -62,7 +62,8 @@ class CountBasedExplorer:
         """Step by step, planning again when counts have doubled or the samples grew by a tenth."""
         source, taken, stale, since_plan = self._source, [], 0, 0
         self._steady = steps > _LONG_STRETCH
-        for step in source.play(steps, self._choose):
+        draws = iter(self._rng.random((steps, 2)).tolist())
+        for step in source.play(steps, lambda state: self._choose(state, *next(draws))):
             taken.append(step)
             pair = source.state_number(step.state), source.action_number(step.action)
             self._note(*pair, self._end if step.terminated else source.state_number(step.reached))
@@ -78,11 +79,11 @@ class CountBasedExplorer:
                 self._plan()
         return source.logged(taken)
 
-    def _choose(self, indices: Indices) -> Indices:
-        """A best action or, with probability EPSILON, any allowed one. Ties are drawn."""
-        source, (explore, spot) = self._source, self._rng.random(2).tolist()
+    def _choose(self, indices: Indices, explore: float, spot: float) -> Indices:
+        """A best action or, with probability EPSILON, any allowed one. Two uniform draws decide."""
+        source = self._source
         row = self._q[state := source.state_number(indices)]
-        if source.banned.size:
+        if state in source.masks:  # it may be new since `_catch_up`
             row[source.banned[state]] = -np.inf
         values = row.tolist()
         floor = -1.0 if explore < EPSILON else max(values)
