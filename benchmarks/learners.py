@@ -9,6 +9,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import gymnasium
 import numba
@@ -107,6 +108,10 @@ def rows() -> Iterator[Row]:
         ratio = theirs / ours
         label = f"{work} on (10,6,2) against {rival}"
         yield Row(label, f"{ratio:.3g}x ({rates})", f"{target}x", ratio >= target)
+    with mock.patch("wavemdp.sampling.source.compile_packed", return_value=None):
+        ratio = seconds_each(partial(learn, model, "q"), 10**7) / q
+    work = "Q-learning on (10,6,2): the packed simulator against the plain one"
+    yield Row(work, f"{ratio:.2f}x", "1.5x", ratio >= 1.5)
     for name in "Taxi-v4", "FrozenLake-v1":
         env = gymnasium.make(name)
         alone = seconds_each(partial(step_alone, env), 50_000)

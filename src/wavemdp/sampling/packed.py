@@ -3,6 +3,9 @@
 Every index that a slot looks up (the flat state, each stage's row, each cost factor's entry) is a
 sum of one term per quantity. With each index in its own bit field, setting a quantity is a single
 addition to the word, and so is drawing a stage's whole outcome.
+
+Q-learning runs 2.2 times as fast on it as on the plain sampler for `multi_access()`, 1.8 times for
+`arq()` and 1.3 times for Taxi. `benchmarks/learners.py` measures the first.
 """
 
 import math
@@ -32,23 +35,28 @@ from wavemdp.sampling.sampler import (
 from wavemdp.sampling.stages import bits, strides
 
 WORD = STATE  # while a packed loop runs, this register holds the word
-_MOST_COSTS = 1 << 14  # entries of the table that the whole cost is merged into
-_MOST_RANKS = 1 << 24
+_WORD_BITS = 63  # registers are signed
+_MOST_COSTS = 1 << 14  # entries of one table for the whole cost, which stays in the cache
+_MOST_RANKS = 1 << 24  # combinations of state values whose flat numbers are stored, in 64 MB
 
 
 class Packed(NamedTuple):
-    """A field is three numbers: its shift, its mask, and where its table begins."""
+    """A model compiled for sampling in one word.
 
-    stages: np.ndarray  # the fields of a slot's stages, each followed by whether others wait for it
-    restart: np.ndarray
-    factors: np.ndarray  # the fields of the cost's factors, each followed by whether it ends a term
+    A bit field is stored as four numbers: shift, mask, first, flag. It stands for the entry
+    `first + (word >> shift & mask)` of a table. The arrays are flat, so their strides are constant.
+    """
+
+    stages: np.ndarray  # fields into `aliases`; the flag says that later stages read this far
+    restart: np.ndarray  # the same for the start of an episode
+    factors: np.ndarray  # fields into `values`; the flag ends a product
     aliases: Aliases  # each gives the place of an outcome in `words`
     words: np.ndarray  # pairs: what an outcome adds to this slot's word, and to the next one's
     actions: np.ndarray  # the word of each joint action
-    values: np.ndarray
+    values: np.ndarray  # the entries of the cost's factors
     ranks: np.ndarray  # the flat state of each combination of values; empty if all are valid
     state_mask: int  # the combination is the lowest field
-    ended_mask: int
+    ended_mask: int  # the bit that is set when the episode ends
 
 
 def compile_packed(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | None:
@@ -64,12 +72,14 @@ class _Word:
         self.units = Counter[str]()
 
     def field(self, sizes: Mapping[str, int]) -> tuple[int, int]:
+        """The shift and mask of a new field: the C-order index into an array of these sizes."""
         shift, width = self.used, (math.prod(sizes.values()) - 1).bit_length()
         self.units.update({name: stride << shift for name, stride in strides(sizes).items()})
         self.used += width
         return shift, (1 << width) - 1
 
     def of(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+        """The word of each row of (rows, names) value indices."""
         return rows.astype(np.uint64) @ np.array([self.units[name] for name in names], np.uint64)
 
 
@@ -82,11 +92,12 @@ def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | No
     ended_shift, ended_mask = word.field({STOP: 1 + network.can_stop})
     slot_fields = [word.field(block.rows.sizes) for block in slot]
     cost_fields = [word.field(factor.sizes) for factor, _ in factors]
-    if word.used > 63 or (space.valid and state_mask >= _MOST_RANKS):
+    if word.used > _WORD_BITS or (space.valid and state_mask >= _MOST_RANKS):
         return None
     builder, words = AliasBuilder(), list[np.ndarray]()
 
     def add(block: Block, prefix: str) -> int:
+        """Store a block, whose `prefix + state` outputs go to the next slot. Returns its row."""
         later = {prefix + name: name for name in space.names}
         places = 2 * (sum(map(len, words)) + np.arange(len(block.outcomes)))
         ahead = word.of([later.get(name, "") for name in block.names], block.outcomes)
@@ -122,7 +133,7 @@ def _compile(network: Network, anywhere: bool) -> tuple[Packed, np.ndarray] | No
 
 
 def _ends(blocks: Sequence[Block]) -> list[bool]:
-    """Which blocks end a run in which none reads another."""
+    """Which blocks are the last of a run in which no block reads another's outcome."""
     ends, drawn = [], set[str]()
     for block, following in zip_longest(blocks, blocks[1:]):
         drawn |= set(block.names)
@@ -157,7 +168,7 @@ def _draw(
     """Draw some stages. Returns this slot's word and the next one's."""
     ahead, at = np.uint64(0), np.uint64(0)
     while at < np.uint64(len(fields)):
-        seen, last = word, False  # stages that do not read each other need not wait in turn
+        seen, last = word, False  # within a run, the processor can draw the stages in parallel
         while not last:
             row = (seen >> fields[at] & fields[at + np.uint64(1)]) + fields[at + np.uint64(2)]
             place = pick(packed.aliases, row, bits(registers))

@@ -1,4 +1,8 @@
-"""Functions of a flat state that are sums over its axes, without a table of all states."""
+"""Linear functions of a state's value indices, read off its flat number in one division.
+
+With the flat number written as high * width + low, f(state) = f(high) + f(low). The two tables each
+have about sqrt(states) rows, where one table of f would have a row for every state.
+"""
 
 import math
 from collections.abc import Mapping
@@ -11,14 +15,14 @@ from wavemdp.core.support.dispatch import piece
 
 
 class Sums(NamedTuple):
-    """The sums over the leading axes, and over the rest: a row per combination of their values."""
+    """Both tables have a row per combination of their axes' values, and a column per function."""
 
-    high: np.ndarray
-    low: np.ndarray
+    high: np.ndarray  # over the leading axes
+    low: np.ndarray  # over the rest
 
 
 def tabulate_sums(space: Space, weights: Mapping[str, np.ndarray]) -> Sums:
-    """One function per column: the sum over the axes of their weight times their value index."""
+    """Function j is the sum over the axes of `weights[axis][j]` times the index on that axis."""
     names, sizes = list(space.shape), list(space.shape.values())
     cut = min(range(len(names)), key=lambda i: math.prod(sizes[:i]) + math.prod(sizes[i:]))
     matrix = np.array([weights[name] for name in names], np.int64)
