@@ -109,6 +109,11 @@ class Drawn:
         states = [each for each in grid(self.states) if all(self.holds(self.valid, each))]
         numbers = {tuple(each.values()): i for i, each in enumerate(states)}
         actions = grid(self.actions)
+        # A rule that no cost or stop rule depends on may fail in a slot that stops.
+        needed = {name for reads, _ in self.stop for name in reads}
+        needed |= {name for factors in self.costs for reads, _ in factors for name in reads}
+        for key, reads, _ in reversed(self.rules):
+            needed |= set(reads) if key in needed else set()
         P = np.zeros((2, len(actions), len(states), len(states)))
         costs = np.full((len(states), len(actions)), np.inf)
         for (s, state), (a, action) in itertools.product(enumerate(states), enumerate(actions)):
@@ -117,18 +122,19 @@ class Drawn:
             paths, costs[s, a] = [(state | action, 1.0)], 0
             for key, reads, rule in self.rules:
                 paths = [
-                    (values | {key: value}, p * q)
+                    (values | ({"failed": key, key: 0} if value == 99 else {key: value}), p * q)
                     for values, p in paths
                     for value, q in rule(*(values[name] for name in reads)).items()
                     if q > 0
                 ]
-                if any(values[key] == 99 for values, _ in paths):
+                if any(values.get("failed") in needed for values, _ in paths):
                     return None
             for values, p in paths:
                 reached = numbers.get(tuple(values[f"next_{name}"] for name in self.states))
-                if reached is None:
+                stops = any(self.holds(self.stop, values))
+                if not stops and (reached is None or "failed" in values):
                     return None
-                P[int(any(self.holds(self.stop, values))), a, s, reached] += p
+                P[int(stops), a, s, reached or 0] += p
                 for factors in self.costs:
                     entries = [table[tuple(values[n] for n in reads)] for reads, table in factors]
                     costs[s, a] += p * np.prod(entries)

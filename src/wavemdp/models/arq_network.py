@@ -1,7 +1,7 @@
 """The ARQ network of Levorato, Mitra and Goldsmith (EURASIP JWCN 2012)."""
 
 from wavemdp.core.language.distributions import bernoulli, poisson
-from wavemdp.core.language.model import Model
+from wavemdp.core.language.model import MOST_COPIES, Model, total
 from wavemdp.core.support.errors import number, whole
 
 
@@ -23,7 +23,7 @@ def arq(
     >>> arq().network.states.size
     1681
     """
-    terminals = whole("terminals", terminals, 1, 16)
+    terminals = whole("terminals", terminals, 1, MOST_COPIES)
     size, last = whole("buffer_size", buffer_size), whole("max_attempts", max_attempts)
     for name, chance in ("access", access), ("success", success), ("capture", capture):
         number(name, chance, 0, 1)
@@ -51,5 +51,5 @@ def arq(
 
     m = Model(discount=discount)
     m.add(part, copies=terminals)
-    m.event("senders", lambda sending: sum(sending))
+    m.event("senders", total("sending"))
     return m

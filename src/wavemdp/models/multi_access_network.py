@@ -3,7 +3,7 @@
 import numpy as np
 
 from wavemdp.core.language.distributions import bernoulli
-from wavemdp.core.language.model import Model, product, total
+from wavemdp.core.language.model import MOST_COPIES, Model, product, total
 from wavemdp.core.support.errors import choose, number, whole
 
 
@@ -27,7 +27,7 @@ def multi_access(
     >>> multi_access().network.states.size
     3600
     """
-    transmitters = whole("transmitters", transmitters, 1, 16)
+    transmitters = whole("transmitters", transmitters, 1, MOST_COPIES)
     full = whole("buffer_levels", buffer_levels, 2) - 1
     worst = whole("channel_levels", channel_levels, 2, 700) - 1
     weight = number("backlog_weight", backlog_weight, 0, 1)
@@ -41,10 +41,12 @@ def multi_access(
     part.action("send", [0, 1])
     part.event("arrived", bernoulli(number("arrival", arrival, 0, 1)))
     part.next("buffer", lambda buffer, arrived, send: max(min(buffer + arrived, full) - send, 0))
+    # The load reads the channel or the buffer, never both. State aggregation learns that here.
+    part.event("exposure", lambda buffer, channel, send: channel if send else buffer)
     part.metric(
         "load",
-        lambda buffer, channel, send: (
-            (1 - weight) * channel / worst if send else weight * buffer / full
+        lambda send, exposure: (
+            (1 - weight) * exposure / worst if send else weight * exposure / full
         ),
     )
     part.metric("throughput", lambda buffer, arrived, send: send and buffer + arrived > 0)
@@ -55,6 +57,7 @@ def multi_access(
     m = Model(discount=discount)
     m.add(part, copies=transmitters)
     m.cost("joint_load", choose("combine", combine, {"product": product, "sum": total})("load"))
-    m.cost("collision_cost", lambda send: price * sum(send) if sum(send) > 1 else 0)
-    m.metric("collisions", lambda send: sum(send) > 1)
+    m.event("transmitting", total("send"))
+    m.cost("collision_cost", lambda transmitting: price * transmitting if transmitting > 1 else 0)
+    m.metric("collisions", lambda transmitting: transmitting > 1)
     return m

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from wavemdp.core.factors.step import Step
-from wavemdp.core.factors.tables import Conditionals, Table
+from wavemdp.core.factors.tables import Conditionals, Table, closure
 from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
 
 Term = list[Tensor]  # a product of factors
@@ -16,15 +16,16 @@ _SMALL = 1 << 12  # entries; larger products stay factored
 def expectation(factors: Term, tables: Mapping[str, Table]) -> list[Term]:
     """The mean of a product over all that `tables` decide, as a sum of products."""
     terms = [factors]
-    for name in reversed(list(tables)):
-        if any(name in factor.axes for term in terms for factor in term):
-            terms = [new for term in terms for new in _eliminate(term, name, tables[name])]
+    for name, table in reversed(closure(tables, sizes_of(factors)).items()):
+        terms = [new for term in terms for new in _eliminate(term, name, table)]
     return terms
 
 
 def _eliminate(term: Term, name: str, table: Table) -> list[Term]:
     readers = [factor for factor in term if name in factor.axes]
-    if table.conditionals is None or not readers:
+    if not readers:
+        return [term]
+    if table.conditionals is None:
         return [[factor.take({name: table.rows}) for factor in term]]
     if len(readers) == 1 or math.prod(sizes_of(readers).values()) <= _SMALL:
         rest = [factor for factor in term if name not in factor.axes]

@@ -1,8 +1,8 @@
 """Tabulated rules: the one form that solvers, samplers and learners read."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -138,6 +138,34 @@ def ancestry(tables: Mapping[str, Table], names: Iterable[str]) -> dict[str, Tab
     return {name: table for name, table in tables.items() if name in needed}
 
 
+class _Node(Protocol):
+    @property
+    def parents(self) -> tuple[str, ...]: ...
+
+
+_N = TypeVar("_N", bound=_Node)
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+def closure(tables: Mapping[str, _N], names: Iterable[str]) -> dict[str, _N]:
+    """The same tables as `ancestry`, depth first with parents before children.
+
+    It takes time in proportion to the result, however many other tables there are.
+    """
+    found: dict[str, _N] = {}
+    path = [("", iter(names))]  # each table that waits for its parents, and those still to visit
+    while True:
+        for name in path[-1][1]:
+            if name in tables and name not in found:
+                path.append((name, iter(tables[name].parents)))
+                break
+        else:
+            name, _ = path.pop()
+            if not path:
+                return found
+            found[name] = tables[name]
+
+
 def stochastic(tables: Mapping[str, Table]) -> set[str]:
     """The tables whose value is not settled by the state and the action."""
     found: set[str] = set()
@@ -153,20 +181,25 @@ def inputs(tables: Mapping[str, Table]) -> dict[str, int]:
     return {name: size for name, size in sizes if name not in tables}
 
 
-def linked(scopes: Mapping[str, Collection[str]]) -> list[list[str]]:
+def linked(scopes: Mapping[_Key, Collection[Hashable]]) -> list[list[_Key]]:
     """Group the keys whose scopes overlap, directly or through others; order is kept.
 
     >>> linked({"a": "xy", "b": "z", "c": "yw"})
     [['a', 'c'], ['b']]
     """
-    groups: list[tuple[set[str], set[str]]] = []
+    leader = {key: key for key in scopes}  # union-find
+
+    def find(key: _Key) -> _Key:
+        while leader[key] != key:
+            leader[key] = leader[leader[key]]
+            key = leader[key]
+        return key
+
+    first: dict[Hashable, _Key] = {}
     for key, scope in scopes.items():
-        keys, reach = {key}, set(scope)
-        for group in [group for group in groups if not reach.isdisjoint(group[1])]:
-            groups.remove(group)
-            keys |= group[0]
-            reach |= group[1]
-        groups.append((keys, reach))
-    order = {key: place for place, key in enumerate(scopes)}
-    found = [sorted(keys, key=order.__getitem__) for keys, _ in groups]
-    return sorted(found, key=lambda keys: order[keys[0]])
+        for member in scope:
+            leader[find(key)] = find(first.setdefault(member, key))
+    groups: dict[_Key, list[_Key]] = {}
+    for key in scopes:
+        groups.setdefault(find(key), []).append(key)
+    return list(groups.values())

@@ -1,7 +1,7 @@
 """Arrays with named axes, and the few index operations that elimination needs."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -52,6 +52,12 @@ class Tensor:
         flat = combine(np.add, offsets)
         return Tensor(flat.axes, np.asarray(self.data.reshape(-1)[flat.data]))
 
+    def reduced(self, operation: np.ufunc, names: Container[str]) -> "Tensor":
+        """Fold away the axes that are among `names`, with `operation`."""
+        places = tuple(i for i, axis in enumerate(self.axes) if axis in names)
+        left = tuple(axis for axis in self.axes if axis not in names)
+        return Tensor(left, np.asarray(operation.reduce(self.data, places))) if places else self
+
     def trimmed(self) -> "Tensor":
         """Drop the axes along which nothing changes."""
         kept: list[str] = []
@@ -80,8 +86,9 @@ def combine(operation: np.ufunc, tensors: Sequence[Tensor]) -> Tensor:
     if len(tensors) == 1:
         return tensors[0]
     sizes = sizes_of(tensors)
-    memory.require(24 * math.prod(sizes.values()), f"A table over {', '.join(sizes)}")
     axes = tuple(sizes)
+    names = ", ".join(axes if len(axes) < 9 else [*axes[:4], "...", axes[-1]])
+    memory.require(24 * math.prod(sizes.values()), f"A table over {names}")  # and two temporaries
     return Tensor(axes, np.asarray(reduce(operation, (each.on(axes) for each in tensors))))
 
 

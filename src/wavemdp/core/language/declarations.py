@@ -1,160 +1,308 @@
-"""Everything that a model has declared, and how a part's declarations join the whole."""
+"""Everything that a model has declared, and how a part's declarations join the whole.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+Every quantity has a *key*. That of a state, action or event is its name, and that of a state's
+next value is `next_<name>`. Other tables have *private* keys, which contain a '#' so that no
+user's name can clash with them.
+"""
 
-from wavemdp.core.factors.tables import Table
+import copy
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal
+
+import numpy as np
+
+from wavemdp.core.factors.tables import Table, Values
 from wavemdp.core.language.rules import Argument, tabulate
-from wavemdp.core.language.space import Values
+from wavemdp.core.language.space import MOST_SHOWN, bare, folded
+from wavemdp.core.language.totals import Total
 from wavemdp.core.support.errors import ModelError, unknown
 from wavemdp.core.support.storage import saved
 
 NEXT = "next_"
+Test = Literal["allow", "valid", "stop"]
+Measure = list[list[str]]  # a cost or metric: a sum of products of tables, given by their keys
 
 
-def shown(name: str) -> str:
-    """The user's name for a table; hidden ones carry a tag after '#'."""
-    return name.partition("#")[0]
+def shown(key: str) -> str:
+    """The name by which a user knows a key."""
+    return key.partition("#")[0]
+
+
+def is_private(key: str) -> bool:
+    """Whether rules cannot read the key by name."""
+    return "#" in key
+
+
+def input_key(name: str) -> str:
+    """An input has a private key, since it may have the name of the variable that it reads."""
+    return f"{name}#input"
+
+
+@saved("limit")
+@dataclass(frozen=True)
+class Limit:
+    """Bounds that the sum of some quantities must keep in every slot."""
+
+    label: str  # names the limit in messages
+    keys: tuple[str, ...]
+    at_least: float = -math.inf
+    at_most: float = math.inf
+
+    def __str__(self) -> str:
+        bounds = ("at least", self.at_least), ("at most", self.at_most)
+        words = " and ".join(f"{side} {bound:g}" for side, bound in bounds if math.isfinite(bound))
+        return f"{self.label.removeprefix('The limit on ')} {words}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Part:
+    """One numbered part of a model. The copies of a part share one `declared`."""
+
+    declared: "Declarations"  # under the part's own, local keys
+    suffix: str  # such as "_3"
+    names: Mapping[str, str]  # the global key of each local one
+
+    def key(self, local: str) -> str:
+        """The global key of a local one."""
+        return self.names[local]
+
+    def __repr__(self) -> str:
+        return f"Part({', '.join(name + self.suffix for name in self.declared.states)})"
 
 
 @saved("declarations")
 @dataclass(eq=False)
 class Declarations:
-    """Tables are keyed by an event's name, by `next_x`, or by a name with a '#' tag."""
+    """A model's declarations and those of its parts, all under their global keys."""
 
     states: dict[str, Values] = field(default_factory=dict)
     actions: dict[str, Values] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
-    inputs: dict[str, tuple[Values, list[str]]] = field(default_factory=dict)  # and what may bind
-    measures: dict[str, list[list[str]]] = field(default_factory=dict)  # sums of table products
+    # Each unbound input's values, and the names that it may read, in order of preference.
+    inputs: dict[str, tuple[Values, list[str]]] = field(default_factory=dict)
+    measures: dict[str, Measure] = field(default_factory=dict)
     costs: list[str] = field(default_factory=list)  # the measures that are minimised
-    start: dict[str, dict[Any, float]] = field(default_factory=dict)
+    start: dict[str, dict[int, float]] = field(default_factory=dict)  # by value index
     groups: dict[str, list[str]] = field(default_factory=dict)  # a copied name and its copies
-    copies: list[list[list[str]]] = field(default_factory=list)  # part, copy, variable
+    # For each use of `copies=`, the names of the states and actions of each copy.
+    copies: list[list[list[str]]] = field(default_factory=list)
+    totals: dict[str, Total] = field(default_factory=dict)
+    limits: list[Limit] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list, init=False)
 
     def verify(self) -> None:
         """Check loaded tables, since kernels follow their indices without looking."""
-        sizes = {key: len(values) for key, values in self.variables().values()}
-        sizes |= {key: len(values) for key, (values, _) in self.inputs.items()}
-        for key, table in self.tables.items():
-            sizes.setdefault(key, len(table.values))
         for key, table in self.tables.items():
             rows, conditionals = table.rows, table.distributions
             if not (
-                rows.sizes.items() <= sizes.items()
+                all(len(self.values(name)) == size for name, size in rows.sizes.items())
                 and 0 <= rows.data.min() <= rows.data.max() < len(conditionals)
                 and conditionals.starts[0] == 0 < conditionals.counts.min()
                 and conditionals.starts[-1]
                 == len(conditionals.outcomes)
                 == len(conditionals.probabilities)
-                and conditionals.outcomes.max() < len(table.values) == sizes[key]
+                and conditionals.outcomes.max() < len(table.values) == len(self.values(key))
             ):
                 raise ValueError(f"the table {shown(key)!r} is inconsistent")
 
-    def tests(self, kind: str) -> list[str]:
+    def copy(self) -> "Declarations":
+        """Declarations that can be extended without changing these. Tables are shared."""
+        twin = Declarations()
+        for each in fields(self):
+            setattr(twin, each.name, copy.copy(getattr(self, each.name)))
+        return twin
+
+    def tests(self, kind: Test) -> list[str]:
         """The tables of the "allow", "valid" or "stop" rules."""
-        return [name for name in self.tables if name.startswith(f"{kind}#test")]
+        prefix = f"{kind}#test"
+        return [key for key in self.tables if key.startswith(prefix)]
 
-    def variables(self) -> dict[str, tuple[str, Values]]:
-        """The key and the values of each name that a rule may read."""
-        found = {name: (name, values) for name, values in (self.states | self.actions).items()}
-        found |= {n: (n, table.values) for n, table in self.tables.items() if "#" not in n}
-        found |= {NEXT + name: (NEXT + name, values) for name, values in self.states.items()}
-        own = [(key, values) for key, (values, _) in self.inputs.items() if key.endswith("#input")]
-        return found | {shown(key): (key, values) for key, values in own}
+    def private(self, name: str) -> str:
+        """A private key for the next table or state to be added."""
+        return f"{name}#{len(self.tables) + len(self.states)}"
 
-    def arguments(self, label: str, names: Iterable[str]) -> list[Argument]:
-        """What each argument of a rule reads."""
-        variables = self.variables()
-        found = []
-        for name in names:
-            terms = self.measures.get(name, [])
-            if name in variables:
-                found.append(Argument(dict([variables[name]])))
-            elif name in self.groups:
-                found.append(Argument(dict(variables[each] for each in self.groups[name]), tuple))
-            elif terms and all(len(term) == 1 for term in terms):
-                found.append(Argument({key: self.tables[key].values for (key,) in terms}, sum))
-            elif terms:
-                raise ModelError(f"{label} reads {name!r}, a product, which rules cannot read.")
-            else:
-                known = [*variables, *self.groups, *self.measures]
-                raise ModelError(
-                    f"{label}: {unknown('name', name, known)} A rule reads names declared earlier."
-                )
-        return found
+    def add_test(self, kind: Test, table: Table) -> None:
+        """Add an allow, valid or stop rule."""
+        self.tables[f"{kind}#test{len(self.tables)}"] = table
 
-    def claim(self, names: Iterable[str], measures: Iterable[str] = ()) -> None:
-        """Refuse names that are taken."""
-        taken = self.variables().keys() | self.groups.keys()
-        clashes = [n for n in names if n in taken] + [n for n in measures if n in self.measures]
-        if clashes:
-            raise ModelError(f"The name {clashes[0]!r} is declared twice.")
+    def forget_parts(self) -> None:
+        """Keep all that the parts declared, but as the model's own."""
+        self.parts = []
 
-    def bound(self) -> "Declarations":
-        """A copy in which each input that can be bound is a table that reads its source."""
-        variables = self.variables()
-        tables, inputs = dict(self.tables), {}
-        for key, (values, candidates) in self.inputs.items():
-            sources = [variables[name] for name in candidates if name in variables]
-            if sources and sources[0][0] != key:
-                source = [Argument(dict(sources[:1]))]
-                label = f"The source of input {shown(key)!r}"
-                tables[key] = tabulate(label, lambda x: x, source, None, values)
-            else:
-                inputs[key] = (values, candidates)
-        return replace(self, tables=tables, inputs=inputs)
+    def next_table(self, state: str) -> Table | None:
+        """The table of a state's next value, if it has one yet."""
+        return self.tables.get(NEXT + state)
 
-    def include(self, parts: Sequence["Declarations"], numbered: bool) -> None:
-        """Add parts, with `_0`, `_1`, ... after their names if they are `numbered`."""
-        groups: dict[str, list[str]] = {}
-        totals: dict[str, list[list[str]]] = {}
-        for number, part in enumerate(parts):
-            suffix = f"_{number}" if numbered else ""
-            measures = self._include(part, suffix)
-            for name, members in part.groups.items():
-                groups[name + suffix] = [each + suffix for each in members]
-            if not numbered:
-                continue
-            # Of a part's own copies only the bare name is gathered, as `x_0` now means part 0's.
-            inner = {each for members in part.groups.values() for each in members}
-            alone = {name: [name] for name in part.names() if name not in inner}
-            for name, members in (alone | part.groups).items():
-                groups.setdefault(name, []).extend(each + suffix for each in members)
-            for name, terms in measures.items():
-                bare, _, digits = name.rpartition("_")
-                if not (digits.isdigit() and bare in measures):
-                    totals.setdefault(name, []).extend(terms)
-        self.claim(groups, totals)
-        self.groups |= groups
-        self.measures |= totals
+    def values(self, key: str) -> Values:
+        """The values of any key."""
+        for variables in self.states, self.actions:
+            if key in variables:
+                return variables[key]
+        if key in self.inputs:
+            return self.inputs[key][0]
+        if key.startswith(NEXT) and key.removeprefix(NEXT) in self.states:
+            return self.states[key.removeprefix(NEXT)]
+        return (self.totals.get(key) or self.tables[key]).values
+
+    def key(self, name: str) -> str | None:
+        """The key of the variable that a rule reads by `name`, if there is one."""
+        if name in self.states or name in self.actions or name in self.totals:
+            return name
+        if name in self.tables and not is_private(name):
+            return name
+        if name.startswith(NEXT) and name.removeprefix(NEXT) in self.states:
+            return name
+        return input_key(name) if input_key(name) in self.inputs else None
 
     def names(self) -> list[str]:
         """The names of the states, their next values, the actions and the events."""
-        return [name for name, (key, _) in self.variables().items() if key == name]
+        keys = *self.states, *self.actions, *self.tables, *self.totals
+        every = dict.fromkeys((*keys, *(NEXT + name for name in self.states)))
+        return [key for key in every if not is_private(key)]
 
-    def _include(self, part: "Declarations", suffix: str) -> dict[str, list[list[str]]]:
-        part = part.bound()
-        tag = f".{len(self.tables)}.{len(self.inputs)}"  # differs for each part that has any
-        names = {name: name + suffix for name in part.names()}
-        self.claim(names.values(), (name + suffix for name in part.measures))
-        for key in [*part.tables, *part.inputs]:
-            names.setdefault(key, key + tag)
+    def members(self, label: str, name: str) -> list[str]:
+        """The keys behind a name: a variable, the copies of one, or the terms of a measure."""
+        if key := self.key(name):
+            return [key]
+        if name in self.groups:
+            return self.groups[name]
+        if name not in self.measures:
+            known = [*self.names(), *map(shown, self.inputs), *self.groups, *self.measures]
+            raise ModelError(
+                f"{label}: {unknown('name', name, known)} A rule reads names declared earlier."
+            )
+        if any(len(term) != 1 for term in self.measures[name]):
+            raise ModelError(f"{label} reads {name!r}, a product, which rules cannot read.")
+        return [key for (key,) in self.measures[name]]
+
+    def arguments(self, label: str, names: Iterable[str]) -> list[Argument]:
+        """What each argument of a rule reads: a copied name is a tuple, and a measure a sum."""
+        return [
+            Argument(
+                {key: self.values(key) for key in self.members(label, name)},
+                None if self.key(name) else tuple if name in self.groups else sum,
+            )
+            for name in names
+        ]
+
+    def measure_names(self) -> tuple[list[str], list[str]]:
+        """The names of the costs, and those of the other measures, with copies shown once."""
+        costs = dict.fromkeys(self.costs, "")
+        others = [name for name in self.measures if name not in costs]
+        metrics = dict.fromkeys((name for name in others if bare(name) == name), "")
+        sums = {bare(name) for name in costs}
+        metrics |= {name: "" for name in others if bare(name) not in metrics}
+        return list(folded(costs)), [name for name in folded(metrics) if name not in sums]
+
+    def limit_texts(self) -> list[str]:
+        """The limits in words. Past a few, the rest are counted."""
+        texts = [str(limit) for limit in self.limits[:MOST_SHOWN]]
+        rest = len(self.limits) - len(texts)
+        return [*texts, f"and {rest:,} more"] if rest else texts
+
+    def claim(self, names: Iterable[str], measures: Iterable[str] = ()) -> None:
+        """Refuse names that are taken. Measures have their own names, apart from variables."""
+        clashes = [name for name in names if self.key(name) or name in self.groups]
+        if clashes := clashes or [name for name in measures if name in self.measures]:
+            raise ModelError(f"The name {clashes[0]!r} is declared twice.")
+
+    def bound(self) -> "Declarations":
+        """These declarations, where each input that has a source is a table that reads it."""
+        if not self.inputs:
+            return self
+        bound = self.copy()
+        shared: dict[object, Table] = {}  # so that n copies of a total's reader cost O(n)
+        for key, (values, candidates) in self.inputs.items():
+            source = next(filter(None, map(self.key, candidates)), key)
+            if source != key:
+                given, label = self.values(source), f"The source of input {shown(key)!r}"
+                pair = label, *(id(v) if isinstance(v, np.ndarray) else v for v in (given, values))
+                if pair not in shared:
+                    shared[pair] = tabulate(
+                        label, lambda x: x, [Argument({"": given})], None, values
+                    )
+                bound.tables[key] = replace(shared[pair].renamed({"": source}), values=values)
+                del bound.inputs[key]
+        return bound
+
+    def include(self, members: Sequence["Declarations"], numbered: bool, pooled: bool) -> None:
+        """Add parts, with `_0`, `_1`, ... after their names if they are `numbered`.
+
+        Learners share samples among `pooled` parts. A clash of names changes nothing.
+        """
+        added, bound = Declarations(), {id(each): each.bound() for each in dict.fromkeys(members)}
+        local_names = {key: each.names() for key, each in bound.items()}
+        serial = len(self.tables) + len(self.inputs)  # differs for each call that adds any
+        groups: dict[str, list[str]] = {}
+        sums: dict[str, Measure] = {}
+        for number, member in enumerate(members):
+            part, suffix = bound[id(member)], f"_{number}" if numbered else ""
+            local = *part.states, *part.tables, *part.inputs
+            names = {key: f"{key}/{serial}.{number}" for key in local}
+            names |= {name: name + suffix for name in local_names[id(member)]}
+            added._take(part, suffix, names)
+            if not numbered:
+                added.parts += [
+                    replace(each, names={key: names[was] for key, was in each.names.items()})
+                    for each in part.parts
+                ]
+                continue
+            # A next value that the part leaves to the whole is not the part's own.
+            lacking = {NEXT + name for name in part.states} - part.tables.keys()
+            own = {key: names[key] for key in names if key not in lacking} if lacking else names
+            added.parts.append(Part(part, suffix, own))
+            for name, keys in part._bare_names(local_names[id(member)]):
+                groups.setdefault(name, []).extend(names[key] for key in keys)
+            for name in part.measures:
+                stem, _, digits = name.rpartition("_")
+                if not (digits.isdigit() and stem in part.measures):
+                    sums.setdefault(name, []).extend(added.measures[name + suffix])
+        added.claim(groups, sums)
+        added.groups |= groups
+        added.measures |= sums
+        if pooled:
+            variables = [*members[0].states, *members[0].actions]
+            added.copies.append([[each.key(name) for name in variables] for each in added.parts])
+        self.claim([*added.names(), *added.groups], added.measures)
+        for each in fields(self):
+            mine, theirs = getattr(self, each.name), getattr(added, each.name)
+            mine.update(theirs) if isinstance(mine, dict) else mine.extend(theirs)
+
+    def _bare_names(self, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+        """The names that gather the copies of this part, each with the keys that it gathers.
+
+        Those of the part's own copies are left out, since `x_0` will mean the `x` of copy 0.
+        """
+        inner = {key for keys in self.groups.values() for key in keys}
+        yield from ((name, [name]) for name in names if name not in inner)
+        yield from self.groups.items()
+
+    def _take(self, part: "Declarations", suffix: str, names: Mapping[str, str]) -> None:
+        """Add one part, whose keys become those in `names`."""
+
+        def keys(local: Iterable[str]) -> list[str]:
+            return [names[key] for key in local]
+
+        of_copy = f" of copy {suffix[1:]}" if suffix else ""
         self.states |= {names[name]: values for name, values in part.states.items()}
         self.actions |= {names[name]: values for name, values in part.actions.items()}
         for key, table in part.tables.items():
-            label = f"{table.label} of copy {suffix[1:]}" if suffix else table.label
-            self.tables[names[key]] = replace(table.renamed(names), label=label)
+            rows = table.rows.renamed(names)
+            self.tables[names[key]] = replace(table, label=table.label + of_copy, rows=rows)
+        for key, total in part.totals.items():
+            self.totals[names[key]] = total.renamed(names)
         for key, (values, candidates) in part.inputs.items():
             own = [name + suffix for name in candidates if suffix]
             self.inputs[names[key]] = (values, own + candidates)
-        measures = {
-            name: [[names[key] for key in term] for term in terms]
-            for name, terms in part.measures.items()
-        }
-        self.measures |= {name + suffix: terms for name, terms in measures.items()}
+        for name, terms in part.measures.items():
+            self.measures[name + suffix] = [keys(term) for term in terms]
+        for name, members in part.groups.items():
+            self.groups[name + suffix] = keys(members)
+        for limit in part.limits:
+            renamed = tuple(keys(limit.keys))
+            self.limits.append(replace(limit, label=limit.label + of_copy, keys=renamed))
         self.costs += [name + suffix for name in part.costs]
         self.start |= {names[name]: start for name, start in part.start.items()}
-        self.copies += [[[names[n] for n in copy] for copy in each] for each in part.copies]
-        return measures
+        self.copies += [[keys(each) for each in copies] for copies in part.copies]

@@ -1,7 +1,7 @@
 """The model language."""
 
-import copy
 import keyword
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -9,28 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from wavemdp.core.factors.tables import Table
+from wavemdp.core.factors.tables import Table, identity
 from wavemdp.core.language import rules
-from wavemdp.core.language.declarations import NEXT, Declarations
+from wavemdp.core.language.declarations import NEXT, Declarations, Limit, Test, input_key, shown
 from wavemdp.core.language.distributions import normalised
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.rules import Rule
-from wavemdp.core.language.space import Space, Values, listed
+from wavemdp.core.language.space import Space, Values
+from wavemdp.core.language.totals import Total, as_numbers
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import html_table
-from wavemdp.core.support.errors import ModelError, choose, instance, number, whole
+from wavemdp.core.support.errors import ModelError, choose, instance, number, unknown, whole
 from wavemdp.core.support.files import PathLike
 
 Inputs = Sequence[str] | None
-MOST_VALUES = 100_000_000
-MOST_COPIES = 256
+MOST_VALUES = 100_000_000  # of one variable; an index over them takes 800 MB
+MOST_COPIES = 10_000  # in one call of `add`; each copy takes some kilobytes
 
 
 @dataclass(frozen=True)
 class Combined:
-    """The product or the sum of a metric over the copies of a part."""
+    """The product or the sum of a quantity over the copies of a part."""
 
-    metric: str
+    name: str
     multiply: bool
 
 
@@ -47,9 +48,19 @@ def product(metric: str) -> Combined:
     return Combined(metric, multiply=True)
 
 
-def total(metric: str) -> Combined:
-    """A rule for a cost or metric: the sum of `metric` over the copies. It stays factored."""
-    return Combined(metric, multiply=False)
+def total(name: str) -> Combined:
+    """A rule for an event, cost or metric: the sum of `name` over the copies, with no table.
+
+    `name` is a metric, or a state, action or event whose values are numbers.
+
+    >>> user = Model()
+    >>> user.action("send", [0, 1])
+    >>> m = Model()
+    >>> m.add(user, copies=1000)
+    >>> m.event("senders", total("send"))
+    >>> m.metric("collided", lambda senders: senders > 1)
+    """
+    return Combined(name, multiply=False)
 
 
 @storage.saved("model")
@@ -85,17 +96,17 @@ class Model:
     def state(self, name: str, values: Iterable[Any]) -> None:
         """Declare a state variable. `next` gives its dynamics."""
         self._claim(name, NEXT + str(name))
-        self._edit().states[name] = _values(name, values)
+        self.edit().states[name] = _values(name, values)
 
     def action(self, name: str, values: Iterable[Any]) -> None:
         """Declare an action variable."""
         self._claim(name)
-        self._edit().actions[name] = _values(name, values)
+        self.edit().actions[name] = _values(name, values)
 
     def input(self, name: str, values: Iterable[Any]) -> None:
         """Declare a variable that whoever adds this part supplies."""
         self._claim(name)
-        self._edit().inputs[f"{name}#input"] = (_values(name, values), [name])
+        self.edit().inputs[input_key(name)] = (_values(name, values), [name])
 
     def chain(self, name: str, matrix: Any, values: Iterable[Any] | None = None) -> None:
         """Declare a state that moves by its own transition matrix."""
@@ -110,13 +121,18 @@ class Model:
             row = int((table.faults >= 0).argmax())
             raise ModelError(f"{label} {table.messages[table.faults[row]]}: row {row}.")
         self.state(name, levels)
-        self._edit().tables[NEXT + name] = table
+        self.edit().tables[NEXT + name] = table
 
     def event(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
         """Declare something that happens inside the slot."""
         self._claim(name)
-        table = self._table(f"Event {name!r}", rule, inputs, rules.any_value)
-        self._edit().tables[name] = table
+        label = f"Event {name!r}"
+        if isinstance(rule, Combined) and not rule.multiply:
+            total = Total.over(label, self._summands(label, [rule.name]))
+            self.edit().totals[name] = total
+        else:
+            table = self._table(label, rule, inputs, rules.any_value)
+            self.edit().tables[name] = table
 
     def next(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
         """Give a state's value in the next slot."""
@@ -124,12 +140,12 @@ class Model:
         if NEXT + name in self.declared.tables:
             raise ModelError(f"State {name!r} has two next rules.")
         table = self._table(f"The next rule of {name!r}", rule, inputs, None, values)
-        self._edit().tables[NEXT + name] = table
+        self.edit().tables[NEXT + name] = table
 
     def cost(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
         """Add a term to the cost of a slot."""
         self._measure("Cost", name, rule, inputs)
-        self._edit().costs.append(name)
+        self.edit().costs.append(name)
 
     def metric(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
         """Declare a number that is reported, and open to constraints, but not minimised."""
@@ -138,6 +154,37 @@ class Model:
     def allow(self, rule: Rule, *, inputs: Inputs = None) -> None:
         """Keep only the actions for which `rule` holds."""
         self._test("allow", rule, inputs)
+
+    def limit(
+        self,
+        names: str | Sequence[str],
+        *,
+        at_most: float | None = None,
+        at_least: float | None = None,
+    ) -> None:
+        """Bound a sum in every slot: of numeric actions, or of metrics that are not random.
+
+        A copied name stands for all its copies.
+
+        >>> user = Model()
+        >>> user.chain("channel", [[0.9, 0.1], [0.3, 0.7]])
+        >>> user.action("send", [0, 1])
+        >>> m = Model()
+        >>> m.add(user, copies=17)
+        >>> m.limit("send", at_most=2)
+        >>> m.network.actions.size
+        154
+        """
+        names = rules.as_names("a limit", names)
+        label = f"The limit on {' + '.join(names[:4])}{' + ...' * (len(names) > 4)}"
+        if not names or (at_most is None and at_least is None):
+            raise ModelError("A limit needs one or more names, and at_most= or at_least=.")
+        low = -math.inf if at_least is None else number("at_least", at_least)
+        high = math.inf if at_most is None else number("at_most", at_most)
+        if low > high:
+            raise ModelError(f"{label} cannot be met: at_least={low:g} is above at_most={high:g}.")
+        keys = tuple(self._summands(label, names))
+        self.edit().limits.append(Limit(label, keys, low, high))
 
     def valid(self, rule: Rule, *, inputs: Inputs = None) -> None:
         """Keep only the states for which `rule` holds."""
@@ -157,7 +204,7 @@ class Model:
                 raise ModelError(f"The start of {name!r}, {given!r}: {error}.") from None
             for each in self.declared.groups.get(name, [name]):
                 start[each] = {states.position(each, value): p for value, p in spread.items()}
-        self._edit().start.update(start)
+        self.edit().start.update(start)
 
     def add(self, part: "Model | Sequence[Model]", *, copies: int | None = None) -> None:
         """Add a part under its own names, or number several: `copies` of one, or a list."""
@@ -168,16 +215,12 @@ class Model:
             raise ModelError("Give copies= with one part, or a list of parts without it.")
         if any(each.rewards != self.rewards and each.declared.costs for each in parts):
             raise ModelError("A part in rewards cannot join a model in costs, nor the reverse.")
-        parts *= 1 if copies is None else whole("copies", copies, 1, MOST_COPIES)
-        joined = self.copy().declared  # a clash must leave this model as it was
-        joined.include(
-            [each.declared for each in parts], copies is not None or parts[0] is not part
-        )
-        if copies is not None:
-            names = [*parts[0].declared.states, *parts[0].declared.actions]
-            joined.copies.append([[f"{name}_{i}" for name in names] for i in range(len(parts))])
-        self._edit()
-        self.declared = joined
+        snapshots = {id(each): each.declared.copy() for each in parts}  # later edits do not count
+        members = [snapshots[id(each)] for each in parts]
+        members *= 1 if copies is None else whole("copies", copies, 1, MOST_COPIES)
+        whole("The number of parts", len(members), 1, MOST_COPIES)
+        pooled = copies is not None
+        self.edit().include(members, pooled or parts[0] is not part, pooled)
 
     def check(self) -> None:
         """Raise `ModelError` if a rule can fail. Every use of the model does this first."""
@@ -185,8 +228,7 @@ class Model:
 
     def copy(self) -> "Model":
         """A model that can be extended without changing this one."""
-        parts = {f.name: copy.copy(getattr(self.declared, f.name)) for f in fields(Declarations)}
-        return Model(self.discount, rewards=self.rewards, declared=Declarations(**parts))
+        return Model(self.discount, rewards=self.rewards, declared=self.declared.copy())
 
     def frozen(self) -> "Model":
         """A checked copy for a result to keep; it shares what has been compiled."""
@@ -201,32 +243,47 @@ class Model:
     @cached_property
     def network(self) -> Network:
         """The declarations bound, ordered and checked: what solvers and samplers read."""
-        return Network(self.copy().declared, -1.0 if self.rewards else 1.0)
+        return Network(self.declared.copy(), -1.0 if self.rewards else 1.0)
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __repr__(self) -> str:
-        declared = self.declared
-        lines = [f"Model(discount={self.discount})"]
-        for kind, variables in ("state", declared.states), ("action", declared.actions):
-            lines += [f"  {kind} {name}: {listed(values)}" for name, values in variables.items()]
-        lines += [f"  {'reward' if self.rewards else 'cost'} {name}" for name in declared.costs]
-        return "\n".join(lines)
+        lines = [f"  {name}: {text}" for name, text in self._facts().items()]
+        kind = "reward" if self.rewards else "cost"
+        lines += [f"  {kind} {name}" for name in self.declared.measure_names()[0]]
+        return "\n".join([f"Model(discount={self.discount})", *lines])
 
     def _repr_html_(self) -> str:
-        declared = self.declared
-        facts = {f"state {name}": listed(values) for name, values in declared.states.items()}
-        facts |= {f"action {name}": listed(values) for name, values in declared.actions.items()}
-        facts["rewards" if self.rewards else "costs"] = ", ".join(declared.costs)
-        facts["metrics"] = ", ".join(
-            name for name in declared.measures if name not in declared.costs
-        )
+        facts = self._facts()
+        costs, metrics = map(", ".join, self.declared.measure_names())
+        facts |= {"rewards" if self.rewards else "costs": costs, "metrics": metrics}
         return html_table(f"Model, discount {self.discount}", facts)
 
-    def _edit(self) -> Declarations:
+    def _facts(self) -> dict[str, str]:
+        declared, facts = self.declared, dict[str, str]()
+        for kind, variables in ("state", declared.states), ("action", declared.actions):
+            facts |= {f"{kind} {name}": text for name, text in Space(variables).summary().items()}
+        return facts | ({"limits": "; ".join(declared.limit_texts())} if declared.limits else {})
+
+    def edit(self) -> Declarations:
+        """The declarations, for the library's own code to change. The model is checked again."""
         self.__dict__.pop("network", None)
         return self.declared
+
+    def _summands(self, label: str, names: Sequence[str]) -> dict[str, Values]:
+        """The keys that some names add up, each with its values, which must be numbers."""
+        declared, summands = self.declared, dict[str, Values]()
+        for name in names:
+            for member in declared.members(label, name):
+                total = declared.totals.get(member)
+                for key in [member] if total is None else total.parents:
+                    if key in summands:
+                        raise ModelError(f"{label} counts {shown(key)!r} twice.")
+                    summands[key] = declared.values(key)
+        for key, values in {id(v): (key, v) for key, v in summands.items()}.values():
+            as_numbers(label, shown(key), values)
+        return summands
 
     def _claim(self, name: str, *more: str) -> None:
         _check_name(name)
@@ -241,7 +298,9 @@ class Model:
         values: Values | None = None,
     ) -> Table:
         if isinstance(rule, Combined):
-            raise ModelError(f"{label}: a product or total can only be a cost or a metric.")
+            raise ModelError(
+                f"{label}: a product can only be a cost or a metric, and a total also an event."
+            )
         arguments = self.declared.arguments(label, rules.argument_names(label, rule, inputs))
         if not rules.is_array(rule):
             return rules.tabulate(label, rule, arguments, accept, values)
@@ -257,19 +316,32 @@ class Model:
     def _measure(self, kind: str, name: str, rule: Rule, inputs: Inputs) -> None:
         _check_name(name)
         self.declared.claim((), [name])
-        measures = self.declared.measures
-        if isinstance(rule, Combined):
-            terms = choose("metric", rule.metric, measures)
-            factors = [key for term in terms for key in term]
-            self._edit().measures[name] = [factors] if rule.multiply else terms
+        label, declared = f"{kind} {name!r}", self.edit()
+        if not isinstance(rule, Combined):
+            tables = [self._table(label, rule, inputs, rules.finite_number)]
+        elif rule.name in declared.measures:
+            terms = declared.measures[rule.name]
+            declared.measures[name] = (
+                [[k for term in terms for k in term]] if rule.multiply else terms
+            )
+            return
         else:
-            table = self._table(f"{kind} {name!r}", rule, inputs, rules.finite_number)
-            self._edit().tables[f"{name}#measure"] = table
-            measures[name] = [[f"{name}#measure"]]
+            if not (declared.key(rule.name) or rule.name in declared.groups):
+                raise ModelError(
+                    unknown("metric", rule.name, [*declared.measures, *declared.groups])
+                )
+            keys = declared.members(label, rule.name)
+            tables = [identity(k, as_numbers(label, k, declared.values(k))) for k in keys]
+        keys = []
+        for table in tables:
+            keys.append(declared.private(name))
+            declared.tables[keys[-1]] = table
+        multiply = isinstance(rule, Combined) and rule.multiply
+        declared.measures[name] = [keys] if multiply else [[key] for key in keys]
 
-    def _test(self, kind: str, rule: Rule, inputs: Inputs) -> None:
+    def _test(self, kind: Test, rule: Rule, inputs: Inputs) -> None:
         table = self._table(f"The {kind} rule", rule, inputs, rules.truth, rules.TRUTH)
-        self._edit().tables[f"{kind}#test{len(self.declared.tables)}"] = table
+        self.edit().add_test(kind, table)
 
 
 def as_model(given: Any) -> Model:

@@ -1,47 +1,51 @@
 """A finished model: inputs bound, tables in order of events, faults ruled out."""
 
-from collections.abc import Callable, Hashable, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple, cast
 
 import numpy as np
 
 from wavemdp.core.factors.expectation import Term, expectation
-from wavemdp.core.factors.tables import Table, ancestry, inputs, linked, stochastic
+from wavemdp.core.factors.tables import Table, Values, closure, inputs, linked, stochastic
 from wavemdp.core.factors.tensor import Tensor, combine
-from wavemdp.core.language import checks
-from wavemdp.core.language.declarations import NEXT, Declarations, shown
-from wavemdp.core.language.rules import TRUTH
-from wavemdp.core.language.space import Space
-from wavemdp.core.support.errors import ModelError, choose, unknown
+from wavemdp.core.language import checks, feasibility, parts
+from wavemdp.core.language.declarations import NEXT, Declarations, Limit, Part, Test, shown
+from wavemdp.core.language.limits import ActionSpace, Constraint
+from wavemdp.core.language.space import MOST_COMBINATIONS, Axis, Space
+from wavemdp.core.language.totals import Total, as_tables
+from wavemdp.core.support.errors import ModelError, choose, count, unknown
 
 _Built = TypeVar("_Built")
 _Options = TypeVarTuple("_Options")
-STOP = "stop#any"
-MOST_ACTIONS = 1 << 16
+STOP = "stop#any"  # the key of the table that says whether the episode ends
 
 
 class Network:
-    """What solvers and samplers read. `tables` lists parents before children."""
+    """What solvers and samplers read. Making one takes time linear in the number of parts.
+
+    `nodes` holds every table and total, parents before children. `allow_rules` and `limits`
+    together say which actions may be taken. Neither states nor joint actions are numbered here.
+    """
 
     def __init__(self, declared: Declarations, sign: float) -> None:
         self.declared = declared = declared.bound()
         self.sign = sign  # -1 when the costs are rewards
         _check_complete(declared)
-        self.tables = _in_order(declared.tables | _any_stop(declared))
-        self.can_stop = STOP in self.tables
-        self.actions = Space(declared.actions)
-        if self.actions.size > MOST_ACTIONS:
-            raise ModelError(
-                f"The model has {self.actions.size:,} joint actions, and the limit is "
-                f"{MOST_ACTIONS:,}. Merge actions that exclude each other into one variable."
-            )
-        self.states = Space(declared.states, self._settled("valid", declared.states))
-        self.allowed = self._settled("allow", declared.states | declared.actions)
-        self.start = self._start()
-        self._derived: dict[Hashable, Any] = {}
-        checks.check(declared, self.tables, self.choices)
+        self.nodes = _in_order({**declared.tables, **declared.totals, **_any_stop(declared)})
+        self.can_stop = STOP in self.nodes
+        self._derived: dict[Hashable, object] = {}
+        self.states = Space(declared.states, self._tests("valid", declared.states))
+        variables = declared.states | declared.actions
+        self.allow_rules = self._tests("allow", variables)
+        self.limits = [self._constraint(limit, variables) for limit in declared.limits]
+        self.actions = ActionSpace(declared.actions, limits=self.limits)
+        # The start distribution on each axis of the states.
+        self.start = {axis.name: self._start(axis) for axis in self.states.axes}
+        checks.check(self)
+        feasibility.check(self)
 
     def derived(
         self, build: Callable[["Network", *_Options], _Built], *options: *_Options
@@ -49,7 +53,12 @@ class Network:
         """`build(self, *options)`, worked out once and held for as long as the network is."""
         if (key := (build, options)) not in self._derived:
             self._derived[key] = build(self, *options)
-        return self._derived[key]
+        return cast(_Built, self._derived[key])
+
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        """The nodes as ordinary tables, parents before children: totals are running sums."""
+        return as_tables(self.nodes)
 
     @cached_property
     def lean(self) -> dict[str, Table]:
@@ -62,24 +71,44 @@ class Network:
         return [NEXT + name for name in self.states.names] + [STOP] * self.can_stop
 
     @cached_property
-    def choices(self) -> list[Tensor]:
-        """The allow rules, merged so that each action variable is in exactly one tensor."""
-        sizes = zip(self.actions.names, self.actions.sizes, strict=True)
-        tensors = [*self.allowed, *(Tensor((n,), np.ones(size, np.bool_)) for n, size in sizes)]
-        scopes = {str(i): self.actions.variables.keys() & t.axes for i, t in enumerate(tensors)}
-        return [combine(np.logical_and, [tensors[int(i)] for i in g]) for g in linked(scopes)]
+    def allowed(self) -> list[Tensor]:
+        """Boolean tensors that all hold where one of the listed joint actions may be taken.
 
-    def terms(self, weights: Mapping[str, float] | None = None) -> list[Term]:
+        They are the allow rules, and each limit that reads the state as one tensor over all its
+        variables. The other limits are kept by every joint action that `actions` lists.
+        """
+        by_state = [limit for limit in self.limits if limit.reads_state(self.actions.variables)]
+        return [*self.allow_rules, *(limit.mask({}) for limit in by_state)]
+
+    @cached_property
+    def action_masks(self) -> list[Tensor]:
+        """The allow rules, merged so that each action variable is in exactly one tensor."""
+        actions, ruled = self.actions.variables, {n for t in self.allow_rules for n in t.axes}
+        free = {size: np.ones(size, np.bool_) for size in set(self.actions.sizes)}
+        tensors = [
+            *self.allow_rules,
+            *(Tensor((name,), free[len(v)]) for name, v in actions.items() if name not in ruled),
+        ]
+        scopes = {i: [name for name in t.axes if name in actions] for i, t in enumerate(tensors)}
+        return [combine(np.logical_and, [tensors[i] for i in group]) for group in linked(scopes)]
+
+    @property
+    def choices(self) -> list[Tensor]:
+        return self.action_masks
+
+    def terms(
+        self, weights: Mapping[str, float] | None = None, tables: Mapping[str, Table] | None = None
+    ) -> list[Term]:
         """The expectation, given state and action, of a weighted sum of costs and metrics.
 
-        By default it is the cost to minimise.
+        By default it is the cost to minimise, and the `tables` averaged over are the lean ones.
         """
         found = []
         for name, weight in (self.objective if weights is None else weights).items():
             for keys in choose("metric", name, self.declared.measures):
                 factors = [Tensor((key,), np.asarray(self.tables[key].values)) for key in keys]
                 factors[0].data = factors[0].data * weight
-                found += expectation(factors, self.lean)
+                found += expectation(factors, self.lean if tables is None else tables)
         return found
 
     @property
@@ -87,86 +116,140 @@ class Network:
         """The weights of the cost to minimise."""
         return dict.fromkeys(self.declared.costs, self.sign)
 
-    def _settled(self, kind: str, readable: Mapping[str, Any]) -> list[Tensor]:
+    @property
+    def parts(self) -> list[Part]:
+        """The numbered parts. A part's own parts are in its `declared`."""
+        return self.declared.parts
+
+    @cached_property
+    def kinds(self) -> list[list[Part]]:
+        """The parts, grouped by their tables. Their sources and starts may still differ."""
+        return parts.grouped(self.parts, parts.content)
+
+    @cached_property
+    def shapes(self) -> list[list[Part]]:
+        """The parts, grouped by their variables' sizes and by what each rule reads."""
+        return parts.grouped(self.parts, parts.shape)
+
+    @cached_property
+    def owners(self) -> dict[str, Part]:
+        """The part that each key belongs to. Keys of no part are shared."""
+        return {key: part for part in self.parts for key in part.names.values()}
+
+    def sources(self, part: Part) -> dict[str, str]:
+        """For the local key of each of a part's inputs, the global key that it reads."""
+        return {key: self.nodes[part.key(key)].parents[0] for key in part.declared.inputs}
+
+    def alone(self, part: Part) -> "Network":
+        """One part as a network, under its local names, with its start and its share of the costs.
+
+        A shared chain or event that it reads comes with it. Any other input, such as a total,
+        becomes an action. Limits on several parts are left out.
+        """
+        return Network(parts.alone(self, part), self.sign)
+
+    def _tests(self, kind: Test, readable: Mapping[str, Values]) -> list[Tensor]:
         """The rules of one kind as boolean tensors over `readable` variables."""
+        return self._settled(self.declared.tests(kind), readable, np.bool_)
+
+    def _constraint(self, limit: Limit, readable: Mapping[str, Values]) -> Constraint:
+        terms = self._settled(limit.keys, readable, np.float64, limit.label)
+        if not any(name in self.declared.actions for term in terms for name in term.axes):
+            raise ModelError(f"{limit.label} depends on no action. Rule out states with valid.")
+        return Constraint(limit.label, terms, limit.at_least, limit.at_most)
+
+    def _settled(
+        self, keys: Iterable[str], readable: Mapping[str, Values], dtype: type, label: str = ""
+    ) -> list[Tensor]:
+        """The value of each key as a tensor over the `readable` variables, which must settle it."""
         found = []
-        for name in self.declared.tests(kind):
-            used = ancestry(self.tables, [name])
-            if wrong := [
-                n
-                for n in (*inputs(used), *used)
-                if n in stochastic(used) or not (n in used or n in readable)
-            ]:
+        shared: dict[tuple[int, ...], Tensor] = {}  # by the arrays read, which copies share
+        for key in keys:
+            values, used = self.declared.values(key), as_tables(closure(self.nodes, [key]))
+            read = inputs(used) if used else {key: len(values)}
+            if wrong := [name for name in read if name not in readable] or list(stochastic(used)):
+                first = next(name for name in (*read, *used) if name in wrong)
                 raise ModelError(
-                    f"{used[name].label} depends on {shown(wrong[0])!r}, which is not known when "
-                    "the slot begins."
+                    f"{label or used[key].label} depends on {shown(first)!r}, which is not known "
+                    "when the slot begins."
                 )
-            ((factor,),) = expectation([Tensor((name,), np.array(TRUTH))], used)
+            if (size := math.prod(read.values())) > MOST_COMBINATIONS:
+                raise ModelError(
+                    f"{label or used[key].label} depends on {count(size)} combinations of values, "
+                    f"and the limit is {MOST_COMBINATIONS:,}. To bound a total, use limit."
+                )
+            if len(used) > 1:
+                ((factor,),) = expectation([Tensor((key,), np.asarray(values, dtype))], used)
+            else:
+                arrays = id(values), *(id(table.rows.data) for table in used.values())
+                if arrays not in shared:
+                    own = Tensor((key,), np.asarray(values, dtype))
+                    shared[arrays] = own.take({key: used[key].rows} if used else {})
+                factor = Tensor(tuple(read), shared[arrays].data)
             found.append(factor)
         return found
 
-    def _start(self) -> dict[str, np.ndarray]:
-        """The start distribution on each axis. A variable not set takes its first valid value."""
-        found = {}
-        for axis in self.states.axes:
-            names = [self.states.names[position] for position in axis.positions]
-            given = [i for i, name in enumerate(names) if name in self.declared.start]
-            weights = np.zeros(len(axis.rows))
-            weights[
-                np.unique(axis.rows[:, given], axis=0, return_index=True)[1] if given else 0
-            ] = 1
-            for column in given:
-                start = self.declared.start[names[column]]
-                marginal = np.zeros(axis.ranks.shape[column])
-                marginal[list(start)] = list(start.values())
-                weights *= marginal[axis.rows[:, column]]
-            if given and weights.sum() < 1 - 1e-9:
-                raise ModelError(f"The start gives {', '.join(names)} values that are not valid.")
-            found[axis.name] = weights
-        return found
+    def _start(self, axis: Axis) -> np.ndarray:
+        """The start distribution on one axis. A variable not set takes its first valid value."""
+        names = self.states.names[axis.positions.start : axis.positions.stop]
+        given = [i for i, name in enumerate(names) if name in self.declared.start]
+        weights = np.zeros(len(axis.rows))
+        if not given:
+            weights[0] = 1
+        elif len(given) == len(names):
+            weights[:] = 1
+        else:
+            weights[np.unique(axis.rows[:, given], axis=0, return_index=True)[1]] = 1
+        for column in given:
+            start = self.declared.start[names[column]]
+            marginal = np.zeros(axis.ranks.shape[column])
+            marginal[list(start)] = list(start.values())
+            weights *= marginal[axis.rows[:, column]]
+        if given and not math.isclose(weights.sum(), 1):
+            raise ModelError(f"The start gives {', '.join(names)} values that are not valid.")
+        return weights
 
 
 def _check_complete(declared: Declarations) -> None:
     if not declared.states:
         raise ModelError("The model has no state. Declare one with state or chain.")
     for key, (_, candidates) in declared.inputs.items():
-        others = declared.variables().keys() - set(candidates)
+        others = sorted(set(declared.names()) - set(candidates))
         raise ModelError(
             f"Input {shown(key)!r} is unbound: the model that adds the part must declare "
-            f"{' or '.join(map(repr, candidates))}. {unknown('name', shown(key), sorted(others))}"
+            f"{' or '.join(map(repr, candidates))}. {unknown('name', shown(key), others)}"
         )
     for name in declared.states:
-        if NEXT + name not in declared.tables:
+        if declared.next_table(name) is None:
             raise ModelError(
                 f"State {name!r} has no next rule. Give it one with next({name!r}, ...)."
             )
 
 
 def _any_stop(declared: Declarations) -> dict[str, Table]:
-    """Tables that end in STOP, whose value index is 1 when any stop rule holds."""
+    """A running `or` of the stop rules. It ends in STOP, whose value index is 1 if any holds."""
     tables: dict[str, Table] = {}
     tests = declared.tests("stop")
+    before: tuple[str, ...] = ()
     for place, test in enumerate(tests):
-        before = tuple(tables)[-1:]
         rows = Tensor((test, *before), np.array([[1, 1], [0, 1]] if before else [1, 0]))
-        name = STOP if place == len(tests) - 1 else f"{STOP}{place}"
-        tables[name] = Table("The stop rules", (False, True), rows)
+        before = (STOP if place == len(tests) - 1 else f"{STOP}{place}",)
+        tables[before[0]] = Table("The stop rules", (False, True), rows)
     return tables
 
 
-def _in_order(tables: dict[str, Table]) -> dict[str, Table]:
+def _in_order(waiting: dict[str, Table | Total]) -> dict[str, Table | Total]:
     """Parents first, otherwise as declared, which keeps the tables of a part together."""
-    ordered: dict[str, Table] = {}
-    waiting = dict(tables)
+    ordered: dict[str, Table | Total] = {}
     while waiting:
         before = len(waiting)
-        for name, table in list(waiting.items()):
-            if not any(parent in waiting for parent in table.parents):
-                ordered[name] = waiting.pop(name)
+        for key, node in list(waiting.items()):
+            if waiting.keys().isdisjoint(node.parents):
+                ordered[key] = waiting.pop(key)
         if len(waiting) == before:
             try:
-                TopologicalSorter({name: t.parents for name, t in waiting.items()}).prepare()
+                TopologicalSorter({key: node.parents for key, node in waiting.items()}).prepare()
             except CycleError as error:
-                cycle = " -> ".join(shown(name) for name in error.args[1])
+                cycle = " -> ".join(shown(key) for key in error.args[1])
                 raise ModelError(f"Rules read each other in a cycle: {cycle}.") from None
     return ordered

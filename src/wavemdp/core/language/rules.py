@@ -15,7 +15,7 @@ from wavemdp.core.factors.tables import Conditionals, Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.distributions import SUM_TOLERANCE, normalised
 from wavemdp.core.language.space import Values, listed
-from wavemdp.core.support.errors import ModelError, instance
+from wavemdp.core.support.errors import ModelError, count, instance, unknown
 
 MOST_CALLS = 2_000_000
 Rule = Any  # a function of named variables, a value, a distribution, or an array
@@ -34,15 +34,37 @@ class Argument:
         return list(map(self.gather, itertools.product(*lists)) if self.gather else lists[0])
 
 
+def as_names(what: str, given: str | Sequence[str]) -> list[str]:
+    """Check one name, or a list of them."""
+    names = (
+        [given] if isinstance(given, str) else instance(what, given, Iterable, "a list of names")
+    )
+    return [instance(f"Each name in {what}", name, str, "text") for name in names]
+
+
+def arguments_over(
+    label: str,
+    names: Iterable[str],
+    variables: Mapping[str, Values],
+    groups: Mapping[str, list[str]],
+) -> list[Argument]:
+    """What each argument of a rule reads: one of the `variables`, or the tuple of a group."""
+    groups = {name: keys for name, keys in groups.items() if keys[0] in variables}
+    found = []
+    for name in names:
+        if name in variables:
+            found.append(Argument({name: variables[name]}))
+        elif name in groups:
+            found.append(Argument({key: variables[key] for key in groups[name]}, tuple))
+        else:
+            raise ModelError(f"{label}: {unknown('name', name, [*variables, *groups])}")
+    return found
+
+
 def argument_names(label: str, rule: Rule, inputs: Sequence[str] | None) -> list[str]:
     """The names that a rule reads."""
     if inputs is not None:
-        names = (
-            [inputs]
-            if isinstance(inputs, str)
-            else instance("inputs", inputs, Iterable, "a list of names")
-        )
-        return [instance("Each input", name, str, "a name") for name in names]
+        return as_names("inputs", inputs)
     if not callable(rule):
         return []
     try:
@@ -106,9 +128,9 @@ def tabulate(
     shape = tuple(size for _, size in axes)
     if math.prod(shape) > MOST_CALLS:
         raise ModelError(
-            f"{label} reads {math.prod(shape):,} combinations of inputs, and the limit is "
+            f"{label} reads {count(math.prod(shape))} combinations of inputs, and the limit is "
             f"{MOST_CALLS:,}. Chain events instead: let each read the one before and one or two "
-            "more inputs, as in a running sum."
+            "more inputs. For a sum over copies, use wavemdp.total."
         )
     results: dict[Any, int] = {}
     rows = []
@@ -210,6 +232,11 @@ def is_array(rule: Rule) -> bool:
     return hasattr(rule, "tocsr") or (isinstance(rule, np.ndarray) and rule.ndim > 0)
 
 
+def from_truths(label: str, holds: Tensor) -> Table:
+    """The table of an allow, valid or stop rule given as a boolean tensor."""
+    return Table(label, TRUTH, Tensor(holds.axes, np.asarray(~holds.data, np.int64)))
+
+
 def from_numbers(label: str, array: np.ndarray, sizes: Mapping[str, int]) -> Table:
     """The table of a cost given as an array over its inputs."""
     data = _shaped(label, array, tuple(sizes.values())).reshape(-1)
@@ -225,29 +252,29 @@ def from_probabilities(label: str, array: Any, sizes: Mapping[str, int], values:
     A sparse matrix has one row for each combination of inputs, in C order.
     """
     shape = tuple(sizes.values())
-    count = math.prod(shape)
+    size = math.prod(shape)
     if isinstance(array, np.ndarray):
         conditionals = Conditionals.from_dense(
-            _shaped(label, array, (*shape, len(values))).reshape(count, -1)
+            _shaped(label, array, (*shape, len(values))).reshape(size, -1)
         )
-    elif array.shape == (count, len(values)):
+    elif array.shape == (size, len(values)):
         matrix = array.tocsr().astype(np.float64, copy=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         conditionals = Conditionals(matrix.indptr, matrix.indices, matrix.data)
     else:
-        raise ModelError(f"{label} has shape {array.shape}, not {(count, len(values))}.")
-    owners = np.arange(count).repeat(conditionals.counts)
-    sums = np.bincount(owners, conditionals.probabilities, count)
+        raise ModelError(f"{label} has shape {array.shape}, not {(size, len(values))}.")
+    owners = np.arange(size).repeat(conditionals.counts)
+    sums = np.bincount(owners, conditionals.probabilities, size)
     bad = ~(abs(sums - 1) <= SUM_TOLERANCE)
     negative = owners[conditionals.probabilities < -1e-12]
     bad[negative] = True
     keep = ~bad[owners] & (conditionals.probabilities > 0)
-    counts = np.bincount(owners[keep], minlength=count)[~bad]
+    counts = np.bincount(owners[keep], minlength=size)[~bad]
     conditionals = Conditionals.of(
         counts, conditionals.outcomes[keep], conditionals.probabilities[keep] / sums[owners[keep]]
     )
-    rows = Tensor(tuple(sizes), np.arange(count).reshape(shape))
+    rows = Tensor(tuple(sizes), np.arange(size).reshape(shape))
     table = _table(label, values, rows, conditionals, np.where(bad, -1, (~bad).cumsum() - 1))
     table = _with_faults(table, bad, sums, "has a row that sums to {:.6g}, not 1")
     if table.faults is not None and len(negative):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,19 +12,22 @@ import numpy as np
 from wavemdp.core.factors.tables import Values
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.support import memory
-from wavemdp.core.support.errors import DataError, ModelError, unknown
+from wavemdp.core.support.errors import DataError, ModelError, count, unknown
 from wavemdp.core.support.storage import saved
 
-_MOST_COMBINATIONS = 1 << 27
+MOST_COMBINATIONS = 1 << 27  # of values in one table of a space; their ranks take 1 GB
+MOST_SHOWN = 8  # items in one message; more are summed up
 
 
 class Axis(NamedTuple):
-    """Neighbouring variables that validity ties together, as one list of valid combinations."""
+    """Neighbouring variables that rules tie together, as one list of their valid combinations."""
 
     name: str
     positions: range  # of its variables in the space
     rows: np.ndarray  # (combinations, variables) value indices
-    ranks: np.ndarray  # over the variables' values: the row, or -1 where invalid
+    ranks: (
+        np.ndarray
+    )  # over the variables' values: the row, or -1 where invalid; empty under limits
 
 
 @saved("space")
@@ -58,9 +61,14 @@ class Space:
         return tuple(len(values) for values in self.variables.values())
 
     @cached_property
+    def combinations(self) -> int:
+        """The number of combinations of values, valid or not."""
+        return math.prod(self.sizes)
+
+    @cached_property
     def size(self) -> int:
         """The number of valid members."""
-        return math.prod(self.shape.values()) if self.valid else math.prod(self.sizes)
+        return math.prod(self.shape.values()) if self.valid else self.combinations
 
     @cached_property
     def shape(self) -> dict[str, int]:
@@ -69,40 +77,52 @@ class Space:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        reach = list(range(len(self.names)))
-        for rule in self.valid:
-            spots = [self.names.index(name) for name in rule.axes] or [0]
-            reach[min(spots)] = max(reach[min(spots)], *spots)
-        axes, first, last = [], 0, 0
+        spans = self._spans([rule.axes for rule in self.valid])
+        return tuple(self._axis(span, [self.valid[i] for i in inside]) for span, inside in spans)
+
+    def _spans(self, scopes: Sequence[Sequence[str]]) -> Iterator[tuple[range, list[int]]]:
+        """The shortest runs of variables that split no scope, each with the scopes inside it."""
+        place = {name: position for position, name in enumerate(self.names)}
+        reach, opening = list(range(len(place))), dict[int, list[int]]()
+        for number, scope in enumerate(scopes):
+            positions = [place[name] for name in scope] or [0]
+            reach[min(positions)] = max(reach[min(positions)], *positions)
+            opening.setdefault(min(positions), []).append(number)
+        first, last, inside = 0, 0, list[int]()
         for position, end in enumerate(reach):
             last = max(last, end)
+            inside += opening.get(position, ())
             if position == last:
-                axes.append(self._axis(range(first, last + 1)))
-                first = last + 1
-        return tuple(axes)
+                yield range(first, last + 1), inside
+                first, inside = last + 1, []
 
-    def _axis(self, positions: range) -> Axis:
-        names = tuple(self.names[i] for i in positions)
-        shape = tuple(self.sizes[i] for i in positions)
-        if math.prod(shape) > _MOST_COMBINATIONS:
-            raise ModelError(
-                f"{', '.join(names)}: {math.prod(shape):,} combinations must be listed, and the "
-                f"limit is {_MOST_COMBINATIONS:,}. Declare the variables of a valid rule together."
-            )
-        rules = [rule for rule in self.valid if set(rule.axes) <= set(names)]
+    def _axis(self, positions: range, rules: Sequence[Tensor]) -> Axis:
+        names = self.names[positions.start : positions.stop]
+        shape = self.sizes[positions.start : positions.stop]
         if not rules:
-            return Axis(names[0], positions, np.arange(shape[0])[:, None], np.arange(shape[0]))
+            every = np.arange(shape[0])
+            return Axis(names[0], positions, every[:, None], every)
+        name = self._axis_name(positions)
+        if math.prod(shape) > MOST_COMBINATIONS:
+            raise ModelError(
+                f"{name[1:-1]}: {count(math.prod(shape))} combinations must be listed, and the "
+                f"limit is {MOST_COMBINATIONS:,}. Declare the variables of a valid rule together."
+            )
         keep = np.ones(shape, np.bool_)
         for rule in rules:
             keep &= rule.on(names)
         if not keep.any():
-            raise ModelError(f"No combination of {', '.join(names)} is valid.")
+            raise ModelError(f"No combination of {name[1:-1]} is valid.")
         ranks = np.where(keep, keep.cumsum().reshape(shape) - 1, -1)
-        return Axis(f"({', '.join(names)})", positions, np.argwhere(keep), ranks)
+        return Axis(name, positions, np.argwhere(keep), ranks)
+
+    def _axis_name(self, positions: range) -> str:
+        names = self.names[positions.start : positions.stop]
+        return f"({', '.join(names if len(names) <= MOST_SHOWN else [names[0], '...', names[-1]])})"
 
     @cached_property
     def columns(self) -> dict[str, Tensor]:
-        """For `Tensor.take`: each variable that is tied by validity, read off its axis."""
+        """For `Tensor.take`: each variable that is tied to others, read off its axis."""
         return {
             self.names[position]: Tensor((axis.name,), axis.rows[:, column])
             for axis in self.axes
@@ -119,8 +139,7 @@ class Space:
 
     def index(self, multi_indices: np.ndarray) -> np.ndarray:
         """The flat numbers of `(..., variables)` value indices; -1 where invalid."""
-        if self.size >= 1 << 63:
-            raise ModelError(f"{self.size:,} states are too many to number.")
+        self._require_numbers()
         flat = np.zeros(multi_indices.shape[:-1], np.int64)
         valid = np.ones(multi_indices.shape[:-1], np.bool_)
         for name, rank in self.ranks(multi_indices).items():
@@ -130,8 +149,11 @@ class Space:
 
     def multi_indices(self, flat: Any = None) -> np.ndarray:
         """The `(..., variables)` value indices of flat numbers; of every member by default."""
+        self._require_numbers()
         if flat is None:
-            memory.require(8 * self.size * (len(self.names) + 3), f"Listing {self.size:,} states")
+            memory.require(
+                8 * self.size * (len(self.names) + 3), f"Listing {count(self.size)} states"
+            )
             flat = np.arange(self.size)
         rest = np.asarray(flat, np.int64)
         result = np.empty((*rest.shape, len(self.names)), np.int64)
@@ -139,6 +161,10 @@ class Space:
             rest, rank = np.divmod(rest, len(axis.rows))
             result[..., axis.positions.start : axis.positions.stop] = axis.rows[rank]
         return result
+
+    def _require_numbers(self) -> None:
+        if self.axes and self.size > np.iinfo(np.int64).max:
+            raise ModelError(f"{count(self.size)} states are too many to number.")
 
     def named(self, multi_indices: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of `(..., variables)` value indices, by name, for `Tensor.at`."""
@@ -158,11 +184,15 @@ class Space:
         """The value indices of one member, given by its values."""
         found = {name: self.position(name, value) for name, value in values.items()}
         if missing := [name for name in self.names if name not in found]:
-            raise ModelError(f"Give a value for {', '.join(missing)}.")
+            raise ModelError(f"Give a value for {', '.join(folded(dict.fromkeys(missing, '')))}.")
         multi_index = np.array([found[name] for name in self.names], np.int64)
-        if any(rank < 0 for rank in self.ranks(multi_index).values()):
-            raise ModelError(f"{self.describe(multi_index)} is not a valid state.")
+        self._require_member(multi_index)
         return multi_index
+
+    def _require_member(self, multi_index: np.ndarray) -> None:
+        columns = self.named(multi_index)
+        if not all(rule.at(columns) for rule in self.valid):
+            raise ModelError(f"{self.describe(multi_index)} is not a valid state.")
 
     def decode(self, multi_index: np.ndarray) -> dict[str, Any]:
         """The values of one member, given by its value indices."""
@@ -170,7 +200,12 @@ class Space:
         return {name: values[int(index)] for (name, values), index in pairs}
 
     def describe(self, multi_index: np.ndarray) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self.decode(multi_index).items())
+        """One member in words."""
+        return described(self.decode(multi_index))
+
+    def summary(self) -> dict[str, str]:
+        """The values of each variable in words, with copies shown once."""
+        return folded({name: listed(values) for name, values in self.variables.items()})
 
     @property
     def is_anonymous(self) -> bool:
@@ -212,8 +247,40 @@ class Space:
         return np.stack(columns, axis=-1)
 
     def __repr__(self) -> str:
-        parts = [f"{name}: {listed(values)}" for name, values in self.variables.items()]
-        return f"({'; '.join(parts)})"
+        return f"({'; '.join(f'{name}: {text}' for name, text in self.summary().items())})"
+
+
+def bare(name: str) -> str:
+    """A name without the numbers of copies: `queue` for `queue_0_3`."""
+    return re.sub(r"(?<=.)(_\d+)+$", "", name)
+
+
+def folded(facts: Mapping[str, str]) -> dict[str, str]:
+    """Texts by name, with the copies of a name shown once.
+
+    A few copies whose texts differ are all shown.
+
+    >>> folded({"age_0": "1, 2", "age_1": "1, 2", "age_2": "1, 2", "link": "0, 1"})
+    {'age_0 to age_2': '1, 2', 'link': '0, 1'}
+    """
+    groups: dict[tuple[str, bool], list[str]] = {}
+    for name in facts:
+        groups.setdefault((stem := bare(name), stem == name), []).append(name)
+    found: dict[str, str] = {}
+    for names in groups.values():
+        texts = list(dict.fromkeys(facts[name] for name in names))
+        if len(names) == 1 or (len(texts) > 1 and len(names) <= MOST_SHOWN):
+            found |= {name: facts[name] for name in names}
+        else:
+            found[f"{names[0]} to {names[-1]}"] = texts[0] + " (and others)" * (len(texts) > 1)
+    return found
+
+
+def described(values: Mapping[str, object]) -> str:
+    """Variables and their values for a message. Of very many, copies are shown once."""
+    texts = {name: repr(value) for name, value in values.items()}
+    texts = folded(texts) if len(texts) > 4 * MOST_SHOWN else texts
+    return ", ".join(f"{name}={text}" for name, text in texts.items())
 
 
 def listed(values: Values) -> str:

@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,12 +14,25 @@ class ModelError(ValueError):
     """A fault in a model, or in what was asked of it."""
 
 
+class ImpureRuleError(ModelError):
+    """A function that was to be tabulated draws random numbers, or remembers earlier calls."""
+
+
 class DataError(ValueError):
     """A fault in samples, a trace or a saved file."""
 
 
 class ConvergenceError(RuntimeError):
     """A solver could not reach the tolerance asked for."""
+
+
+def count(number: int) -> str:
+    """A count for people, however large.
+
+    >>> count(1681), count(2**512), count(10**400)
+    ('1,681', '1.3e154', '1.0e400')
+    """
+    return f"{number:,}" if number < 10**15 else f"{Decimal(number):.1e}".replace("+", "")
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:
@@ -55,7 +69,7 @@ def whole(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
     if not (_is_number(value) and value == int(value) and value >= least):
         raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if value > most:
-        raise ModelError(f"{name} is {int(value):,}, and the limit is {most:,}.")
+        raise ModelError(f"{name} is {count(int(value))}, and the limit is {most:,}.")
     return int(value)
 
 

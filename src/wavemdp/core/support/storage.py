@@ -58,11 +58,11 @@ def write(thing: Any, path: PathLike) -> None:
             if isinstance(value, np.ndarray) and not value.dtype.hasobject:
                 arrays.append(value)
                 written[id(value)] = value, {"array": len(arrays) - 1}
-            elif type(value) in tags:
-                names = [field.name for field in dataclasses.fields(value) if field.init]
-                in_file = _file_names[tags[type(value)]]
+            elif cls := next(filter(tags.__contains__, type(value).__mro__), None):
+                names = [field.name for field in dataclasses.fields(cls) if field.init]
+                in_file = _file_names[tags[cls]]
                 fields = {in_file.get(name, name): encode(getattr(value, name)) for name in names}
-                objects.append([tags[type(value)], fields])
+                objects.append([tags[cls], fields])
                 written[id(value)] = value, {"object": len(objects) - 1}
             else:
                 raise DataError(
