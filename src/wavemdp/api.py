@@ -1,12 +1,12 @@
 """`learn`, `estimate` and `load`: from what the user passed to a source and a method."""
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from wavemdp.core.arguments import CriterionOptions, PolicyLike, Seed, resolve_discount
 from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
 from wavemdp.core.policies.decisions import Decisions
@@ -14,32 +14,19 @@ from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource, Source
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import storage
-from wavemdp.core.support.errors import ModelError, choose, instance, number, unknown, whole
+from wavemdp.core.support.errors import ModelError, instance, whole
 from wavemdp.core.support.files import PathLike
+from wavemdp.methods import ESTIMATORS, LEARNERS, check_options, find
 from wavemdp.sampling.source import ModelSource
 from wavemdp.sampling.stages import generator
 
-# A method is a generator `(source, budgets, discount, rng, *, options...)` that yields a result
-# each time the source has handed out a budget's samples. Estimators also take `policy`.
-Method = Callable[..., Iterator[Learned]]
-LEARNERS = {
-    "auto": "learning.model_based.auto:learn_structured",
-    "link": "learning.link.ensemble:link_learning",
-    "neql": "learning.link.ensemble:neql",
-    "q": "learning.baselines.q_learning:q_learning",
-    "double-q": "learning.baselines.q_learning:double_q",
-    "weighted-double-q": "learning.baselines.q_learning:weighted_double_q",
-    "distributed-q": "learning.baselines.distributed:distributed_q",
-    "dqn": "learning.baselines.dqn:dqn",
-    "myopic": "learning.baselines.myopic:myopic",
-}
-ESTIMATORS = {
-    "auto": "estimation.auto:estimate_structured",
-    "lasso": "estimation.methods:lasso",
-    "ls-cs": "estimation.methods:ls_cs",
-    "td": "estimation.methods:td",
-    "plug-in": "estimation.methods:plug_in",
-}
+if TYPE_CHECKING:
+    from gymnasium import Env
+
+SourceLike: TypeAlias = "Model | Log | Env"
+# A generator `(source, budgets, discount, rng, *, options...)` that yields a result each time the
+# source has handed out a budget's samples. One that estimates also takes `policy`.
+Method: TypeAlias = Callable[..., Iterator[Learned]]
 # The modules with further classes that files may hold.
 _STORING = [
     "core.lookahead",
@@ -50,18 +37,26 @@ _STORING = [
     "traces.fitted",
 ]
 DEFAULT_SAMPLES = 10_000
-_TRAJECTORY = 5
+TRAJECTORY = 5  # steps between restarts, as in the link-learning paper
+_LEAST_BUDGET = 100  # earlier points of a curve would show only noise
+
+
+class Run(NamedTuple):
+    """A method at work. It samples `source` as `results` is iterated."""
+
+    source: Source
+    results: Iterator[Learned]
 
 
 def learn(
-    source: Any,
+    source: SourceLike,
     *,
-    samples: int | None = None,
+    samples: float | None = None,
     method: str | Method = "auto",
     discount: float | None = None,
     structure: Model | None = None,
-    seed: Any = None,
-    **options: Any,
+    seed: Seed = None,
+    **options: object,
 ) -> Learned:
     """Learn a policy from a `Model` (simulated), a Gymnasium environment or a `Log`.
 
@@ -76,20 +71,20 @@ def learn(
     >>> wm.score(model, result.policy).cost_gap < 0.01
     True
     """
-    given = {"method": method, "discount": discount, "structure": structure, "seed": seed}
-    return next(learning_curve(source, rising_budgets(source, samples), **given, **options))
+    options |= {"discount": discount, "structure": structure}
+    return next(start(source, rising_budgets(source, samples), method, seed, options).results)
 
 
 def estimate(
-    source: Any,
+    source: SourceLike,
     *,
-    policy: Any = None,
-    samples: int | None = None,
+    policy: PolicyLike | None = None,
+    samples: float | None = None,
     method: str | Method = "auto",
     discount: float | None = None,
     structure: Model | None = None,
-    seed: Any = None,
-    **options: Any,
+    seed: Seed = None,
+    **options: object,
 ) -> Learned:
     """Estimate the cost-to-go of a chain, or of a `policy`, from one path of samples.
 
@@ -100,45 +95,43 @@ def estimate(
     >>> round(result.value(queue_0=0, attempt_0=1, sending_0=0))
     8
     """
-    given = {"method": method, "discount": discount, "structure": structure, "seed": seed}
-    return next(
-        estimation_curve(source, rising_budgets(source, samples), policy=policy, **given, **options)
-    )
+    options |= {"discount": discount, "structure": structure, "policy": policy}
+    budgets = rising_budgets(source, samples)
+    return next(start(source, budgets, method, seed, options, estimating=True).results)
 
 
 def learning_curve(
-    source: Any,
-    budgets: Sequence[int],
+    source: SourceLike,
+    budgets: Iterable[float],
     *,
     method: str | Method = "auto",
     discount: float | None = None,
     structure: Model | None = None,
-    seed: Any = None,
-    **options: Any,
+    seed: Seed = None,
+    **options: object,
 ) -> Iterator[Learned]:
     """One run of `learn` that yields its result at each of the rising `budgets`."""
-    if isinstance(source, Model):
-        options.setdefault("trajectory", _TRAJECTORY)
-    return _run(LEARNERS, source, budgets, method, discount, structure, seed, options)
+    options |= {"discount": discount, "structure": structure}
+    return start(source, budgets, method, seed, options).results
 
 
 def estimation_curve(
-    source: Any,
-    budgets: Sequence[int],
+    source: SourceLike,
+    budgets: Iterable[float],
     *,
-    policy: Any = None,
+    policy: PolicyLike | None = None,
     method: str | Method = "auto",
     discount: float | None = None,
     structure: Model | None = None,
-    seed: Any = None,
-    **options: Any,
+    seed: Seed = None,
+    **options: object,
 ) -> Iterator[Learned]:
     """One run of `estimate` that yields its result at each of the rising `budgets`."""
-    options["policy"] = policy
-    return _run(ESTIMATORS, source, budgets, method, discount, structure, seed, options)
+    options |= {"discount": discount, "structure": structure, "policy": policy}
+    return start(source, budgets, method, seed, options, estimating=True).results
 
 
-def rising_budgets(source: Any, samples: float | None, count: int = 1) -> list[int]:
+def rising_budgets(source: object, samples: float | None, count: int = 1) -> list[int]:
     """Up to `count` doubling budgets that end at `samples`, or at the source's default.
 
     >>> rising_budgets(None, 1000, 3)
@@ -146,7 +139,7 @@ def rising_budgets(source: Any, samples: float | None, count: int = 1) -> list[i
     """
     default = max(len(source), 1) if isinstance(source, Log) else DEFAULT_SAMPLES
     last = whole("samples", default if samples is None else samples)
-    return [last >> i for i in reversed(range(count)) if not i or last >> i >= 100]
+    return [last >> i for i in reversed(range(count)) if not i or last >> i >= _LEAST_BUDGET]
 
 
 def load(path: PathLike) -> Any:
@@ -156,63 +149,54 @@ def load(path: PathLike) -> Any:
     return storage.read(path)
 
 
-def _run(
-    methods: Mapping[str, str],
-    given: Any,
-    budgets: Sequence[int],
+def start(
+    given: SourceLike,
+    budgets: Iterable[float],
     method: str | Method,
-    discount: float | None,
-    structure: Model | None,
-    seed: Any,
-    options: dict[str, Any],
-) -> Iterator[Learned]:
-    function = method if callable(method) else _imported(choose("method", method, methods))
-    instance("budgets", budgets, Iterable, "a list of sample counts")
-    budgets = [whole("samples", budget) for budget in budgets]
-    if not budgets or budgets != sorted(set(budgets)):
-        raise ModelError(f"Budgets must rise, and {budgets} does not.")
-    if isinstance(given, Log) and budgets[-1] > len(given) > 0:
-        raise ModelError(f"samples is {budgets[-1]:,}, and the log has {len(given):,} rows.")
+    seed: Seed,
+    arguments: Mapping[str, Any],
+    *,
+    estimating: bool = False,
+) -> Run:
+    """Check a call and begin its run. `arguments` are the other ones of `learn` or `estimate`."""
+    function = method if callable(method) else find(method, ESTIMATORS if estimating else LEARNERS)
+    built_in_estimator = estimating and not callable(method)
+    counts, options = _checked_budgets(budgets, given), dict(arguments)
+    structure, discount = options.pop("structure", None), options.pop("discount", None)
+    check_options(method, function, options, ["trajectory", *["policy"] * built_in_estimator])
+
     rng = generator(seed)
     if used := getattr(options.get("resume"), "samples", 0):  # or the same seed would replay them
         rng = generator([int(rng.integers(1 << 63)), used])
     sampling, learning = rng.spawn(2)
-    source = _source(given, structure, sampling, options.pop("trajectory", None))
-    known = [
-        each.name
-        for each in inspect.signature(function).parameters.values()
-        if each.kind is each.KEYWORD_ONLY
-    ]
-    for name in options.keys() - set(known):
-        raise ModelError(f"Method {method!r}: {unknown('option', name, [*known, 'trajectory'])}")
-    if methods is ESTIMATORS and (options["policy"] is not None or not isinstance(given, Log)):
+    restarts = isinstance(given, Model) and not estimating
+    trajectory = options.pop("trajectory", TRAJECTORY if restarts else None)
+    source = _source(given, structure, sampling, trajectory)
+    if estimating and (options["policy"] is not None or not isinstance(given, Log)):
         options["policy"] = source.structure.policy(options["policy"])
-    return function(
-        source, budgets, _discount(discount, structure, given, options), learning, **options
+    criterion = CriterionOptions(
+        discount=discount, criterion=options.get("criterion", ""), horizon=options.get("horizon")
     )
+    discount = resolve_discount(criterion, given, structure, options.get("resume"))
+    if not built_in_estimator:
+        return Run(source, function(source, counts, discount, learning, **options))
+    from wavemdp.estimation.batch import estimates
+
+    return Run(source, estimates(str(method), source, counts, discount, learning, **options))
 
 
-def _imported(place: str) -> Method:
-    module, name = place.split(":")
-    return getattr(import_module(f"wavemdp.{module}"), name)
-
-
-def _discount(
-    discount: float | None, structure: Any, source: Any, options: Mapping[str, Any]
-) -> float:
-    if discount is None and (
-        options.get("criterion") == "average" or options.get("horizon") is not None
-    ):
-        return 1.0
-    holders = getattr(source, "unwrapped", source), structure, options.get("resume")
-    for found in discount, *(getattr(holder, "discount", None) for holder in holders):
-        if found is not None:
-            return number("discount", found, 0, 1)
-    raise ModelError("Give a discount, such as discount=0.99: the source has none of its own.")
+def _checked_budgets(budgets: Iterable[float], source: SourceLike) -> list[int]:
+    instance("budgets", budgets, Iterable, "a list of sample counts")
+    counts = [whole("samples", budget) for budget in budgets]
+    if not counts or counts != sorted(set(counts)):
+        raise ModelError(f"Budgets must rise, and {counts} does not.")
+    if isinstance(source, Log) and counts[-1] > len(source) > 0:
+        raise ModelError(f"samples is {counts[-1]:,}, and the log has {len(source):,} rows.")
+    return counts
 
 
 def _source(
-    given: Any, model: Model | None, rng: np.random.Generator, trajectory: int | None
+    given: SourceLike, model: Model | None, rng: np.random.Generator, trajectory: int | None
 ) -> Source:
     structure = None if model is None else Structure.of(model)
     if isinstance(given, Model):

@@ -5,20 +5,25 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wavemdp.core.language.model import Model
+from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.errors import DataError, ModelError, instance, number, unknown
 from wavemdp.core.support.files import PathLike, as_path
 from wavemdp.models import BUILT_IN
 
+if TYPE_CHECKING:
+    from gymnasium import Env
+
 GYM = "gym:"
 ASSUMED_DISCOUNT = 0.99  # for environments and logs, which have none of their own
+_neighbours: dict[str, tuple[Path, bytes]] = {}  # modules imported from beside a user's file
 
 
-def open_model(name: PathLike, parameters: Mapping[str, Any] | None = None) -> Model:
+def open_model(name: PathLike, parameters: Mapping[str, object] | None = None) -> Model:
     """The model that a command line's MODEL and `name=value` words describe.
 
     >>> open_model("arq", {"terminals": 1}).network.states.size
@@ -46,7 +51,7 @@ def open_model(name: PathLike, parameters: Mapping[str, Any] | None = None) -> M
         return _built(name, function, given)
 
 
-def open_function(path: Path, name: str) -> Callable[..., Any]:
+def open_function(path: Path, name: str) -> Callable[..., object]:
     """A function from the user's Python file, which is run to find it."""
     with _users_code(path):
         function = runpy.run_path(str(path)).get(name)
@@ -55,7 +60,7 @@ def open_function(path: Path, name: str) -> Callable[..., Any]:
     return function
 
 
-def open_env(name: str, parameters: Mapping[str, Any] | None = None) -> Any:
+def open_env(name: str, parameters: Mapping[str, Any] | None = None) -> "Env":
     """The environment named `gym:ID`; parameters other than `discount` go to its constructor."""
     import gymnasium
 
@@ -66,7 +71,7 @@ def open_env(name: str, parameters: Mapping[str, Any] | None = None) -> Any:
         raise ModelError(f"Cannot make {name}: {error}") from None
 
 
-def _built(name: str, function: Callable[..., Any], given: dict[str, Any]) -> Model:
+def _built(name: str, function: Callable[..., object], given: dict[str, object]) -> Model:
     known = inspect.signature(function).parameters
     discount = None
     if not any(each.kind is each.VAR_KEYWORD for each in known.values()):
@@ -81,7 +86,7 @@ def _built(name: str, function: Callable[..., Any], given: dict[str, Any]) -> Mo
     return model
 
 
-def _saved(path: Path) -> Any:
+def _saved(path: Path) -> object:
     from wavemdp.api import load
 
     saved = load(path)
@@ -91,9 +96,16 @@ def _saved(path: Path) -> Any:
 @contextmanager
 def _users_code(path: Path) -> Iterator[None]:
     """Let the file import its neighbours, keep its prints off the results, and place errors."""
-    sys.path.insert(0, folder := str(path.parent.resolve()))
+    folder = path.parent.resolve()
+    # Python would keep a neighbour that has been edited, or a namesake from another folder.
+    if any(_source(name, folder) != source for name, source in _neighbours.items()):
+        while _neighbours:
+            sys.modules.pop(_neighbours.popitem()[0], None)
+    before, uncached = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True  # the cache misses an edit within the same second
     try:
-        with redirect_stdout(sys.stderr):
+        with prints_to_stderr():
             yield
     except Exception as error:
         lines = [
@@ -103,4 +115,15 @@ def _users_code(path: Path) -> Iterator[None]:
         kind = "" if isinstance(error, ModelError | DataError) else f"{type(error).__name__}: "
         raise ModelError(f"{where}: {kind}{error}") from error
     finally:
-        sys.path.remove(folder)
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = uncached
+        for name in set(sys.modules) - before:
+            if not name.startswith("wavemdp.") and (source := _source(name, folder)):
+                _neighbours[name] = source
+
+
+def _source(module: str, folder: Path) -> tuple[Path, bytes] | None:
+    """The file that a module would be imported from in `folder`, and its content."""
+    stem = folder.joinpath(*module.split("."))
+    files = stem / "__init__.py", stem.with_suffix(".py")
+    return next(((file, file.read_bytes()) for file in files if file.is_file()), None)

@@ -1,5 +1,7 @@
 """`check`, `solve` and `learn`, and how every command treats mistakes."""
 
+import io
+import json
 import signal
 import subprocess
 import sys
@@ -7,6 +9,8 @@ import sys
 import pytest
 
 import wavemdp as wm
+from wavemdp.cli.main import main
+from wavemdp.cli.output import emit
 
 
 def test_check(cli, examples):
@@ -108,3 +112,26 @@ def test_ctrl_c_stops_a_long_run_without_a_traceback():
             assert run.returncode == 130
         finally:
             run.kill()
+
+
+def test_a_pipe_that_lacks_a_letter_gets_its_escape(tmp_path, monkeypatch):
+    m = wm.Model(0.5)
+    m.chain("Δé", [[1.0]])
+    m.save(tmp_path / "m.wmdp")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["check", str(tmp_path / "m.wmdp")])
+    pipe.seek(0)
+    assert r"\u0394é" in pipe.read()
+
+
+def test_a_thousand_copies_take_a_few_lines(capsys):
+    facts = {"states": 60**3000, "metrics": {f"age_{i}": i / 2 for i in range(1000)}}
+    facts |= {"variables": {f"age_{i}": "1 to 60" for i in range(1000)}}
+    emit(facts | {"notes": [f"note {i}" for i in range(1000)]}, as_json=False)
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].split() == ["states:", "2.84e+5334"]
+    assert (lines[2], lines[4]) == ("  age_0 to age_999: 0 to 499.5", "  age_0 to age_999: 1 to 60")
+    assert lines[-1] == "  and 960 more"
+    emit(facts, as_json=True)
+    assert len(json.loads(capsys.readouterr().out)["metrics"]) == 1000

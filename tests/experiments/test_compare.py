@@ -1,3 +1,5 @@
+import json
+import random
 import tracemalloc
 
 import gymnasium
@@ -7,7 +9,7 @@ import pytest
 from scipy.stats import binom
 
 import wavemdp as wm
-from wavemdp.experiments.summaries import interval
+from wavemdp.summaries import interval
 
 SMALL = ["multi-access", "transmitters=1", "buffer_levels=4", "channel_levels=3"]
 
@@ -159,3 +161,34 @@ def test_the_command(cli, tmp_path):
     assert "--force" in cli.error(*words, "--out", out)
     assert "comma separates" in cli.error("compare", *SMALL, "--samples", "10,000")
     assert "Name a function" in cli.error("compare", *SMALL, "-m", "mine.py")
+
+
+def test_the_command_tells_a_script_that_runs_failed(cli, tmp_path):
+    (tmp_path / "mine.py").write_text("def broken(env, samples, seed):\n    print('hi')\n    1 / 0")
+    words = "-m", f"{tmp_path / 'mine.py'}:broken", "--samples", 100, "--seeds", 1, "-j", 1
+    code, out, err = cli.run("compare", *SMALL, *words, "--json")
+    assert (code, len(json.loads(out)["rows"])) == (1, 3)
+    assert "ZeroDivisionError" in err
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda env: env,  # a state's name, and no environment
+        lambda *, env: {0: 0.25, 1: 0.75},
+        lambda env: 7,
+        lambda typo: 0,
+        lambda env: random.randrange(2),
+    ],
+)
+def test_a_function_is_taken_or_refused_as_evaluate_does(rule):
+    m = wm.Model(0.9)
+    m.chain("env", [[0.5, 0.5], [0.2, 0.8]])
+    m.action("send", [0, 1])
+    m.cost("loss", lambda env, send: 1 + env * send)
+    tables = wm.compare(m, rule, samples=[100], seeds=1), wm.sweep(lambda: m, {}, rule, jobs=1)
+    for row in (rows_of(table, "<lambda>").iloc[0] for table in tables):
+        try:
+            assert wm.score(m, rule).cost_gap == pytest.approx(row.cost_gap)
+        except wm.ModelError as error:
+            assert row.error[:30] == str(error)[:30]

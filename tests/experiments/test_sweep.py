@@ -61,7 +61,6 @@ def wait_for(condition):
 @pytest.fixture
 def coin(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     (tmp_path / "coin.py").write_text(COIN)
     (tmp_path / "prices.py").write_text("PRICE = 3")
     yield tmp_path / "coin.py"
@@ -70,7 +69,7 @@ def coin(tmp_path, monkeypatch):
 
 def test_exact_rows_match_a_closed_form_and_a_bad_point_is_recorded(cli, coin):
     code, out, err = cli.run("sweep", coin, "p=0.25:1.25:0.5", "--out", "out", "-j", 1)
-    assert (code, out.splitlines()[-1]) == (0, "3 runs: 0 done before, 1 failed")
+    assert (code, out.splitlines()[-1]) == (1, "3 runs: 0 done before, 1 failed")
     assert "p=1.25" in err
     table = pd.read_csv("out/results.csv")
     assert table.p.tolist() == [0.25, 0.75, 1.25]
@@ -82,12 +81,9 @@ def test_exact_rows_match_a_closed_form_and_a_bad_point_is_recorded(cli, coin):
 def test_a_changed_model_is_refused(cli, coin):
     words = "sweep", coin, "p=0.1,0.2", "--out", "out", "-j", 1
     cli(*words)
+    coin.write_text("# a note\n" + COIN.replace("PRICE * side", "side * PRICE"))
     assert cli.json(*words)["skipped"] == 2
-    coin.write_text(COIN + "# a note\n")
-    assert "model file has changed" in cli.error(*words)
-    coin.write_text(COIN)
     coin.with_name("prices.py").write_text("PRICE = 4")
-    del sys.modules["prices"]
     assert "model has changed" in cli.error(*words)
 
 
@@ -230,3 +226,29 @@ def test_values_as_typed():
 )
 def test_bad_input_is_refused(cli, words, message):
     assert message in cli.error("sweep", "multi-access", *words)
+
+
+@pytest.mark.parametrize("rewards", [False, True])
+@pytest.mark.parametrize("criterion", ["discounted", "average"])
+def test_with_a_bound_the_gap_is_to_the_best_policy_that_keeps_it(criterion, rewards):
+    def link():
+        m = wm.Model(0.9, rewards=rewards)
+        m.chain("x", [[1.0]])
+        m.action("send", [0, 1])
+        m.cost("loss", lambda send: (send - 2) * (1 if rewards else -1))
+        m.metric("airtime", lambda send: send)
+        return m
+
+    def swept(*limits):
+        exact = {str(each): ("exact", {"subject_to": {"airtime": each}}) for each in limits}
+        methods = {"never": lambda x: 0, "always": lambda x: 1} | exact
+        return wm.sweep(link, {}, methods, criterion=criterion, jobs=1)[:2]
+
+    # Within airtime 0.4 the least cost is 1.6 a slot; never sending costs 2, and always 1.
+    table = swept(0.4)
+    assert table.cost_gap.tolist() == pytest.approx([0.25, -0.375], abs=1e-5)
+    assert table.overrun.tolist() == pytest.approx([0, 1.5], abs=1e-5)
+    assert "policy_error" not in table
+    assert "cost_gap" not in swept(0.4, 0.5)
+    assert swept().cost_gap.tolist() == pytest.approx([1, 0])
+    assert wm.plots.curves(table).axes[0].get_ylim()[0] < -0.375

@@ -34,19 +34,23 @@ def compare(
 
     By default these are auto, link and q, beside the myopic policy. For a chain, or with
     --policy, they are the estimators. The table shows the last budget, or each one listed;
-    --plot and --out hold the whole curves.
+    --plot and --out hold the whole curves. The exit code is 1 if some runs failed.
     """
     import wavemdp as wm
+    from wavemdp.core.arguments import resolve_discount
     from wavemdp.core.support.frames import SUFFIXES, write_table
     from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
+    from wavemdp.summaries import EFFORT, headline, measures_of
 
     shared.check_outputs(force, out, plot=plot)
     if out and out.suffix.lower() not in SUFFIXES:
         raise wm.DataError(f"Cannot write {out}: a table's name ends in {', '.join(SUFFIXES)}.")
     given, budgets = shared.settings(parameters), runs.budgets(samples)
     source = open_env(model, given) if model.startswith(GYM) else open_model(model, given)
-    if model.startswith(GYM) and discount is None and not (average or horizon):
-        discount = given.get("discount", ASSUMED_DISCOUNT)
+    criterion = "average" if average else "discounted"
+    if model.startswith(GYM) and not (average or horizon):
+        default = given.get("discount", ASSUMED_DISCOUNT)
+        discount = resolve_discount({"discount": discount}, default=default)
     with progress_bars():
         table = wm.compare(
             source,
@@ -55,7 +59,7 @@ def compare(
             seeds=seeds,
             policy=runs.open_policy(policy) if policy else None,
             discount=discount,
-            criterion="average" if average else "discounted",
+            criterion=criterion,
             horizon=horizon,
             trajectory=trajectory or None,
             jobs=jobs,
@@ -69,8 +73,11 @@ def compare(
     summary = wm.summarise(table)
     if json:
         emit({"summary": runs.records(summary), "rows": runs.records(table)}, json)
-        return
-    if not isinstance(budgets, list):
-        summary = summary.groupby("method", sort=False).tail(1)
-    print(f"Medians of {seeds} seeds\n" if seeds > 1 else "One seed\n")
-    runs.print_summary(summary, hidden=["budget"])
+    else:
+        if not isinstance(budgets, list):
+            summary = summary.groupby("method", sort=False).tail(1)
+        print(f"Medians of {seeds} seeds\n" if seeds > 1 else "One seed\n")
+        runs.print_summary(
+            summary, ["budget", *set(measures_of(table)) - {*headline(table), *EFFORT}]
+        )
+    runs.exit_if_failed(table["error"].notna().any())

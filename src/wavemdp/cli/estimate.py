@@ -1,14 +1,15 @@
 """`wavemdp estimate`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.runs import open_policy
-from wavemdp.cli.sources import open_source
+from wavemdp.cli.sources import CURVE_POINTS, open_source
 from wavemdp.core.support.files import check_saved_name
+from wavemdp.methods import ESTIMATORS
 
 _POLICY = "A saved policy or result, or FILE.py:RULE. A chain or a log needs none."
 
@@ -16,7 +17,7 @@ _POLICY = "A saved policy or result, or FILE.py:RULE. A chain or a log needs non
 def estimate(
     source: shared.SourceName,
     parameters: shared.Parameters = None,
-    method: Annotated[str, Option(help="auto, lasso, ls-cs, td or plug-in.")] = "auto",
+    method: Annotated[str, Option(help=f"One of {', '.join(ESTIMATORS)}.")] = "auto",
     policy: Annotated[str | None, Option(metavar="FILE", help=_POLICY)] = None,
     samples: shared.Samples = None,
     seed: shared.Seed = 0,
@@ -27,6 +28,7 @@ def estimate(
     action: shared.ActionColumns = None,
     cost: shared.CostColumn = None,
     read: shared.LogOptions = None,
+    encoding: shared.Encoding = None,
     out: shared.Out = None,
     plot: shared.Plot = None,
     force: shared.Force = False,
@@ -38,25 +40,23 @@ def estimate(
     error against slots, and the sorted wavelet coefficients, as far as they apply.
     """
     import wavemdp as wm
-    from wavemdp.api import rising_budgets
+    from wavemdp.api import rising_budgets, start
+    from wavemdp.core.arguments import CriterionOptions
 
     check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
-    columns = {"state": state, "action": action, "cost": cost}
-    opened = open_source(source, shared.settings(parameters), structure, discount, read, **columns)
-    goal: dict[str, Any] = {
-        "policy": open_policy(policy) if policy else None,
-        "discount": opened.discount,
-    }
-    given: dict[str, Any] = shared.method_options(option) | goal | {"method": method, "seed": seed}
-    budgets = rising_budgets(opened.source, samples, 8 if plot and opened.truth else 1)
+    columns = {"state": state, "action": action, "cost": cost, "encoding": encoding}
+    asked = CriterionOptions(discount=discount)
+    opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
+    fixed = open_policy(policy) if policy else None
+    given = {**shared.method_options(option), **opened.criterion}
+    given |= {"policy": fixed, "structure": opened.structure}
+    budgets = rising_budgets(opened.source, samples, CURVE_POINTS if plot and opened.truth else 1)
     with progress_bars():
         exact, errors = None, {}
-        for result in wm.estimation_curve(
-            opened.source, budgets, **given | {"structure": opened.structure}
-        ):
+        for result in start(opened.source, budgets, method, seed, given, estimating=True).results:
             if opened.truth:
-                exact = exact or wm.evaluate(opened.truth, **goal)
+                exact = exact or wm.evaluate(opened.truth, fixed, **opened.criterion)
                 errors[result.samples] = wm.estimation_error(result, exact)
     if out:
         result.save(out)

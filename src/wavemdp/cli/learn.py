@@ -2,22 +2,21 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
-from wavemdp.cli.sources import open_source
+from wavemdp.cli.sources import CURVE_POINTS, open_source
 from wavemdp.core.support.files import check_saved_name
-
-_METHODS = "auto, link, neql, q, double-q, weighted-double-q, distributed-q, dqn or myopic."
+from wavemdp.methods import LEARNERS
 
 
 def learn(
     source: shared.SourceName,
     parameters: shared.Parameters = None,
-    method: Annotated[str, Option(help=_METHODS)] = "auto",
+    method: Annotated[str, Option(help=f"One of {', '.join(LEARNERS)}.")] = "auto",
     samples: shared.Samples = None,
     seed: shared.Seed = 0,
     discount: shared.Discount = None,
@@ -30,6 +29,7 @@ def learn(
     action: shared.ActionColumns = None,
     cost: shared.CostColumn = None,
     read: shared.LogOptions = None,
+    encoding: shared.Encoding = None,
     out: shared.Out = None,
     plot: shared.Plot = None,
     force: shared.Force = False,
@@ -40,29 +40,32 @@ def learn(
     --plot draws the learning curve if there is a score, and otherwise the policy.
     """
     import wavemdp as wm
-    from wavemdp.api import rising_budgets
+    from wavemdp.api import rising_budgets, start
+    from wavemdp.core.arguments import CriterionOptions
 
     check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
-    columns = {"state": state, "action": action, "cost": cost}
-    opened = open_source(source, shared.settings(parameters), structure, discount, read, **columns)
-    goal: dict[str, Any] = {"criterion": "average"} if average else {}
-    goal |= {} if horizon is None else {"horizon": horizon}
-    goal |= {"discount": discount if goal else opened.discount}
-    given = shared.method_options(option) | goal | ({"resume": wm.load(resume)} if resume else {})
-    budgets = rising_budgets(opened.source, samples, 8 if plot and opened.truth else 1)
+    columns = {"state": state, "action": action, "cost": cost, "encoding": encoding}
+    asked = CriterionOptions(discount=discount)
+    if average:
+        asked["criterion"] = "average"
+    if horizon is not None:
+        asked["horizon"] = horizon
+    opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
+    criterion = opened.criterion
+    given = {**shared.method_options(option), **criterion, "structure": opened.structure}
+    given |= {"resume": wm.load(resume)} if resume else {}
+    budgets = rising_budgets(opened.source, samples, CURVE_POINTS if plot and opened.truth else 1)
     with progress_bars():
         scores = {}
-        for result in wm.learning_curve(
-            opened.source, budgets, method=method, structure=opened.structure, seed=seed, **given
-        ):
+        for result in start(opened.source, budgets, method, seed, given).results:
             if opened.truth:
-                scores[result.samples] = wm.score(opened.truth, result, **goal)
+                scores[result.samples] = wm.score(opened.truth, result, **criterion)
         facts = result.summary() | {"seed": seed}
         if out:
             result.save(out)
         if opened.truth:
-            myopic = wm.score(opened.truth, wm.solve(opened.truth, discount=0), **goal)
+            myopic = wm.score(opened.truth, wm.solve(opened.truth, discount=0), **criterion)
             facts |= asdict(scores[result.samples]) | {"myopic": asdict(myopic)}
     if plot:
         figure = (

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -50,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # the process is ours, and collecting its imports costs a fifth of a run
         gc.set_threshold(500_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(

@@ -42,16 +42,22 @@ LogOptions = Annotated[
     Option(
         "--read",
         metavar="NAME=TEXT",
-        help="More about a log: reward, next_state, terminated, bins, by, time or step.",
+        help="More about a log: reward, next_state, terminated, bins, by, time, step, ...",
     ),
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="A log's text encoding, such as cp1252 or utf-16.")
 ]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Save the result.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .pdf or .svg.")]
 Force = Annotated[bool, Option("--force", help="Replace output files that exist.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
+_SET_BY_COMMANDS = {"method", "samples", "seed", "discount", "structure", "policy", "source"}
+_SET_BY_COMMANDS |= {"budgets"}
 
-def literal(text: str) -> Any:
+
+def literal(text: str) -> object:
     """A typed value: a number, true, false, none, a tuple or a list; otherwise the text.
 
     >>> literal("0.5"), literal("true"), literal("sum")
@@ -86,16 +92,7 @@ def settings(words: Iterable[str] | None) -> dict[str, Any]:
 def method_options(words: Iterable[str] | None) -> dict[str, Any]:
     """The settings of --option, which must not repeat what a command has its own option for."""
     found = settings(words)
-    for name in found.keys() & {
-        "method",
-        "samples",
-        "seed",
-        "discount",
-        "structure",
-        "policy",
-        "source",
-        "budgets",
-    }:
+    for name in found.keys() & _SET_BY_COMMANDS:
         raise ModelError(f"{name} is not an option of the method. The command itself sets it.")
     return found
 

@@ -2,27 +2,38 @@
 
 import json
 import math
+import re
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
+from wavemdp.core.support.display import HUGE, written
 from wavemdp.core.support.progress import watching
 
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
-def emit(facts: Mapping[str, Any], as_json: bool) -> None:
+Json: TypeAlias = "dict[str, Json] | list[Json] | float | str | None"
+
+_MOST_COPIES = 8  # more than these, named x_0, x_1 and so on, share one line
+_MOST_ITEMS = 40  # of a list; --json has them all
+_FIRST_BAR, _FIRST_LINE, _NEXT_LINE = 0.3, 3, 5  # seconds, so that quick jobs show no progress
+
+
+def emit(facts: Mapping[str, object], as_json: bool) -> None:
     """Print a result: as JSON, or as indented `name: value` lines that skip what is None."""
-    plain = _plain(facts)
+    plain = {name: _plain(value) for name, value in facts.items()}
     print(json.dumps(plain, indent=2) if as_json else "\n".join(_lines(plain, "")))
 
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Show the library's progress reports: as bars on a terminal, otherwise as rare lines."""
-    due = time.monotonic() + (0.3 if sys.stderr.isatty() else 3)  # quick jobs show nothing
-    bars: Any = None
-    tasks: dict[str, Any] = {}
+    due = time.monotonic() + (_FIRST_BAR if sys.stderr.isatty() else _FIRST_LINE)
+    bars: Progress | None = None
+    tasks: dict[str, TaskID] = {}
 
     def show(task: str, done: float, total: float) -> None:
         nonlocal bars, due
@@ -30,7 +41,7 @@ def progress_bars() -> Iterator[None]:
             return
         if not sys.stderr.isatty():
             print(f"{task}: {min(done / total, 1):.0%}", file=sys.stderr)
-            due = time.monotonic() + 5
+            due = time.monotonic() + _NEXT_LINE
             return
         if bars is None:
             from rich.console import Console
@@ -45,7 +56,7 @@ def progress_bars() -> Iterator[None]:
         yield
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Json:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {str(name): _plain(each) for name, each in value.items()}
@@ -53,30 +64,56 @@ def _plain(value: Any) -> Any:
         return [_plain(each) for each in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None  # JSON has no infinity
+    if isinstance(value, int) and value >= HUGE:
+        return value if value <= sys.float_info.max else written(value)  # or parsers would fail
     return value if value is None or isinstance(value, int | float | str) else str(value)
 
 
-def _lines(facts: dict[str, Any], indent: str) -> Iterator[str]:
-    shown = {name: value for name, value in facts.items() if value not in (None, [], {})}
+def _lines(facts: dict[str, Json], indent: str) -> Iterator[str]:
+    shown = _folded({name: value for name, value in facts.items() if value not in (None, [], {})})
     width = max(map(len, shown), default=0) + 1
     for name, value in shown.items():
+        listed = value if isinstance(value, list) else []
         if isinstance(value, dict):
             yield f"{indent}{name}:"
             yield from _lines(value, indent + "  ")
-        elif isinstance(value, list) and any(
-            isinstance(v, list | dict) or " " in str(v) for v in value
-        ):
+        elif any(isinstance(each, list | dict) or " " in str(each) for each in listed):
             yield f"{indent}{name}:"
-            yield from (f"{indent}  {_text(each)}" for each in value)
+            yield from (f"{indent}  {written(each)}" for each in _shortened(listed))
         else:
-            yield f"{indent}{name + ':':<{width}} {_text(value)}"
+            yield f"{indent}{name + ':':<{width}} {written(_shortened(listed) or value)}"
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_text, value))
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {_text(each)}" for name, each in value.items())
-    if isinstance(value, float):
-        return f"{value:.7g}"
-    return f"{value:,}" if type(value) is int else str(value)
+def _shortened(items: list[Json]) -> list[Json]:
+    more = len(items) - _MOST_ITEMS
+    return [*items[:_MOST_ITEMS], f"and {more:,} more"] if more > 1 else items
+
+
+def _folded(facts: dict[str, Json]) -> dict[str, Json]:
+    """The facts with one entry for many copies: the range of numbers, or a few other values.
+
+    >>> _folded({"age": 45.0} | {f"age_{i}": float(i) for i in range(10)})
+    {'age': 45.0, 'age_0 to age_9': '0 to 9'}
+    """
+    groups: dict[str, list[str]] = {}
+    for name in facts:
+        groups.setdefault(re.sub(r"(_\d+)+$", "#", name), []).append(name)
+    found: dict[str, Json] = {}
+    for name, value in facts.items():
+        copies = groups[re.sub(r"(_\d+)+$", "#", name)]
+        if len(copies) <= _MOST_COPIES:
+            found[name] = value
+        elif name == copies[0]:
+            found[f"{name} to {copies[-1]}"] = _span([facts[each] for each in copies])
+    return found
+
+
+def _span(values: list[Json]) -> str:
+    numbers = [each for each in values if isinstance(each, int | float)]
+    ends = [min(numbers), max(numbers)] if len(numbers) == len(values) else values
+    texts = list(dict.fromkeys(map(written, ends)))
+    return (
+        " to ".join(texts)
+        if ends is not values
+        else "; ".join(texts[:3] + ["..."] * (len(texts) > 3))
+    )

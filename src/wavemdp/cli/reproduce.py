@@ -56,8 +56,9 @@ def reproduce(
         )
     if json:
         emit({"out": out or paper, "claims": runs.records(claims)}, json)
-        return
-    for where, claim, measured, verdict in claims.itertuples(index=False):
-        print(f"{verdict:<13}{where}: {claim}")
-        print(textwrap.indent(textwrap.fill(measured, 86), " " * 13))
-    print(f"\nThe figures and tables are in {out or paper}.")
+    else:
+        for where, claim, measured, verdict in claims.itertuples(index=False):
+            print(f"{verdict:<13}{where}: {claim}")
+            print(textwrap.indent(textwrap.fill(measured, 86), " " * 13))
+        print(f"\nThe figures and tables are in {out or paper}.")
+    runs.exit_if_failed(bool(claims.attrs["failures"]))

@@ -2,15 +2,23 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, cast
 
-from typer import Option
+from typer import Exit, Option
 
 from wavemdp.cli.options import literal, pairs, settings
+from wavemdp.core.support.display import aligned
 from wavemdp.core.support.errors import ModelError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from wavemdp.core.arguments import PolicyLike
+    from wavemdp.experiments.contenders import MethodLike
+    from wavemdp.summaries import Row
 
 Methods = Annotated[
     list[str] | None,
@@ -34,12 +42,13 @@ Trajectory = Annotated[
 Jobs = Annotated[int | None, Option("--jobs", "-j", help="Processes. [default: every core]")]
 Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")]
 
-_MOST_VALUES = 100_000
+_MOST_VALUES = 100_000  # as many as a sweep has runs
+_MOST_FAILURES = 10  # listed; the table holds them all
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s*"
 _RANGE = re.compile(f"{_NUMBER}:{_NUMBER}(?::{_NUMBER})?", re.IGNORECASE)
 
 
-def values(text: str) -> list[Any]:
+def values(text: str) -> list[object]:
     """The values of `first:last:step`, both ends included, or of a list with commas.
 
     >>> values("0.1:0.3:0.1"), values("1:3"), values("sum,product"), values("(1,2),(3,4)")
@@ -48,7 +57,7 @@ def values(text: str) -> list[Any]:
     if not (match := _RANGE.fullmatch(text)):
         listed = literal(f"[{text}]")
         return listed if isinstance(listed, list) else [literal(each) for each in _split(text)]
-    kind: Callable[[Decimal], Any] = float if re.search(r"[.eE]", text) else int
+    kind = float if re.search(r"[.eE]", text) else int
     if match[3] is None and kind is float:
         raise ModelError(f"{text} needs a step, as in 0.1:0.9:0.1.")
     first, last, step = (Decimal(each or 1) for each in match.groups())
@@ -59,22 +68,22 @@ def values(text: str) -> list[Any]:
     return [kind(first + i * step) for i in range(count)]
 
 
-def grid(words: Sequence[str] | None) -> dict[str, list[Any]]:
+def grid(words: Sequence[str] | None) -> dict[str, list[object]]:
     """The values of each `name=values` word."""
     return {name: values(text) for name, text in pairs(words).items()}
 
 
-def budgets(text: str) -> Any:
+def budgets(text: str) -> float | list[float]:
     """One number, or a list of them."""
     if re.search(r",0\d\d\b", text):
         raise ModelError(f"A comma separates budgets. Write {text} without them, or as in 1e5.")
-    found = values(text)
+    found = cast(list[float], values(text))  # `compare` and `sweep` check them
     return found[0] if len(found) == 1 else found
 
 
-def methods(words: Sequence[str] | None) -> dict[str, Any] | None:
+def methods(words: Sequence[str] | None) -> "dict[str, MethodLike] | None":
     """The `methods` of `compare` and `sweep`, each labelled as it was typed."""
-    found: dict[str, Any] = {}
+    found: dict[str, MethodLike] = {}
     for word in (each for text in words or () for each in _split(text)):
         name, *options = re.split(r":(?=[\w-]+=)", word)
         own = Path(name).is_file() or Path(name).suffix
@@ -82,51 +91,61 @@ def methods(words: Sequence[str] | None) -> dict[str, Any] | None:
     return found or None
 
 
-def open_policy(name: str) -> Any:
+def open_policy(name: str) -> "PolicyLike":
     """The function that `FILE.py:FUNCTION` names, or what a saved file holds."""
     from wavemdp.api import load
     from wavemdp.named import open_function
 
     path, _, function = name.rpartition(":")
     if path.lower().endswith(".py"):
-        sys.path.append(str(Path(path).parent.resolve()))  # workers import its neighbours anew
+        sys.path.append(str(Path(path).parent.resolve()))  # for imports made when it is called
         return open_function(Path(path), function)
     if name.lower().endswith(".py"):
         raise ModelError(f"Name a function in the file, as in {name}:policy.")
     return load(name)
 
 
-def report_failures(table: Any) -> None:
+def report_failures(table: "pd.DataFrame") -> None:
     """List on standard error why runs failed. If none succeeded, that is an error."""
-    from wavemdp.experiments.summaries import parameters_of
+    from wavemdp.summaries import parameters_of
 
     failed = table[table["error"].notna()]
     if len(failed) == len(table):
         raise ModelError(f"Every run failed. {failed['error'].iloc[0]}")
-    for (method, error), rows in failed.groupby(["method", "error"], sort=False):
+    causes = list(failed.groupby(["method", "error"], sort=False))
+    for (method, error), rows in causes[:_MOST_FAILURES]:
         where = "".join(f" {name}={rows[name].iloc[0]}" for name in parameters_of(table))
         more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
         print(f"Failed: {method}{where}{more}: {error}", file=sys.stderr)
+    if len(causes) > _MOST_FAILURES:
+        print(f"Failed: {len(causes) - _MOST_FAILURES:,} others; see --json.", file=sys.stderr)
 
 
-def records(table: Any) -> list[dict[str, Any]]:
+def exit_if_failed(failed: bool) -> None:
+    """End with code 1 once the other runs are reported, so that a script can tell."""
+    if failed:
+        raise Exit(1)
+
+
+def records(table: "pd.DataFrame") -> "list[Row]":
     """A table's rows, for JSON."""
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
-def print_summary(summary: Any, hidden: Sequence[str] = ()) -> None:
+def print_summary(summary: "pd.DataFrame", hidden: Sequence[str] = ()) -> None:
     """Print medians as aligned columns, with the interval beside its measure."""
     from wavemdp.core.support.memory import readable
 
-    formats: dict[str, Callable[[Any], str]] = {
+    formats: dict[str, Callable[..., str]] = {
         "policy_error": "{:.3f}".format,
         "value_error": "{:.3f}".format,
         "cost_gap": "{:.2%}".format,
+        "overrun": "{:.2%}".format,
         "seconds": "{:.3f}".format,
         "memory_bytes": readable,
     } | dict.fromkeys(("budget", "samples", "virtual_samples"), "{:,.0f}".format)
 
-    def written(name: str, value: Any) -> str:
+    def written(name: str, value: float | str | None) -> str:
         plain = "{:.5g}".format if isinstance(value, float) else str
         return "" if value is None else formats.get(name, plain)(value)
 
@@ -137,22 +156,14 @@ def print_summary(summary: Any, hidden: Sequence[str] = ()) -> None:
             measure = names[names.index(name) - 1]
             columns["interval"] = [
                 f"{written(measure, row['low'])} to {written(measure, row['high'])}"
-                * (row["seeds"] > 1)
+                * (row["seeds"] != 1 and row["low"] is not None)
                 for row in rows
             ]
         elif name not in ("high", "seeds", *hidden):
             columns[name.removesuffix("_bytes")] = [written(name, row[name]) for row in rows]
-    _print_columns({name: cells for name, cells in columns.items() if any(cells)})
-
-
-def _print_columns(columns: Mapping[str, list[str]]) -> None:
-    padded = []
-    for name, cells in columns.items():
-        cells = [name.replace("_", " "), *cells]
-        width = max(map(len, cells))
-        padded.append([c.ljust(width) if name == "method" else c.rjust(width) for c in cells])
-    for line in zip(*padded, strict=True):
-        print("  ".join(line).rstrip())
+    shown = [[name.replace("_", " "), *cells] for name, cells in columns.items() if any(cells)]
+    right = [place for place, column in enumerate(shown) if column[0] != "method"]
+    print(*aligned(list(zip(*shown, strict=True)), right), sep="\n")
 
 
 def _split(text: str) -> list[str]:

@@ -2,33 +2,41 @@
 
 import zipfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavemdp.cli.options import pairs
 from wavemdp.core.support.errors import choose
 
+if TYPE_CHECKING:
+    from wavemdp.api import SourceLike
+    from wavemdp.core.arguments import CriterionOptions
+    from wavemdp.core.language.model import Model
+
+CURVE_POINTS = 8  # the budgets that --plot shows
 # The arguments of `read_log` that --read passes on, and whether each may be repeated.
 _REPEATS = dict.fromkeys(["reward", "next_state", "bins", "by"], True)
 _REPEATS |= dict.fromkeys(["terminated", "time", "step"], False)
 
 
 class Opened(NamedTuple):
-    source: Any  # a Model, an environment or a Log
-    truth: Any  # the exact Model, where there is one that is quick to solve
-    structure: Any
-    discount: float
+    source: "SourceLike"
+    truth: "Model | None"  # the exact model, where there is one that is quick to solve
+    structure: "Model | None"
+    criterion: "CriterionOptions"
 
 
 def open_source(
     name: str,
     parameters: dict[str, Any],
     structure: str | None,
-    discount: float | None,
+    criterion: "CriterionOptions",
     reading: list[str] | None = None,
     **columns: Any,
 ) -> Opened:
     """Parameters go to the structure if there is one and the source is no model."""
     import wavemdp as wm
+    from wavemdp.core.arguments import resolve_discount
     from wavemdp.core.overview import is_small
     from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
 
@@ -41,9 +49,12 @@ def open_source(
         )
     shape = open_model(structure, parameters) if structure else None
     own = {} if structure else parameters
+    source: SourceLike
     if name.startswith(GYM):
+        from wavemdp.gym.tabular import publishes_transitions
+
         source = open_env(name, own)
-        truth = open_model(name, own) if hasattr(source.unwrapped, "P") else None
+        truth = open_model(name, own) if publishes_transitions(source) else None
     elif path.is_file() and zipfile.is_zipfile(path) and isinstance(saved := wm.load(path), wm.Log):
         source = saved
     elif columns or (
@@ -54,10 +65,7 @@ def open_source(
         source = truth = open_model(name, parameters)
     if isinstance(source, wm.Log) and own.keys() - {"discount"}:
         raise wm.ModelError(f"A log has no parameters, and {', '.join(own)} was given.")
-    discounts = (
-        discount,
-        parameters.get("discount"),
-        *(getattr(x, "discount", None) for x in (source, shape)),
-    )
-    found = next((each for each in discounts if each is not None), ASSUMED_DISCOUNT)
-    return Opened(source, truth if truth and is_small(truth) else None, shape, found)
+    holders = SimpleNamespace(**parameters), source, shape
+    discount = resolve_discount(criterion, *holders, default=ASSUMED_DISCOUNT)
+    truth = truth if truth and is_small(truth) else None
+    return Opened(source, truth, shape, criterion | {"discount": discount})

@@ -38,10 +38,10 @@ def sweep(
     """Solve or learn a model at every combination of parameter values.
 
     The default method is exact. With --out, the same command again runs only what is missing
-    or failed, and results.csv there holds every row.
+    or failed, and results.csv there holds every row. The exit code is 1 if some runs failed.
     """
     import wavemdp as wm
-    from wavemdp.experiments.summaries import headline, measures_of
+    from wavemdp.summaries import headline, measures_of
 
     shared.check_outputs(force, plot=plot)
     with progress_bars():
@@ -66,11 +66,10 @@ def sweep(
     counts = table.attrs | {"failed": int(table["error"].notna().sum())}
     if json:
         emit(counts | {"rows": runs.records(table)}, json)
-        return
-    summary = wm.summarise(table)
-    shown = headline(table)
-    if "policy_error" in shown:  # the scores matter most, and the metrics would not fit too
-        shown = [name for name in shown if not name.startswith("mean_")]
-    hidden = [name for name in measures_of(table) if name not in shown]
-    runs.print_summary(summary, hidden)
-    print("\n{runs:,} runs: {skipped:,} done before, {failed:,} failed".format(**counts))
+    else:
+        shown = headline(table)
+        if "policy_error" in shown:  # the scores matter most, and the metrics would not fit too
+            shown = [name for name in shown if not name.startswith("mean_")]
+        runs.print_summary(wm.summarise(table), [*set(measures_of(table)) - set(shown)])
+        print("\n{runs:,} runs: {skipped:,} done before, {failed:,} failed".format(**counts))
+    runs.exit_if_failed(counts["failed"] > 0)

@@ -1,16 +1,16 @@
 """How far an estimated cost-to-go is from the exact one."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wavemdp.core.results import Result, Solution
 from wavemdp.core.support.errors import ModelError
 from wavemdp.graphs.wavelets import finite_array
 
 
-def estimation_error(estimate: Any, exact: Solution) -> float:
+def estimation_error(estimate: Result | ArrayLike, exact: Solution) -> float:
     """The RMS error of an estimate over the standard deviation of the exact cost-to-go.
 
     Both weigh states by the stationary distribution, so the best constant scores 1. `estimate` is
@@ -30,7 +30,9 @@ def estimation_error(estimate: Any, exact: Solution) -> float:
     return math.sqrt(weights @ (guess - truth) ** 2) / spread
 
 
-def side_by_side(estimate: Any, exact: Solution) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def side_by_side(
+    estimate: Result | ArrayLike, exact: Solution
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The estimated values, the exact ones and the stationary distribution, in one order."""
     if not isinstance(exact, Solution):
         raise ModelError(f"exact must be a result of evaluate, not {exact!r:.80}.")

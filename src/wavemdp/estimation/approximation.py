@@ -1,34 +1,36 @@
 """Sparse approximation of a cost-to-go that is known exactly (equations 10-11)."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.operator import Operator
 from wavemdp.core.results import Learned, Solution
 from wavemdp.core.structure import Structure
 from wavemdp.core.support.errors import ModelError, choose, whole
 from wavemdp.estimation.accuracy import estimation_error
-from wavemdp.estimation.bellman import Bellman
-from wavemdp.estimation.counts import Counts
-from wavemdp.estimation.estimator import Setting, expansion
-from wavemdp.graphs.basis import Atoms
+from wavemdp.estimation.bellman import BellmanRegression
+from wavemdp.estimation.estimator import Problem
+from wavemdp.estimation.statistics import EmpiricalChain
+from wavemdp.graphs.basis import Atoms, Basis
+from wavemdp.graphs.selection import basis_for
 from wavemdp.solvers.exact import evaluate
 
 _CERTAIN = 1e12  # exact probabilities, as so many observations that no prior counts
-_MOST_ROWS = 20_000
-_MOST_ENTRIES = 20_000_000
+_MOST_ROWS = 20_000  # states; several for each atom of the largest basis
+_MOST_ENTRIES = 20_000_000  # of the transition matrix: about 250 MB
 
 
 def approximate(
     model: Model,
-    policy: Any = None,
+    policy: PolicyLike | None = None,
     *,
     sparsity: int = 15,
     method: str = "omp",
     target: str = "values",
-    basis: Any = "product",
+    basis: str | Basis = "product",
     atoms: int | None = None,
     discount: float | None = None,
 ) -> Learned:
@@ -43,28 +45,27 @@ def approximate(
     >>> wm.approximate(wm.models.arq(), sparsity=15).error < 0.2
     True
     """
-    pick = choose("method", method, {"omp": Bellman.omp, "lasso": _lasso_path})
+    pick = choose("method", method, {"omp": BellmanRegression.omp, "lasso": _lasso_path})
     bellman = choose("target", target, {"values": False, "bellman": True})
     sparsity = whole("sparsity", sparsity)
     exact = evaluate(as_model(model), policy, discount=discount)
     assert exact.discount is not None
-    setting = Setting(Structure.of(model), exact.discount * bellman)
-    chosen = setting.basis(basis, atoms)
-    # Values are their own Bellman equation, with discount zero.
-    system = Bellman(_exact_counts(exact, setting), chosen, setting.discount)
+    if bellman and exact.discount == 1:
+        raise ModelError("This estimate needs a discount below 1.")
+    problem = Problem(method, Structure.of(model), exact.discount)
+    chosen = basis_for(problem.structure, None, basis, atoms)
+    discount = exact.discount * bellman  # values are their own Bellman equation, at discount zero
+    system = BellmanRegression(_exact_chain(exact, discount), chosen, discount)
     coefficients = system.refit(pick(system, min(sparsity, len(chosen)) - 1))
-    values, details, *_ = expansion(setting.space, chosen, coefficients)
-    details["error"] = estimation_error(values, exact)
-    return Learned(
-        method=method, samples=0, discount=exact.discount, values=values, details=details
-    )
+    result = problem.sparse_result(0, chosen, coefficients)
+    return replace(result, details={**result.details, "error": estimation_error(result, exact)})
 
 
-def _lasso_path(system: Bellman, count: int) -> Atoms:
+def _lasso_path(system: BellmanRegression, count: int) -> Atoms:
     """The largest LASSO support of at most `count` atoms, by bisection on the penalty."""
     high = float(np.linalg.norm(system.target))
     low, best = high * 1e-5, np.zeros(0, np.intp)
-    for _ in range(16):
+    for _ in range(16):  # narrows five decades to 0.02%
         middle = (low * high) ** 0.5
         support = np.flatnonzero(system.lasso(system.target, middle))
         if len(support) > count:
@@ -76,8 +77,8 @@ def _lasso_path(system: Bellman, count: int) -> Atoms:
     return best
 
 
-def _exact_counts(exact: Solution, setting: Setting) -> Counts:
-    """What endless observation would count, at the states that matter."""
+def _exact_chain(exact: Solution, discount: float) -> EmpiricalChain:
+    """The empirical chain of an endless path, on the states that recur."""
     from scipy import sparse
 
     weights = np.where(exact.stationary > 1e-12, exact.stationary, 0)
@@ -86,7 +87,7 @@ def _exact_counts(exact: Solution, setting: Setting) -> Counts:
     rows = np.flatnonzero(weights)
     visits, values = weights[rows] * (_CERTAIN / weights.sum()), np.asarray(exact.values)
     moves = sparse.csr_array((len(rows), len(values)))
-    if setting.discount:
+    if discount:
         assert exact.policy is not None
         operator = Operator.of(exact.model.network, reduce=False)
         chain = operator.chain(exact.policy.choices.full()).select(rows)
@@ -96,13 +97,14 @@ def _exact_counts(exact: Solution, setting: Setting) -> Counts:
                 f"{_MOST_ENTRIES:,}. Use target='values'."
             )
         moves = chain.matrix()
-    costs = values[rows] - setting.discount * (moves @ values)
+    costs = values[rows] - discount * (moves @ values)
     involved = np.union1d(rows, moves.indices)
     spread = sparse.csr_array(
         (visits, (np.searchsorted(involved, rows), np.arange(len(rows)))),
         (len(involved), len(rows)),
     )
-    counts = Counts(setting.space.sizes)
-    counts.states, counts.moves = setting.space.multi_indices(involved), spread @ moves[:, involved]
-    counts.visits, counts.costs = spread.sum(axis=1), spread @ costs
-    return counts
+    space = exact.values.states
+    found = EmpiricalChain(space.sizes)
+    found.states, found.moves = space.multi_indices(involved), spread @ moves[:, involved]
+    found.visits, found.costs = spread.sum(axis=1), spread @ costs
+    return found

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavemdp.core.support import progress
-from wavemdp.estimation.counts import Counts
+from wavemdp.estimation.statistics import EmpiricalChain
 from wavemdp.graphs.analysis import random_signs
 from wavemdp.graphs.basis import Atoms, Basis
 
@@ -15,34 +15,38 @@ Vector = NDArray[np.float64]
 
 _BLOCK = 2048  # states whose atoms are in memory at once
 _PRIOR = 10.0  # observations' worth of belief that a coefficient is zero
+_ROUNDING = 1e-10  # a sum of squares this far below its terms holds only rounding errors
 
 
-class Bellman:
-    """One equation per visited state, scaled by the root of its visits.
+class BellmanRegression:
+    """The equations sqrt(visits) (I - discount P) W x = sqrt(visits) c, one per visited state.
 
-    The constant, atom 0, is projected out and never penalised. The other columns are normalised,
-    so a "strength" is a coefficient in units of cost. However many states were visited, the
-    equations are compressed to no more than there are atoms, with the same residuals.
+    P and c are those of the empirical chain, W holds the atoms, and x their coefficients. Atom 0,
+    the constant, is projected out and never penalised. The other columns are divided by `scales`,
+    their norms, so the unknowns are the strengths `scales * x`, in units of cost.
+
+    `design` has shape (equations, atoms) and `target` (equations,). Where more states were visited
+    than there are atoms, they come from a Cholesky factor, which leaves every residual's norm.
 
     `rows` keeps that many equations, drawn at random; `projection` mixes them into that many.
     """
 
     def __init__(
         self,
-        counts: Counts,
+        chain: EmpiricalChain,
         basis: Basis,
         discount: float,
         rows: int | None = None,
         projection: int | None = None,
         seed: int = 0,
     ) -> None:
-        self._counts, self._basis, self._discount = counts, basis, discount
+        self._chain, self._basis, self._discount = chain, basis, discount
         self._projection, self._seed = projection, seed
-        self._constant = counts.constant(discount)
-        self.rows = np.flatnonzero(counts.visits)
+        self._constant = chain.constant(discount)
+        self.rows = np.flatnonzero(chain.visits)
         if rows is not None and rows < len(self.rows):
             self.rows = np.sort(np.random.default_rng(seed).choice(self.rows, rows, replace=False))
-        self._total = counts.visits[self.rows].sum()
+        self._total = chain.visits[self.rows].sum()
 
         equations = self._compressed()
         first = equations[:, 0]
@@ -50,7 +54,7 @@ class Bellman:
         centred = equations - np.outer(first, self._means)
         squares = np.einsum("ij,ij->j", centred, centred)
         # An atom that is constant on the visited states is left with rounding errors only.
-        centred *= squares > 1e-10 * self._means**2 * (first @ first)
+        centred *= squares > _ROUNDING * self._means**2 * (first @ first)
         # The prior keeps an atom that barely touches the visited states from being blown up.
         self.scales: Vector = np.sqrt(squares[:-1] + _PRIOR)
         self.design: Vector = centred[:, :-1] / self.scales
@@ -66,7 +70,7 @@ class Bellman:
         if unit == 0:
             return np.zeros(len(weights))
         solver = Lasso(
-            max(penalty / unit, 1e-6) / len(target),
+            max(penalty / unit, 1e-6) / len(target),  # at zero, coordinate descent stalls
             fit_intercept=False,
             max_iter=100_000,
             precompute=len(target) > len(weights),
@@ -97,21 +101,24 @@ class Bellman:
 
         Least squares would be biased: a state seen once has one next state, whose noise is in both
         sides of its equation. The atoms at the state itself are instruments free of that noise.
+        With N = diag(visits), this solves W' N ((I - discount P) W x - c) = 0 with a small ridge
+        (Bradtke and Barto 1996).
         """
         atoms = np.r_[0, support]
         size = len(atoms)
-        moments = np.zeros((size, 2 * size + 1))
+        moments = np.zeros((size, 2 * size + 1))  # W' N [(I - discount P) W, c, W]
         for block in self._equations(atoms, instruments=True):
             moments += block[:, -size:].T @ block
         # The first equation is met exactly; it gives the constant from the other coefficients.
         first = moments[0, : size + 1] / moments[0, 0]
         system = moments[1:, : size + 1] - np.outer(moments[1:, 0], first)
+        # Whiten the centred instruments, so that the ridge weighs on all directions alike.
         gram = moments[:, -size:]
         spread, axes = np.linalg.eigh(
             gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:] / gram[0, 0])
         )
-        kept = spread > 1e-10 * gram.diagonal().max()
-        system = (axes[:, kept] / np.sqrt(spread[kept])).T @ system
+        independent = spread > _ROUNDING * gram.diagonal().max()
+        system = (axes[:, independent] / np.sqrt(spread[independent])).T @ system
         damping = np.sqrt(_PRIOR / self._total) * self._basis.orders[support]
         stacked = np.vstack([system[:, 1:-1] / self.scales[support], np.diag(damping)])
         strengths = np.linalg.lstsq(stacked, np.r_[system[:, -1], 0 * damping])[0]
@@ -137,6 +144,7 @@ class Bellman:
         return np.triu(factor[:rank])[:, np.argsort(pivots)] * norms
 
     def _equations(self, atoms: Atoms, *, instruments: bool) -> Iterator[Vector]:
+        """The rows of `_block` for all states, or their random +-1 mixtures."""
         blocks = (
             self._block(self.rows[start : start + _BLOCK], atoms, instruments)
             for start in range(0, len(self.rows), _BLOCK)
@@ -149,14 +157,17 @@ class Bellman:
         )
 
     def _block(self, rows: NDArray[np.intp], atoms: Atoms, instruments: bool) -> Vector:
-        """Columns: `(I - discount P) W`, the costs less the constant's share, and perhaps `W`."""
-        counts = self._counts
-        visits, moves = counts.visits[rows, None], counts.moves[rows]
-        here = visits * self._basis.at(counts.states[rows], atoms)
+        """Some rows of sqrt(visits) [(I - discount P) W, c, W]; the last W only as `instruments`.
+
+        The values are measured from the best constant, whose share is taken off c.
+        """
+        chain = self._chain
+        visits, moves = chain.visits[rows, None], chain.moves[rows]
+        here = visits * self._basis.at(chain.states[rows], atoms)
         residual = here.copy()
         reached = np.unique(moves.indices)
         for start in range(0, len(reached), _BLOCK):
             part = reached[start : start + _BLOCK]
-            residual -= self._discount * moves[:, part] @ self._basis.at(counts.states[part], atoms)
-        costs = counts.costs[rows] - self._constant * residual[:, 0]
+            residual -= self._discount * moves[:, part] @ self._basis.at(chain.states[part], atoms)
+        costs = chain.costs[rows] - self._constant * residual[:, 0]
         return np.column_stack([residual, costs, *[here] * instruments]) / np.sqrt(visits)

@@ -1,16 +1,17 @@
 """LASSO on the Bellman residual of the observed transitions (equation 11)."""
 
-from typing import Any
-
 import numpy as np
 
+from wavemdp.core.results import Learned
 from wavemdp.core.support.errors import ModelError, number, whole
-from wavemdp.estimation.bellman import Bellman
-from wavemdp.estimation.estimator import Counting, Reading, Setting, expansion
+from wavemdp.estimation.bellman import BellmanRegression
+from wavemdp.estimation.estimator import ChainEstimator, Problem
+from wavemdp.graphs.basis import Basis
+from wavemdp.graphs.selection import basis_for
 
 
-class Lasso(Counting):
-    """LASSO picks the atoms, and a refit without its two biases sets their coefficients.
+class Lasso(ChainEstimator):
+    """LASSO picks the atoms, and LSTD sets their coefficients: see `BellmanRegression.refit`.
 
     Args:
         basis: "product", "graph", or one made by `wavemdp.graphs.wavelet_basis`.
@@ -22,33 +23,35 @@ class Lasso(Counting):
         refit: `False` returns the LASSO solution itself, as the paper does.
     """
 
+    uses_basis = True
+
     def __init__(
         self,
-        setting: Setting,
+        problem: Problem,
         *,
-        basis: Any = "product",
+        basis: str | Basis = "product",
         atoms: int | None = None,
         penalty: float = 0.5,
         rows: int | None = None,
         projection: int | bool | None = None,
         refit: bool = True,
     ) -> None:
-        super().__init__(setting)
+        super().__init__(problem)
         if not isinstance(refit, bool):
             raise ModelError(f"refit must be True or False, not {refit!r}.")
         self._refit = refit
         self._penalty = number("penalty", penalty, 0)
         self._rows = None if rows is None else whole("rows", rows)
-        self._basis = setting.basis(basis, atoms)
+        self._basis = basis_for(problem.structure, problem.log, basis, atoms)
         if isinstance(projection, bool):
             projection = len(self._basis) if projection else None
         self._projection = None if projection is None else whole("projection", projection)
 
-    def read(self) -> Reading:
-        discount = self.setting.discount
-        sampling = self._rows, self._projection, self.setting.seed
-        system = Bellman(self.counts, self._basis, discount, *sampling)
-        strengths = system.lasso(system.target, self._penalty * self.counts.noise(discount))
+    def result(self, samples: int) -> Learned:
+        discount = self.problem.discount
+        sampling = self._rows, self._projection, self.problem.seed
+        system = BellmanRegression(self.chain, self._basis, discount, *sampling)
+        strengths = system.lasso(system.target, self._penalty * self.chain.noise(discount))
         support = np.flatnonzero(strengths)
-        coefficients = system.refit(support) if self._refit else system.coefficients(strengths)
-        return expansion(self.setting.space, self._basis, coefficients, visited=self.visited)
+        found = system.refit(support) if self._refit else system.coefficients(strengths)
+        return self.problem.sparse_result(samples, self._basis, found, visited=self.chain.visited)

@@ -1,20 +1,22 @@
 """LS-CS (Vaswani, 2010): compressed sensing on the residual of the last support's fit."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from wavemdp.core.log import Log
+from wavemdp.core.results import Learned
 from wavemdp.core.support.errors import number, whole
-from wavemdp.estimation.bellman import Bellman, Vector
-from wavemdp.estimation.counts import Steps
-from wavemdp.estimation.estimator import Counting, Reading, Setting, expansion
-from wavemdp.graphs.basis import Atoms
+from wavemdp.estimation.bellman import BellmanRegression, Vector
+from wavemdp.estimation.estimator import ChainEstimator, Problem
+from wavemdp.estimation.statistics import Transitions
+from wavemdp.graphs.basis import Atoms, Basis
+from wavemdp.graphs.selection import basis_for
 
-_SHORTEST_WAIT = 50
+_SHORTEST_WAIT = 50  # slots; fewer say too little to move a support on
 
 
-class LsCs(Counting):
+class LsCs(ChainEstimator):
     """Carries a support through time, adding and deleting a few atoms at each step.
 
     The support moves on a schedule, so reading the estimate never changes a later one.
@@ -27,44 +29,50 @@ class LsCs(Counting):
             is remembered has grown by half.
     """
 
+    uses_basis = True
+
     def __init__(
         self,
-        setting: Setting,
+        problem: Problem,
         *,
-        basis: Any = "product",
+        basis: str | Basis = "product",
         atoms: int | None = None,
         penalty: float = 0.5,
         every: int | None = None,
     ) -> None:
-        super().__init__(setting)
+        super().__init__(problem)
         self._penalty = number("penalty", penalty, 0)
         self._every = None if every is None else whole("every", every)
-        self._basis = setting.basis(basis, atoms)
+        self._basis = basis_for(problem.structure, problem.log, basis, atoms)
         self._support: Atoms = np.zeros(0, np.intp)
         self._wait = self._every or _SHORTEST_WAIT
 
-    def add(self, steps: Steps) -> None:
+    def add(self, log: Log) -> None:
+        steps = Transitions.of(log)
         while len(steps.costs):
             if self._wait == 0:
                 self._support = np.flatnonzero(self._step()[1:]) + 1
-                half = math.ceil(self.counts.visits.sum() / 2)
+                half = math.ceil(self.chain.visits.sum() / 2)
                 self._wait = self._every or max(half, _SHORTEST_WAIT)
             taken = min(self._wait, len(steps.costs))
-            self.counts.add(steps.part(slice(taken)))
+            self.chain.add(steps.part(slice(taken)))
             steps, self._wait = steps.part(slice(taken, None)), self._wait - taken
 
-    def read(self) -> Reading:
-        return expansion(self.setting.space, self._basis, self._step(), visited=self.visited)
+    def result(self, samples: int) -> Learned:
+        visited = self.chain.visited
+        return self.problem.sparse_result(samples, self._basis, self._step(), visited=visited)
 
     def _step(self) -> Vector:
-        system = Bellman(self.counts, self._basis, self.setting.discount)
-        penalty = self._penalty * self.counts.noise(self.setting.discount)
+        """Fit the support, add the atoms that LASSO finds in the residual, and drop weak ones."""
+        system = BellmanRegression(self.chain, self._basis, self.problem.discount)
+        penalty = self._penalty * self.chain.noise(self.problem.discount)
         strengths = system.refit(self._support) * system.scales
         found = np.abs(system.lasso(system.target - system.design @ strengths, penalty))
         found[self._support] = 0
-        # A quarter of the equations; more only once they have ten observations for each atom,
-        # without which a small chain could never be fitted exactly.
-        most = max(self.visited // 4, min(self.visited, int(self.counts.visits.sum() / 10)))
+        # The support may have a quarter as many atoms as there are equations. With ten
+        # observations for each atom it may have as many, so that a small chain is fitted exactly.
+        visited = self.chain.visited
+        most = max(visited // 4, min(visited, int(self.chain.visits.sum() / 10)))
         added = np.argsort(-found)[: np.clip(most - len(self._support), 0, np.count_nonzero(found))]
         support = np.union1d(self._support, added)
         strengths = system.refit(support) * system.scales

@@ -2,32 +2,36 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from wavemdp.core.arguments import CriterionOptions, Seed, resolve_discount
 from wavemdp.core.language.model import MOST_VALUES, Model
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource
 from wavemdp.core.structure import Structure
-from wavemdp.core.support.errors import DataError, ModelError, choose, number, unknown, whole
-from wavemdp.estimation.counts import LARGEST_COST, Steps
-from wavemdp.estimation.estimator import Setting
-from wavemdp.estimation.methods import ESTIMATORS, options_of
-from wavemdp.estimation.refitting import Refitting
+from wavemdp.core.support.errors import DataError, ModelError, number, whole
+from wavemdp.estimation.estimator import Estimator, Problem
+from wavemdp.estimation.statistics import LARGEST_COST, Transitions
+from wavemdp.methods import ESTIMATORS, check_options, find
 from wavemdp.sampling.stages import generator
 
-_FEWEST_WAITING = 4096
-_MOST_CHECKED = 1 << 17
+StateLike: TypeAlias = Mapping[str, object] | ArrayLike  # values by name, or value indices
+_MultiIndex: TypeAlias = tuple[int, ...]
+
+_FEWEST_WAITING = 4096  # rows; enough to make up for the overhead of a batch
+_MOST_CHECKED = 1 << 17  # transitions remembered as valid: some 40 MB
 
 
 class OnlineEstimator:
     """The cost-to-go of whatever policy is running, from observations as they come.
 
-    Only sums over distinct transitions are kept, so an update does not slow down as history grows,
-    and a reading takes time by their number.
+    Only sums over distinct transitions are stored, so an update does not slow down as history
+    grows. The time that `result` takes grows with their number.
 
     Args:
         structure: A `Model`, of which only the structure is seen, or the sizes of the variables.
@@ -50,39 +54,39 @@ class OnlineEstimator:
         method: str = "auto",
         discount: float | None = None,
         forgetting: float = 1.0,
-        seed: Any = None,
+        seed: Seed = None,
         **options: Any,
     ) -> None:
-        build = choose("method", method, {"auto": Refitting, **ESTIMATORS})
-        known = [option.name for option in options_of(build)]
-        for name in options.keys() - set(known):
-            raise ModelError(f"Method {method!r}: {unknown('option', name, known)}")
-        shape = _structure(structure)
-        discount = getattr(structure, "discount", None) if discount is None else discount
-        if discount is None:
-            raise ModelError("Give a discount, such as discount=0.99.")
-        self._setting = Setting(
-            shape,
-            number("discount", discount, 0, 1),
+        kind = find(method, ESTIMATORS)
+        check_options(method, kind, options)
+        criterion = CriterionOptions(
+            discount=discount,
+            criterion=options.get("criterion", ""),
+            horizon=options.get("horizon"),
+        )
+        self._problem = Problem(
+            method,
+            _structure(structure),
+            resolve_discount(criterion, structure),
             int(generator(seed).integers(1 << 62)),
             number("forgetting", forgetting, 0.5, 1),
         )
-        self._method, self._estimator = method, build(self._setting, **options)
-        self._waiting: list[tuple[Any, ...]] = []
-        self._checked: set[tuple[Any, ...]] = set()
+        self._estimator: Estimator = kind(self._problem, **options)
+        self._waiting: list[tuple[_MultiIndex, float, _MultiIndex, bool]] = []
+        self._checked: set[tuple[_MultiIndex, int | None, _MultiIndex]] = set()
         self._result: Learned | None = None
         self.samples = 0
 
     def __repr__(self) -> str:
-        return f"<online {self._method} estimate from {self.samples:,} samples>"
+        return f"<online {self._problem.method} estimate from {self.samples:,} samples>"
 
     def update(
         self,
-        state: Any,
+        state: StateLike,
         cost: float,
-        next_state: Any,
+        next_state: StateLike,
         *,
-        action: Any = None,
+        action: Mapping[str, object] | int | np.integer | None = None,
         terminated: bool = False,
     ) -> None:
         """Add one transition. One that is refused changes nothing.
@@ -91,7 +95,7 @@ class OnlineEstimator:
         actions needs `action`: a dict of values, or the flat index. Given rewards for costs, the
         values are in rewards.
         """
-        structure = self._setting.structure
+        structure = self._problem.structure
         here, there = (_indices(structure.states, each) for each in (state, next_state))
         if isinstance(action, Mapping):
             action = int(structure.actions.index(structure.actions.encode(action)))
@@ -100,25 +104,26 @@ class OnlineEstimator:
                 f"Row {self.samples}: the cost must be a number within {LARGEST_COST:g} of zero, "
                 f"not {cost!r}."
             )
-        action = None if action is None else whole("action", action, 0)
-        if (here, action, there) not in self._checked:
-            self._check(here, action, there)
+        flat = None if action is None else whole("action", action, 0)
+        if (here, flat, there) not in self._checked:
+            self._check(here, flat, there)
         self._waiting.append((here, float(cost), there, bool(terminated)))
         self.samples += 1
-        # Folding passes over all that is kept, so waiting for as many rows makes it O(1) a row.
+        # A batch passes over all that is stored, so waiting for as many rows makes it O(1) a row.
         if len(self._waiting) >= max(_FEWEST_WAITING, len(self._estimator)):
-            self._fold()
+            self._flush()
 
     def extend(self, log: Log) -> None:
         """Add the rows of a log, in order: far quicker than one at a time."""
         if not isinstance(log, Log):
             raise DataError(f"extend takes a Log, not {log!r:.80}.")
-        steps = Steps.of(LogSource(log, self._setting.structure).log)
+        log = LogSource(log, self._problem.structure).log
+        steps = Transitions.of(log)
         if len(self._waiting) + len(log) < len(self._estimator):
             self._waiting += zip(*(column.tolist() for column in steps), strict=True)
         else:
-            self._fold()
-            self._estimator.add(steps)
+            self._flush()
+            self._estimator.add(log)
         self.samples += len(log)
 
     def result(self) -> Learned:
@@ -126,27 +131,28 @@ class OnlineEstimator:
         if not self.samples:
             raise DataError("There is no estimate yet: nothing has been observed.")
         if self._result is None or self._result.samples != self.samples:
-            self._fold()
-            self._result = Learned(
-                method=self._method,
-                samples=self.samples,
-                discount=self._setting.discount,
-                **self._estimator.read()._asdict(),
-            )
+            self._flush()
+            self._result = self._estimator.result(self.samples)
         return self._result
 
-    def value(self, /, **state: Any) -> float:
+    def value(self, /, **state: object) -> float:
         """The estimate for one state, given by its values."""
         return self.result().value(**state)
 
-    def _check(self, here: tuple[Any, ...], action: int | None, there: tuple[Any, ...]) -> None:
-        structure = self._setting.structure
+    def _check(self, here: _MultiIndex, action: int | None, there: _MultiIndex) -> None:
+        structure = self._problem.structure
         if action is None and structure.actions.size > 1:
             raise DataError(f"Give the action: the structure has {structure.actions}.")
         actions = None if action is None or not structure.known else [action]
-        spaces: dict[str, Any] = {"space": structure.states, "action_space": structure.actions}
         try:
-            log = Log([here], actions, [0.0], [there], **spaces)
+            log = Log(
+                [here],
+                actions,
+                [0.0],
+                [there],
+                space=structure.states,
+                action_space=structure.actions,
+            )
         except DataError as error:
             raise DataError(str(error).replace("Row 0", f"Row {self.samples}")) from None
         structure.check(log, self.samples)
@@ -154,14 +160,15 @@ class OnlineEstimator:
             self._checked.clear()
         self._checked.add((here, action, there))
 
-    def _fold(self) -> None:
+    def _flush(self) -> None:
         if self._waiting:
-            columns, kinds = zip(*self._waiting, strict=True), (np.int64, float, np.int64, bool)
-            self._estimator.add(Steps._make(map(np.array, columns, kinds)))
+            states, costs, reached, ended = map(np.array, zip(*self._waiting, strict=True))
+            space = self._problem.structure.states
+            self._estimator.add(Log(states, None, costs, reached, terminated=ended, space=space))
             self._waiting = []
 
 
-def _structure(given: Any) -> Structure:
+def _structure(given: Model | Sequence[int]) -> Structure:
     if isinstance(given, Model):
         return Structure.of(given)
     if not isinstance(given, list | tuple | np.ndarray) or not np.size(given):
@@ -171,7 +178,7 @@ def _structure(given: Any) -> Structure:
     )
 
 
-def _indices(space: Space, state: Any) -> tuple[Any, ...]:
+def _indices(space: Space, state: StateLike) -> _MultiIndex:
     if isinstance(state, Mapping):
         return tuple(space.encode(state).tolist())
     indices = np.array(state, object).ravel()

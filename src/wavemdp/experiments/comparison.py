@@ -2,38 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 import wavemdp as wm
+from wavemdp.api import TRAJECTORY
+from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
-from wavemdp.core.policies.decisions import Decisions
-from wavemdp.core.support.errors import ModelError, whole
-from wavemdp.experiments.contenders import Contender, contenders
-from wavemdp.experiments.summaries import tidy
-from wavemdp.experiments.trials import Row, Trial, as_budgets, shared_settings
-from wavemdp.experiments.workers import MOST_RUNS, run_trials
+from wavemdp.core.support.display import written
+from wavemdp.core.support.errors import ModelError
+from wavemdp.experiments.contenders import Contender, MethodsLike, as_contenders
+from wavemdp.experiments.scoring import constraints_for
+from wavemdp.experiments.terms import as_budgets, as_seeds, as_terms
+from wavemdp.experiments.trials import Trial, failure
+from wavemdp.experiments.workers import Scheduler, rows_of
+from wavemdp.methods import ESTIMATORS
+from wavemdp.summaries import Row, tidy
 
-LEARNERS = "auto", "link", "q"
-ESTIMATORS = "auto", "lasso", "ls-cs", "plug-in", "td"
+if TYPE_CHECKING:
+    from gymnasium import Env
+
+_DEFAULT_LEARNERS = "auto", "link", "q"
 MYOPIC = "myopic, true costs"
 
 
 def compare(
-    model: Any,
-    methods: Any = None,
+    model: "Model | Env",
+    methods: MethodsLike | None = None,
     *,
     samples: float | Sequence[float] = 100_000,
     seeds: int | Sequence[int] = 5,
-    policy: Any = None,
+    policy: PolicyLike | None = None,
     discount: float | None = None,
     criterion: str = "discounted",
     horizon: int | None = None,
-    trajectory: int | None = 5,
+    trajectory: int | None = TRAJECTORY,
     jobs: int | None = 1,
-    dask: Any = None,
+    dask: Scheduler = None,
 ) -> pd.DataFrame:
     """Run methods on equal terms and score them exactly: a row for each method, budget and seed.
 
@@ -62,55 +69,43 @@ def compare(
             raise ModelError(f"Expected a Model or a gymnasium.Env, not {model!r:.80}.")
         env, model = model, wm.from_gymnasium(model, discount=discount)
     require_small(model)
-    settings = shared_settings(model, policy, discount, criterion, horizon, trajectory)
+    terms = as_terms(model, policy, discount, criterion, horizon, trajectory).on(model)
     if env is not None:
-        settings.pop("trajectory", None)
-    estimating = "policy" in settings
-    default: Sequence[str] = ESTIMATORS if estimating else LEARNERS
-    if horizon is not None or criterion == "average":
-        default = default[:1]  # the others know only the discounted cost
-    field = contenders(default if methods is None else methods, estimating)
+        terms = replace(terms, sampling={})
+    discounted = horizon is None and criterion == "discounted"  # all that most methods know
+    if methods is None:
+        methods = (
+            [*(ESTIMATORS if terms.estimating else _DEFAULT_LEARNERS)] if discounted else "auto"
+        )
+    field = as_contenders(methods, terms.estimating)
     if any(each.exact for each in field):
         raise ModelError("Scores are relative to the exact solution, which needs no row.")
-    if estimating:
-        settings["policy"] = Decisions.of_network(model.network).policy(policy)
-    base = Trial(model, field[0], as_budgets(samples, curve=True), 0, settings, env)
-    if not estimating:
-        references = [myopic(model)]
-        if base.goal.keys() <= {"discount"}:
-            references.insert(0, Contender("myopic", "myopic"))
-        field += [each for each in references if each.label not in [c.label for c in field]]
-    numbers = as_seeds(seeds)
-    trials = []
+    budgets, numbers = as_budgets(samples, curve=True), as_seeds(seeds)
+    if not terms.estimating:
+        references = [Contender("myopic", "myopic")] * discounted + [myopic(model)]
+        labels = {each.label for each in field}
+        field += [each for each in references if each.label not in labels]
+
+    trials, refused = list[Trial](), list[Row]()
     for contender in field:
-        trial = replace(base, contender=contender)
+        trial = Trial(model, contender, budgets, 0, terms, env, constraints_for(contender, field))
         if contender.learns:
-            trial.start(trial.budgets)  # refuses a misspelt option before anything runs
-        trials += [replace(trial, seed=seed) for seed in (numbers if contender.learns else [0])]
-    finished = dict(run_trials(trials, jobs, dask))
-    return tidy(row for n, trial in enumerate(trials) for row in labelled(trial, finished[n]))
+            trial.start(budgets)  # refuses a misspelt option before anything runs
+            trials += [replace(trial, seed=seed) for seed in numbers]
+            continue
+        try:
+            trials.append(trial.tabulated())
+        except ModelError as error:
+            refused += trial.labelled([failure(error)])
+    return tidy(rows_of(trials, jobs, dask) + refused)
 
 
 def require_small(model: Model) -> None:
     if not is_small(model):
-        states = model.network.states.size
-        raise ModelError(f"Exact scores at every budget would take too long on {states:,} states.")
+        states = written(model.network.states.size)
+        raise ModelError(f"Exact scores at every budget would take too long on {states} states.")
 
 
 def myopic(model: Model) -> Contender:
     """The policy of least true cost in one slot."""
     return Contender(MYOPIC, wm.solve(model, discount=0).policy)
-
-
-def labelled(trial: Trial, rows: list[Row]) -> list[Row]:
-    """A trial's rows with its method and seed."""
-    seed = trial.seed if trial.contender.learns else None
-    return [{"method": trial.contender.label, "seed": seed} | row for row in rows]
-
-
-def as_seeds(seeds: Any) -> list[int]:
-    """The seeds in a list, or as many as a count says."""
-    if isinstance(seeds, str) or not hasattr(seeds, "__len__"):
-        return list(range(whole("seeds", seeds, 1, MOST_RUNS)))
-    whole("The number of seeds", len(seeds), 1, MOST_RUNS)
-    return list(dict.fromkeys(whole("seed", seed, 0) for seed in seeds))

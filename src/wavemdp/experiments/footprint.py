@@ -3,7 +3,6 @@
 import gc
 import sys
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 import numpy as np
 from numba.core.dispatcher import Dispatcher
@@ -17,7 +16,7 @@ from wavemdp.sampling.sampler import Sampler
 _SHARED = type, ModuleType, CodeType, Dispatcher, Source, Sampler, Decisions, Space
 
 
-def held_bytes(holder: Any) -> int:
+def held_bytes(holder: object) -> int:
     """The bytes of all that an object, or a suspended generator, keeps alive.
 
     Tracing allocations would slow the run that is being timed, and mix up a worker's threads.

@@ -1,61 +1,80 @@
 """A sweep's folder: the settings that made it, and one file for each run."""
 
-import hashlib
-import inspect
 import json
 from collections.abc import Mapping
-from functools import partial
-from numbers import Number
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import Any
+from typing import NamedTuple
 
-import joblib
 import numpy as np
 
-from wavemdp.core.policies.policy import Policy, RuleChoices
 from wavemdp.core.support.errors import DataError
-from wavemdp.core.support.files import PathLike, as_path, atomic
-from wavemdp.experiments.trials import Row
+from wavemdp.core.support.files import PathLike, as_path, atomic, make_folder
+from wavemdp.experiments.fingerprints import fingerprint
+from wavemdp.summaries import Row
 
 _SETTINGS = "settings.json"
-_CHANGED = {
-    "model_file": "the model file has changed",
-    "models": "the model has changed",
-    "code": "a policy or learner of your own has changed",
-}
+
+
+class Hashes(NamedTuple):
+    """The fingerprints of what a run's rows depend on, beside the sweep's settings."""
+
+    model: str
+    method: str
+    policy: str  # the one whose cost-to-go is estimated
+
+
+_CHANGED = Hashes("the model", "a policy or learner of your own", "the policy")
 
 
 class Folder:
     """A new folder, or one made with the same settings. Any other is refused."""
 
-    def __init__(self, path: PathLike, settings: Mapping[str, Any]) -> None:
+    def __init__(self, path: PathLike, settings: Mapping[str, object]) -> None:
         self.path = as_path(path)
         self._settings = {name: json.loads(as_text(each)) for name, each in settings.items()}
+        self._aliases: dict[str, str] = {}
         self._begun = (self.path / _SETTINGS).exists()
         if self._begun:
             self._check()
         elif self.path.is_file() or any(self.path.glob("[!.]*")):
             raise DataError(f"{path} exists, and is not a sweep's folder. Choose a new one.")
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise DataError(f"Cannot write {path}: {error.strerror}.") from None
+        make_folder(self.path)
 
-    def finished(self, name: str) -> list[Row] | None:
-        """The rows of a run, unless it is missing, damaged or failed."""
+    def finished(self, name: str, hashes: Hashes) -> list[Row] | None:
+        """The rows of a run, unless it is missing, damaged or failed. Stale ones are refused."""
         try:
-            rows = json.loads(self._place(name).read_bytes())["rows"]
-            return None if "error" in rows[-1] else rows
+            saved = json.loads(self._place(name).read_bytes())
+            rows, before = saved["rows"], Hashes(**saved["hashes"])
+            where = f"in the run of {saved['method']!r} at {saved['parameters']}"
+            if "error" in rows[-1]:
+                return None
         except (OSError, ValueError, LookupError, TypeError):
             return None
+        for what, was, now in zip(_CHANGED, before, hashes, strict=True):
+            if self._original(was) != self._original(now):
+                raise self._refusal(f"{what} has changed, {where}")
+        return rows
 
-    def save(self, name: str, identity: Mapping[str, Any], rows: list[Row]) -> None:
+    def save(
+        self, name: str, identity: Mapping[str, object], hashes: Hashes, rows: list[Row]
+    ) -> None:
         if not self._begun:
-            _write(self.path / _SETTINGS, self._settings)
-            self._begun = True
-        self._place(name).parent.mkdir(exist_ok=True)
-        _write(self._place(name), {**identity, "rows": rows})
+            make_folder(self.path / "runs")
+            self._save_settings()
+        _write(self._place(name), {**identity, "hashes": hashes._asdict(), "rows": rows})
+
+    def equate(self, before: str, after: str) -> None:
+        """Note that a learner changed its own fingerprint by running, as one with a cache does."""
+        if self._begun and self._original(before) != self._original(after):
+            self._aliases[after] = self._original(before)
+            self._save_settings()
+
+    def _original(self, hashed: str) -> str:
+        return self._aliases.get(hashed, hashed)
+
+    def _save_settings(self) -> None:
+        _write(self.path / _SETTINGS, self._settings | {"aliases": self._aliases})
+        self._begun = True
 
     def _place(self, name: str) -> Path:
         return self.path / "runs" / f"{name}.json"
@@ -63,62 +82,29 @@ class Folder:
     def _check(self) -> None:
         try:
             saved = dict(json.loads((self.path / _SETTINGS).read_bytes()))
+            self._aliases = dict(saved.get("aliases", {}))
         except (OSError, ValueError, TypeError) as error:
             raise DataError(f"Cannot read {self.path / _SETTINGS}: {error}") from None
         for name, value in self._settings.items():
-            if saved.get(name) != value:
-                was, now = as_text(saved.get(name)), as_text(value)
-                change = _CHANGED.get(name, f"{name} was {was:.200}, and is now {now:.200}")
-                raise DataError(
-                    f"{self.path} holds a sweep with other settings: {change}. "
-                    "Restore them to resume, or choose a new folder."
-                )
+            if (was := as_text(saved.get(name))) != (now := as_text(value)):
+                raise self._refusal(f"{name} was {was:.200}, and is now {now:.200}")
+
+    def _refusal(self, change: str) -> DataError:
+        return DataError(
+            f"{self.path} holds a sweep with other settings: {change}. "
+            "Restore them to resume, or choose a new folder."
+        )
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """JSON that is the same for equal values on any machine."""
     return json.dumps(value, sort_keys=True, default=_plain)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else fingerprint(value)
 
 
-def digest(text: str | bytes) -> str:
-    return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:20]
-
-
-def fingerprint(value: Any) -> str:
-    """A hash of what a model, a policy or a function is, wherever it was defined."""
-    return joblib.hash(_essence(value, ()))
-
-
-def _essence(value: Any, inside: tuple[Any, ...]) -> Any:
-    if isinstance(value, partial):
-        value = value.func, value.args, *sorted(value.keywords.items())
-    if isinstance(value, tuple):
-        return [_essence(each, inside) for each in value]
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _essence(value.co_consts, inside)
-    if isinstance(policy := getattr(value, "policy", value), Policy):
-        choices = policy.choices
-        return choices.table if isinstance(choices, RuleChoices) else np.asarray(choices)
-    if not isinstance(value, FunctionType):
-        return value
-    if value in inside:
-        return value.__name__
-    # A function is its code, with the constants and the neighbouring functions that it reads.
-    found = inspect.getclosurevars(value)
-    reads = [
-        (name, each)
-        for name, each in sorted({**found.globals, **found.nonlocals}.items())
-        if isinstance(each, Number | str | tuple | np.ndarray)
-        or (isinstance(each, FunctionType) and each.__module__ == value.__module__)
-    ]
-    defaults = value.__defaults__, *sorted((value.__kwdefaults__ or {}).items())
-    return _essence((value.__code__, defaults, *reads), (*inside, value))
-
-
-def _write(path: Path, value: Any) -> None:
+def _write(path: Path, value: object) -> None:
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(value, default=_plain, indent=1), encoding="utf-8")

@@ -4,47 +4,60 @@ import itertools
 import math
 import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from wavemdp import __version__
-from wavemdp.api import DEFAULT_SAMPLES
+from wavemdp.api import DEFAULT_SAMPLES, TRAJECTORY
+from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import ModelError
 from wavemdp.core.support.files import PathLike
 from wavemdp.core.support.frames import write_table
-from wavemdp.experiments.comparison import as_seeds, labelled
-from wavemdp.experiments.contenders import EXACT, contenders
-from wavemdp.experiments.records import Folder, as_text, digest, fingerprint
-from wavemdp.experiments.summaries import COLUMNS, tidy
-from wavemdp.experiments.trials import Row, Trial, as_budgets, failure, shared_settings
-from wavemdp.experiments.workers import MOST_RUNS, run_trials
+from wavemdp.experiments.contenders import EXACT, Contender, MethodsLike, as_contenders
+from wavemdp.experiments.fingerprints import digest, fingerprint, library_version
+from wavemdp.experiments.records import Folder, Hashes, as_text
+from wavemdp.experiments.scoring import constraints_for
+from wavemdp.experiments.terms import MOST_RUNS, as_budgets, as_seeds, as_terms
+from wavemdp.experiments.trials import Trial, failure
+from wavemdp.experiments.workers import Scheduler, run_trials
 from wavemdp.named import open_model
+from wavemdp.summaries import COLUMNS, Row, tidy
+
+ModelFamily: TypeAlias = Callable[..., Model] | PathLike  # a function, a built-in name or a file
+Point: TypeAlias = Mapping[str, object]  # a value for each parameter
 
 RESULTS = "results.csv"
+_SEED_DIGITS = 12  # hexadecimal: few enough for a spreadsheet to keep them all
+
+
+class Identity(NamedTuple):
+    """What tells the runs of a sweep apart. Its hash gives a run's file name and its seed."""
+
+    parameters: Point
+    method: str
+    repeat: int
 
 
 def sweep(
-    model: Callable[..., Model] | PathLike,
-    parameters: Mapping[str, Any],
-    methods: Any = EXACT,
+    model: ModelFamily,
+    parameters: Mapping[str, object],
+    methods: MethodsLike = EXACT,
     *,
     samples: float | Sequence[float] = DEFAULT_SAMPLES,
     seeds: int | Sequence[int] = 5,
-    policy: Any = None,
+    policy: PolicyLike | None = None,
     discount: float | None = None,
     criterion: str = "discounted",
     horizon: int | None = None,
-    trajectory: int | None = 5,
+    trajectory: int | None = TRAJECTORY,
     out: PathLike | None = None,
     jobs: int | None = None,
-    dask: Any = None,
+    dask: Scheduler = None,
 ) -> pd.DataFrame:
     """Run methods at every combination of parameter values: a row for each run and budget.
 
@@ -53,7 +66,8 @@ def sweep(
     comes from its parameters, method and repeat, so the numbers do not depend on where it ran.
 
     With a folder `out`, every run is saved as it ends, and calling again runs only those that are
-    missing or failed. `table.attrs["skipped"]` counts the others.
+    missing or failed. `table.attrs["skipped"]` counts the others. If the model or a method has
+    changed since, the folder is refused.
 
     >>> import wavemdp as wm
     >>> table = wm.sweep(wm.models.arq, {"terminals": 1, "arrival": [0.1, 0.2]}, jobs=1)
@@ -64,69 +78,87 @@ def sweep(
     budgets, repeats = as_budgets(samples, curve=False), as_seeds(seeds)
     models = build_models(model, points)
     first = next(each for each in models if isinstance(each, Model))
-    settings = shared_settings(first, policy, discount, criterion, horizon, trajectory)
-    field = contenders(methods, "policy" in settings)
+    terms = as_terms(first, policy, discount, criterion, horizon, trajectory)
+    field = as_contenders(methods, terms.estimating)
     entries = [(each, n) for each in field for n in (repeats if each.learns else [0])]
     _limit(len(points) * len(entries))
     for contender in field:
         if contender.learns:
-            contender.start(first, budgets, 0, settings)  # refuses a misspelt option at once
+            contender.start(first, budgets, 0, terms.arguments)  # refuses a misspelt option at once
 
-    identities: dict[str, dict[str, Any]] = {}
+    identities: dict[str, Identity] = {}
     trials: dict[str, Trial] = {}
     rows: dict[str, list[Row]] = {}
-    for (point, built), (contender, repeat) in itertools.product(
-        zip(points, models, strict=True), entries
-    ):
-        identity = {"parameters": point, "method": contender.label, "repeat": repeat}
-        identities[name := digest(as_text(identity))] = identity
-        if isinstance(built, Model):
-            seed = int(name[:12], 16)  # short enough for a spreadsheet to keep every digit
-            trials[name] = Trial(built, contender, budgets, seed, settings, metrics=True)
-        else:
-            rows[name] = [{"method": contender.label} | failure(built)]
+    for point, built in zip(points, models, strict=True):
+        try:
+            model_terms = terms.on(built) if isinstance(built, Model) else terms
+        except ModelError as error:
+            built = error
+        for contender, repeat in entries:
+            identity = Identity(point, contender.label, repeat)
+            identities[name := digest(as_text(identity._asdict()))] = identity
+            seed, constraints = int(name[:_SEED_DIGITS], 16), constraints_for(contender, field)
+            if isinstance(built, Exception):
+                rows[name] = [{"method": contender.label} | failure(built)]
+                continue
+            trial = Trial(built, contender, budgets, seed, model_terms, None, constraints, True)
+            try:
+                trials[name] = trial.tabulated()
+            except ModelError as error:
+                rows[name] = trial.labelled([failure(error)])
 
-    folder, total = None, len(trials)
+    folder, hashes = None, {}
     if out is not None:
-        described: dict[str, Any] = {"version": __version__, "parameters": axes}
-        described |= {"methods": {each.label: each.options for each in field}}
-        described |= {"samples": budgets, "seeds": repeats, "options": settings}
-        described |= {"code": {each.label: fingerprint(each.method) for each in field}}
-        folder = Folder(out, described | _sources(model, points, models))
-        rows |= {name: found for name in trials if (found := folder.finished(name))}
+        settings: dict[str, object] = {"version": library_version(), "parameters": axes}
+        settings |= {"methods": {each.label: each.options for each in field}}
+        settings |= {"samples": budgets, "seeds": repeats}
+        settings |= {"options": {**terms.criterion, **terms.sampling}}
+        folder, hashes = Folder(out, settings), _hashes(trials)
+        rows |= {name: found for name in trials if (found := folder.finished(name, hashes[name]))}
     waiting = [name for name in trials if name not in rows]
-    for number, found in run_trials([trials[name] for name in waiting], jobs, dask):
-        name = waiting[number]
-        rows[name] = labelled(trials[name], found)
-        if folder:
-            folder.save(name, identities[name], rows[name])
+    with _noting_own_changes(folder, field):
+        for number, found in run_trials([trials[name] for name in waiting], jobs, dask):
+            name = waiting[number]
+            rows[name] = trials[name].labelled(found)
+            if folder:
+                folder.save(name, identities[name]._asdict(), hashes[name], rows[name])
 
-    table = tidy(
-        (
-            _cells(each["parameters"]) | row
-            for name, each in identities.items()
-            for row in rows[name]
-        ),
-        list(_cells(points[0])),
+    cells = (
+        _cells(each.parameters) | row for name, each in identities.items() for row in rows[name]
     )
-    table.attrs |= {"runs": len(identities), "skipped": total - len(waiting)}
+    table = tidy(cells, list(_cells(points[0])))
+    table.attrs |= {"runs": len(identities), "skipped": len(trials) - len(waiting)}
     if folder:
         write_table(table, folder.path / RESULTS)
     return table
 
 
-def build_models(model: Any, points: Sequence[Mapping[str, Any]]) -> list[Model | Exception]:
+def _hashes(trials: Mapping[str, Trial]) -> dict[str, Hashes]:
+    parts = {name: (t.model, t.contender.method, t.terms.policy) for name, t in trials.items()}
+    distinct = {id(part): part for each in parts.values() for part in each}
+    hashed = {key: fingerprint(part) for key, part in distinct.items()}
+    return {name: Hashes(*(hashed[id(part)] for part in each)) for name, each in parts.items()}
+
+
+@contextmanager
+def _noting_own_changes(folder: Folder | None, field: Sequence[Contender]) -> Iterator[None]:
+    """What a learner does to its own variables while it runs is no edit by the user."""
+    before = [(each.method, fingerprint(each.method)) for each in field if folder and each.learns]
+    try:
+        yield
+    finally:
+        for learner, hashed in before:
+            assert folder is not None
+            folder.equate(hashed, fingerprint(learner))
+
+
+def build_models(model: ModelFamily, points: Sequence[Point]) -> list[Model | Exception]:
     """The model at each point, or why there is none. If there is none anywhere, that is raised.
 
     All are tabulated here and now. So workers need none of the user's files, and editing those
     during a sweep cannot mix two models.
     """
-    build: Callable[[Mapping[str, Any]], Any]
-    if isinstance(model, str | os.PathLike):
-        build = partial(open_model, os.fspath(model))
-    elif callable(model):
-        build = partial(_called, model)
-    else:
+    if not (callable(model) or isinstance(model, str | os.PathLike)):
         raise ModelError(
             f"A sweep needs a function that returns a Model, or its name, not {model!r:.80}."
         )
@@ -134,7 +166,7 @@ def build_models(model: Any, points: Sequence[Mapping[str, Any]]) -> list[Model 
     weighed = False
     for point in points:
         try:
-            built = as_model(build(point)).copy()
+            built = as_model(model(**point) if callable(model) else open_model(model, point)).copy()
         except Exception as error:
             models.append(error)
             continue
@@ -150,22 +182,7 @@ def build_models(model: Any, points: Sequence[Mapping[str, Any]]) -> list[Model 
     return models
 
 
-def _called(function: Callable[..., Any], point: Mapping[str, Any]) -> Any:
-    return function(**point)
-
-
-def _sources(model: Any, points: Sequence[Any], models: Sequence[Any]) -> dict[str, Any]:
-    """Hashes of the model's file and of its tables, which also show a change in what it imports."""
-    on_disk = not callable(model) and Path(model).is_file()
-    pairs = zip(points, models, strict=True)
-    tables = {as_text(point): fingerprint(m) for point, m in pairs if isinstance(m, Model)}
-    return {
-        "model_file": digest(Path(model).read_bytes()) if on_disk else None,
-        "models": digest(as_text(tables)),
-    }
-
-
-def grid(parameters: Any) -> tuple[dict[str, list[Any]], list[dict[str, Any]]]:
+def grid(parameters: Mapping[str, Any]) -> tuple[dict[str, list[object]], list[Point]]:
     """The values of each parameter, and every combination of them."""
     if not isinstance(parameters, Mapping):
         raise ModelError(f"parameters must be a dict of lists of values, not {parameters!r:.80}.")
@@ -188,7 +205,7 @@ def _limit(runs: int) -> None:
         raise ModelError(f"The sweep has at least {runs:,} runs, and the limit is {MOST_RUNS:,}.")
 
 
-def _cells(point: Mapping[str, Any]) -> Row:
+def _cells(point: Point) -> Row:
     """A point as cells of the table, clear of the table's own column names."""
     return {
         f"parameter_{name}" if name in COLUMNS else name: (

@@ -4,32 +4,37 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from wavemdp.core.support import progress
 from wavemdp.core.support.errors import DataError, ModelError, whole
-from wavemdp.experiments.trials import Row, Trial, failure
+from wavemdp.experiments.parcels import Parcel, parcels
+from wavemdp.experiments.trials import Trial, failure
+from wavemdp.summaries import Row
 
-Finished = Iterator[tuple[int, list[Row]]]
+if TYPE_CHECKING:
+    from distributed import Client
 
-MOST_RUNS = 100_000
-_CONNECT_SECONDS = 10
-_DIED = {"error": "The worker process died, perhaps for lack of memory."}
+Scheduler: TypeAlias = "str | Client | None"  # a Dask scheduler's address, or a client of it
+Finished: TypeAlias = Iterator[tuple[int, list[Row]]]
+
+_CONNECT_SECONDS = 10  # a scheduler that is up answers at once
+_DIED: Row = {"error": "The worker process died, perhaps for lack of memory."}
 
 
 def run_trials(
-    trials: Sequence[Trial], jobs: int | None, dask: Any, task: str = "Running"
+    trials: Sequence[Trial], jobs: int | None, dask: Scheduler, task: str = "Running"
 ) -> Finished:
     """Each trial's number and rows, once, as it finishes. `jobs=None` uses every core."""
     jobs = joblib.cpu_count() if jobs in (None, -1) else whole("jobs", jobs, 1, 1024)
     finished: Finished
     if dask is not None and trials:
-        finished = _on_cluster(trials, dask)
+        finished = _on_cluster(parcels(trials), dask)
     elif (jobs := min(jobs, len(trials))) > 1:
-        finished = _on_cores(trials, jobs)
+        finished = _on_cores(parcels(trials), jobs)
     else:
         finished = enumerate(trial.run() for trial in trials)
     for done, each in enumerate(finished, 1):
@@ -37,11 +42,22 @@ def run_trials(
         progress.report(task, done, len(trials))
 
 
-def _on_cores(trials: Sequence[Trial], jobs: int) -> Finished:
+def rows_of(
+    trials: Sequence[Trial], jobs: int | None, dask: Scheduler, task: str = "Running"
+) -> list[Row]:
+    """The rows of all trials, in their order."""
+    finished = dict(run_trials(trials, jobs, dask, task))
+    return [row for n, trial in enumerate(trials) for row in trial.labelled(finished[n])]
+
+
+def _on_cores(trials: Sequence[Parcel], jobs: int) -> Finished:
     waiting = dict(enumerate(trials))
 
     def pool(numbers: list[int]) -> Finished:
-        parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
+        # By default, joblib would send large arrays as read-only memory maps.
+        parallel = joblib.Parallel(
+            jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None
+        )
         for number, rows in parallel(joblib.delayed(_numbered)(n, trials[n]) for n in numbers):
             del waiting[number]
             yield number, rows
@@ -61,18 +77,18 @@ def _on_cores(trials: Sequence[Trial], jobs: int) -> Finished:
                     yield suspect, [_DIED if died else failure(error)]
 
 
-def _numbered(number: int, trial: Trial) -> tuple[int, list[Row]]:
+def _numbered(number: int, trial: Parcel) -> tuple[int, list[Row]]:
     return number, trial.run()
 
 
-def _on_cluster(trials: Sequence[Trial], address: Any) -> Finished:
+def _on_cluster(trials: Sequence[Parcel], address: "str | Client") -> Finished:
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError:
         raise ModelError("A cluster needs Dask: pip install 'wavemdp[cluster]'.") from None
 
     try:
-        connection: Any = (
+        connection = (
             nullcontext(address)
             if isinstance(address, Client)
             else Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -82,7 +98,7 @@ def _on_cluster(trials: Sequence[Trial], address: Any) -> Finished:
     with connection as client:
         if not client.nthreads():
             warnings.warn("The scheduler has no workers yet. Waiting for one.", stacklevel=1)
-        futures = client.map(Trial.run, trials, pure=False)
+        futures = client.map(Parcel.run, trials, pure=False)
         numbers = {future.key: number for number, future in enumerate(futures)}
         for future in as_completed(futures, loop=client.loop):
             try:

@@ -1,8 +1,9 @@
 """Curves with intervals, from the table of a comparison or a sweep."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
@@ -19,6 +20,7 @@ _LABELS = {
     "virtual_samples": "Virtual samples",
     "policy_error": "Policy error",
     "cost_gap": "Cost gap",
+    "overrun": "Overrun of the bounds",
     "value_error": "Error of the cost-to-go",
     "start_value": "Value at the start",
     "gain": "Gain per slot",
@@ -45,7 +47,7 @@ def curves(
     >>> curves(table, y="cost_gap").axes[0].get_ylabel()
     'Cost gap'
     """
-    from wavemdp.experiments.summaries import measures_of, parameters_of, summarise
+    from wavemdp.summaries import measures_of, parameters_of, summarise  # pandas is slow to load
 
     for name in x, y:
         instance("x and y", name, str | None, "column names")
@@ -96,7 +98,7 @@ def _draw(ax: Axes, line: "pd.DataFrame", x: str, y: str, label: str, number: in
 
 def panels(table: "pd.DataFrame", x: str | None = None, *ys: str) -> Figure:
     """`curves` side by side with one legend: of the measures `ys`, or else of the main ones."""
-    from wavemdp.experiments.summaries import headline
+    from wavemdp.summaries import headline
 
     ys = ys or tuple(headline(table))
     columns = len(ys) if len(ys) <= 3 else 2 if len(ys) == 4 else 3
@@ -110,13 +112,14 @@ def panels(table: "pd.DataFrame", x: str | None = None, *ys: str) -> Figure:
 
 def share_legend(figure: Figure) -> None:
     """Replace the panels' legends by one below them."""
-    entries: dict[str, Any] = {}
+    entries: dict[str, Artist] = {}
     for ax in figure.axes:
         if legend := ax.get_legend():
             legend.remove()
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
     if len(entries) > 1:
+        # The width of the legend in one row: a handle and about 0.065 inches a letter for each.
         inches = sum(0.6 + 0.065 * len(label) for label in entries)
         rows = math.ceil(1.15 * inches / figure.get_figwidth())
         figure.legend(
@@ -148,6 +151,7 @@ def _scale(ax: Axes, x: str, y: str, summary: "pd.DataFrame") -> None:
         ax.set_yscale("symlog", linthresh=_LEAST_GAP, linscale=0.5)
         ax.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
         ax.autoscale(axis="y")
-        ax.set_ylim(max(ax.get_ylim()[0], -_LEAST_GAP / 5), None)
+        if not (summary[y] < 0).any():  # a policy that breaks a bound may cost less
+            ax.set_ylim(max(ax.get_ylim()[0], -_LEAST_GAP / 5), None)
     if y == "policy_error":
         ax.set_ylim(-0.02 * ax.get_ylim()[1], None)

@@ -1,21 +1,23 @@
 """Estimated cost-to-go functions: against the truth, against time, and as coefficients."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from wavemdp.core.results import Learned, Result, Solution
 from wavemdp.core.support.errors import ModelError, instance
 from wavemdp.estimation.accuracy import side_by_side
 from wavemdp.plots.style import axes, new_figure, plain, sample_axis, styled
 
-_MOST_POINTS = 3000
+_MOST_POINTS = 3000  # more would not show, and would bloat a PDF
 
 
-def against_truth(estimate: Any, exact: Solution, *, ax: Axes | None = None) -> Figure:
+def against_truth(
+    estimate: Result | ArrayLike, exact: Solution, *, ax: Axes | None = None
+) -> Figure:
     """Estimated against exact values, for the likeliest states. Larger dots are likelier."""
     guess, truth, weights = side_by_side(estimate, exact)
     shown = np.argsort(weights, kind="stable")[-_MOST_POINTS:]

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from wavemdp.core.language.space import Space
+from wavemdp.core.language.space import Space, Values
 from wavemdp.core.lookahead import GreedyActions
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.policy import Policy
@@ -25,7 +24,8 @@ from wavemdp.plots.style import COLOURS, axes, plain
 Reader = Callable[[np.ndarray], np.ndarray]  # from valid states to what is drawn for them
 _MOST_CELLS = 100_000  # longer variables are thinned
 _MOST_NUMBERS = 4_000_000  # cells times actions
-_SAMPLES, _SLICES = 400, 8
+_SAMPLES = 400  # random states on which each variable's influence is measured
+_SLICES = 8  # slices tried, of which the first with enough variety is drawn
 _PALETTE = "#E3E3E3", *COLOURS[:6], *COLOURS[8:], COLOURS[6]  # the first action is often idling
 
 
@@ -34,7 +34,7 @@ def policy_map(
     x: str | None = None,
     y: str | None = None,
     *,
-    at: Mapping[str, Any] | None = None,
+    at: Mapping[str, object] | None = None,
     action: str | None = None,
     time: int = 0,
     ax: Axes | None = None,
@@ -77,7 +77,7 @@ def policy_map(
         _label(axis, name, states.variables[name])
     fixed = [f"{n}={v}" for i, (n, v) in enumerate(states.decode(base).items()) if i not in shown]
     fixed += [f"time={time}"] * bool(policy and policy.horizon)
-    ax.set_title(plain(textwrap.fill(", ".join(fixed), 70)), fontsize="medium")
+    ax.set_title(plain(textwrap.fill(", ".join(fixed), 70, max_lines=4)), fontsize="medium")
     return figure
 
 
@@ -85,7 +85,9 @@ def _checked(time: int, horizon: int | None) -> int:
     return whole("time", time, 0, horizon - 1) if horizon else 0
 
 
-def _actions(result: Any, policy: Policy, name: str | None, time: int) -> tuple[Space, Reader]:
+def _actions(
+    result: Result | Policy, policy: Policy, name: str | None, time: int
+) -> tuple[Space, Reader]:
     """The actions to tell apart, and a reader of their numbers or their probabilities."""
     actions, numbers = policy.actions, np.arange(policy.actions.size)
     if name is not None:
@@ -101,10 +103,10 @@ def _actions(result: Any, policy: Policy, name: str | None, time: int) -> tuple[
                 choices.source.tie + 2 * result.error_bound,
             )
             return numbers[(q <= q.min(axis=1, keepdims=True) + tie).argmax(axis=1)]
-        rule = choices.at(multi_indices, time)
-        if rule.ndim == 1:
-            return numbers[rule]
-        return np.column_stack([rule[:, numbers == i].sum(axis=1) for i in range(actions.size)])
+        chosen = choices.at(multi_indices, time)
+        if chosen.ndim == 1:
+            return numbers[chosen]
+        return np.column_stack([chosen[:, numbers == i].sum(axis=1) for i in range(actions.size)])
 
     return actions, read
 
@@ -113,7 +115,7 @@ def _slice(
     states: Space,
     read: Reader,
     named: list[str],
-    at: Mapping[str, Any] | None,
+    at: Mapping[str, object] | None,
     cells: int,
     decisions: Decisions | None,
 ) -> tuple[list[int], np.ndarray]:
@@ -129,6 +131,7 @@ def _slice(
     samples, others = _sample(states, held, rng), _sample(states, held, rng)
 
     def influence(place: int) -> float:
+        """How much what is drawn changes when this variable alone does."""
         moved = samples.copy()
         moved[:, place] = others[::-1, place]
         valid = _valid(states, moved)
@@ -143,6 +146,7 @@ def _slice(
     shown += sorted(free[: max(2 - len(shown), 0)], key=lambda i: -states.sizes[i])
 
     def variety(base: np.ndarray) -> float:
+        """The cells of the slice through `base` that differ from its commonest one."""
         grid, valid = _grid(states, shown, base, min(cells, _SAMPLES))
         found = read(grid[valid]) if valid.any() else np.zeros(1)
         counts = np.unique(found.round(9), axis=0, return_counts=True)[1]
@@ -241,10 +245,10 @@ def _key(ax: Axes, actions: Space, used: np.ndarray) -> np.ndarray:
     return colours
 
 
-def _label(axis: Axis, name: str, values: Any) -> None:
+def _label(axis: Axis, name: str, values: Values) -> None:
     """Name an axis that runs over value indices, and write the values at its ticks."""
 
-    def text(place: float, _: Any) -> str:
+    def text(place: float, _: int) -> str:
         if place != int(place) or not 0 <= place < len(values):
             return ""
         value = values[int(place)]

@@ -1,8 +1,11 @@
 """What all figures share: axes, colours, users' text and saving."""
 
 from collections.abc import Sequence
+from functools import partial
+from io import BytesIO
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -14,14 +17,18 @@ COLOURS = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"),
     *("#56B4E9", "#000000", "#999999", "#882255", "#999933"),
 )
+# Matplotlib's default, Type 3 fonts, fails the PDF checks of IEEE and ACM. Type 42 is TrueType.
+_truetype = partial(rc_context, {"pdf.fonttype": 42, "ps.fonttype": 42})
 
 
 class Picture(Figure):
-    """A figure that notebooks show without pyplot, whose global state a library should leave."""
+    """A figure that notebooks show without pyplot, so that its global state is left alone."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with _truetype():
+            super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
-        from io import BytesIO
-
         self.savefig(buffer := BytesIO(), format="png", dpi=110)
         return buffer.getvalue()
 
@@ -54,7 +61,7 @@ def sample_axis(ax: Axes, counts: Sequence[int], label: str) -> None:
     ax.set_xticks([], minor=True)
 
 
-def plain(text: Any) -> str:
+def plain(text: object) -> str:
     """Users' text as a label: never read as mathematics, and never hidden from a legend."""
     text = str(text).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
@@ -65,5 +72,5 @@ def save(figure: Figure, path: PathLike) -> None:
     instance("figure", figure, Figure, "a Matplotlib figure")
     if as_path(path).suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
         raise DataError(f"Cannot draw to {path}: use .png, .pdf or .svg.")
-    with atomic(path) as scratch:
+    with atomic(path) as scratch, _truetype():
         figure.savefig(scratch, dpi=200)

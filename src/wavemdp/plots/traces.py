@@ -1,6 +1,6 @@
 """A fitted chain beside its trace, and a replay beside its prediction."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +9,9 @@ from matplotlib.figure import Figure
 from wavemdp.core.support.errors import choose, instance
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
 from wavemdp.traces.fitted import FittedChain
+
+if TYPE_CHECKING:
+    from wavemdp.traces.replay import Replay
 
 MOST_BARS = 6  # levels; a larger chain is drawn as a matrix
 
@@ -36,7 +39,7 @@ def chain_fit(chain: FittedChain, *, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def replay_bars(result: Any, metric: str | None = None, *, ax: Axes | None = None) -> Figure:
+def replay_bars(result: "Replay", metric: str | None = None, *, ax: Axes | None = None) -> Figure:
     """Metrics on the trace, for the policy and its baselines, with the model's prediction.
 
     A given `ax` shows one `metric`: by default the total cost.

@@ -1,8 +1,14 @@
 """Facts as text, and as tables for terminals and notebooks."""
 
 import html
+import math
+import sys
+import threading
 from collections.abc import Container, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from numbers import Integral, Real
+
+HUGE = 10**21  # a count with more digits than this is written with an exponent
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
@@ -27,7 +33,11 @@ def html_table(title: str, facts: Mapping[str, str]) -> str:
 
 
 def written(value: object) -> str:
-    """A number, or a list, tuple or mapping of them, for people."""
+    """A number, or a list, tuple or mapping of them, for people.
+
+    >>> written({"states": 60**1000, "sizes": (1000, 0.25)})
+    'states 1.42e+1778, sizes (1,000, 0.25)'
+    """
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {written(each)}" for name, each in value.items())
     if isinstance(value, list | tuple):
@@ -35,4 +45,17 @@ def written(value: object) -> str:
         return listed if isinstance(value, list) else f"({listed})"
     if isinstance(value, Real) and not isinstance(value, Integral):
         return f"{float(value):.7g}"
+    if type(value) is int and value >= HUGE:
+        power, fraction = divmod(round(math.log10(value), 9), 1)
+        return f"{10**fraction:.3g}e+{power:.0f}"
     return f"{value:,}" if type(value) is int else str(value)
+
+
+def prints_to_stderr() -> AbstractContextManager[object]:
+    """Keep what a user's code prints apart from results.
+
+    All threads share `sys.stdout`, and would restore it in the wrong order. So only the main one,
+    on which commands and their local workers run, replaces it.
+    """
+    main = threading.current_thread() is threading.main_thread()
+    return redirect_stdout(sys.stderr) if main else nullcontext()

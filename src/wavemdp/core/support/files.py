@@ -26,6 +26,14 @@ def check_saved_name(path: PathLike | None) -> None:
         )
 
 
+def make_folder(path: Path) -> None:
+    """Make a folder and its parents, unless it exists."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
+
+
 @contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same suffix; it replaces `path` once the block succeeds."""

@@ -2,17 +2,19 @@
 
 import tracemalloc
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import wavemdp as wm
+from wavemdp.api import TRAJECTORY
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.comparison import MYOPIC, myopic
 from wavemdp.experiments.contenders import Contender
+from wavemdp.experiments.papers import figures
 from wavemdp.experiments.papers import link_claims as claims
 from wavemdp.experiments.papers.link_claims import CHAINS, DOUBLES, DQN, LINK, NONIT, TABLE_I, Q
 from wavemdp.experiments.papers.study import (
@@ -24,9 +26,8 @@ from wavemdp.experiments.papers.study import (
     in_order,
     medians,
 )
-from wavemdp.experiments.trials import as_budgets
+from wavemdp.experiments.terms import Terms, as_budgets
 from wavemdp.graphs.colink import block_circulant, colink
-from wavemdp.plots import papers
 
 # As in the paper: one transmitter below 2,000 states, two below 4,000, and then three.
 _SIZES = (1, 40, 10), (1, 100, 15), (2, 10, 5), (2, 10, 6), (3, 6, 3)
@@ -36,7 +37,7 @@ SIZES: list[dict[str, int]] = [
 ]
 _TUNED = "Q, rescaled step"
 _PAPER = {"step_size": "harmonic"}
-_METHODS: dict[str, tuple[str, dict[str, Any]]] = {
+_METHODS: dict[str, tuple[str, Mapping[str, object]]] = {
     DEFAULT: ("auto", {}),
     LINK: ("link", {}),
     Q: ("q", _PAPER),
@@ -49,8 +50,9 @@ _METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _ALL = [*_METHODS, MYOPIC]
 _METHODS |= {label: ("link", {"chains": [n]}) for n, label in enumerate(CHAINS, 1)}
+# For each share of aggregation, the paper's memory saved and policy error.
 _TABLE_II = {1: (0.98, 0.27), 0.5: (0.95, 0.22), 0.25: (0.85, 0.19), 0.1: (0.81, 0.14), 0: (0, 0.1)}
-_SETTINGS = {"trajectory": 5}
+_TERMS = Terms(sampling={"trajectory": TRAJECTORY})
 _MOST_DRAWN = 1200  # states of a dense co-link matrix
 _LONGEST = 50_000_000  # samples, should some pair never be visited
 
@@ -67,21 +69,21 @@ def findings(study: Study) -> Iterator[Exhibit | Claim]:
     for name, shown in ("figure3", [DEFAULT, LINK, *CHAINS, MYOPIC]), ("baselines", _ALL):
         table = in_order(curves, shown)
         panels = (("", table, x, "policy_error") for x in ("budget", "seconds"))
-        yield Exhibit(name, papers.titled_curves(*panels), table)
+        yield Exhibit(name, figures.titled_curves(*panels), table)
 
     equal, stopped = (
         in_order(pd.concat(tables, ignore_index=True), _ALL)
         for tables in zip(*(_at_size(study, model) for model in study.sizes), strict=True)
     )
     budget = f"{study.samples:,} samples (default and DQN: {_few(study):,})"
-    rule = f"Until every pair has {_visits(study)} visit" + "s" * (not study.quick)
+    until = f"Until every pair has {_visits(study)} visit" + "s" * (not study.quick)
     both = pd.concat([equal.assign(stop="budget"), stopped.assign(stop="visits")])
     for name, y in ("figure4", "policy_error"), ("runtime", "seconds"):
-        figure = papers.titled_curves((budget, equal, "states", y), (rule, stopped, "states", y))
+        figure = figures.titled_curves((budget, equal, "states", y), (until, stopped, "states", y))
         yield Exhibit(name, figure, both)
 
     table = _table_ii(study)
-    yield Exhibit("table2", papers.memory_trade_off(table), table)
+    yield Exhibit("table2", figures.memory_trade_off(table), table)
     yield from claims.about_chains(curves, table)
     yield from claims.about_baselines(equal, stopped)
     yield from claims.about_aggregation(table)
@@ -109,15 +111,16 @@ def _run(study: Study, model: Model, labels: Sequence[str], budgets: list[int]) 
         )
         for label in labels
     )
-    return study.run(model, entries, _SETTINGS)
+    return study.run(model, entries, _TERMS)
 
 
 def _until_visited(study: Study, model: Model, contenders: Sequence[Contender]) -> pd.DataFrame:
-    """Runs that end by the paper's rule."""
+    """Runs that end by the paper's stopping criterion: every pair has its visits."""
     pairs = model.network.states.size * model.network.actions.size
-    cap, rule = min(2000 * pairs, _LONGEST), {"min_visits": _visits(study)}
+    cap = min(2000 * pairs, _LONGEST)
+    terms = Terms(sampling={**_TERMS.sampling, "min_visits": _visits(study)})
     entries = (Entry(contender, [cap], study.seeds) for contender in contenders)
-    table = study.run(model, entries, _SETTINGS | rule)
+    table = study.run(model, entries, terms)
     if (table["samples"] == cap).any():
         warnings.warn(f"Some runs ended at {cap:,} samples, short of their visits.", stacklevel=1)
     return table
@@ -144,7 +147,7 @@ def _colink_matrices(study: Study) -> Iterator[Exhibit | Claim]:
         for matrices in networks.values()
         for order, matrix in matrices.items()
     )
-    yield Exhibit("figure1", papers.colink_matrices(networks), table.round(8))
+    yield Exhibit("figure1", figures.colink_matrices(networks), table.round(8))
     if study.paper is not None:
         yield claims.about_blocks(networks["1 transmitter"], block)
 
@@ -172,10 +175,10 @@ def _aggregated_tables(study: Study) -> Exhibit:
         q = np.asarray(result.q)
         tables[f"{q.size:,} pairs in {result.table_cells:,} cells"] = q
     table = pd.concat(_cells(q, "state", "action", states=len(q)) for q in tables.values())
-    return Exhibit("figure2", papers.q_matrices(tables), table)
+    return Exhibit("figure2", figures.q_matrices(tables), table)
 
 
-def _cells(matrix: np.ndarray, down: str, across: str, **labels: Any) -> pd.DataFrame:
+def _cells(matrix: np.ndarray, down: str, across: str, **labels: int) -> pd.DataFrame:
     rows, columns = np.indices(matrix.shape).reshape(2, -1)
     return pd.DataFrame(labels | {down: rows, across: columns, "value": matrix.ravel()})
 
@@ -183,9 +186,7 @@ def _cells(matrix: np.ndarray, down: str, across: str, **labels: Any) -> pd.Data
 def _table_ii(study: Study) -> pd.DataFrame:
     field = [Contender(str(r), "link", {"aggregation": r}) for r in _TABLE_II]
     labels = [each.label for each in field]
-    equal = study.run(
-        study.model, (Entry(c, [study.samples], study.seeds) for c in field), _SETTINGS
-    )
+    equal = study.run(study.model, (Entry(c, [study.samples], study.seeds) for c in field), _TERMS)
     stopped = _until_visited(study, study.model, field)
     table = pd.DataFrame(
         {"aggregation": r, "paper_reduction": saved, "paper_error": error} | _weighed(study, r)
@@ -206,11 +207,11 @@ def _table_ii(study: Study) -> pd.DataFrame:
 
 def _weighed(study: Study, aggregation: float) -> dict[str, int]:
     """The cells of a table, and the most bytes that a run has allocated at any one time."""
-    options: dict[str, Any] = {"method": "link", "aggregation": aggregation, "seed": 0}
-    wm.learn(study.model, samples=200, **options)  # loads the compiled code, which is not counted
+    learn = partial(wm.learn, study.model, method="link", aggregation=aggregation, seed=0)
+    learn(samples=200)  # loads the compiled code, which is not counted
     tracemalloc.start()
     try:
-        result = wm.learn(study.model, samples=study.samples, **options)
+        result = learn(samples=study.samples)
         return {"cells": result.table_cells, "peak": tracemalloc.get_traced_memory()[1]}
     finally:
         tracemalloc.stop()

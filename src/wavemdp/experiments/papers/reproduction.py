@@ -3,27 +3,29 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pandas as pd
 
 import wavemdp as wm
+from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support.errors import DataError, ModelError, choose, whole
-from wavemdp.core.support.files import PathLike, as_path
+from wavemdp.core.support.files import PathLike, as_path, make_folder
 from wavemdp.core.support.frames import write_table
 from wavemdp.experiments.comparison import require_small
 from wavemdp.experiments.papers import link_paper, sparse_paper
 from wavemdp.experiments.papers.study import Claim, Exhibit, Study
-from wavemdp.experiments.sweeps import build_models, grid
+from wavemdp.experiments.sweeps import ModelFamily, Point, build_models, grid
+from wavemdp.experiments.workers import Scheduler
 from wavemdp.plots.style import save
 
 
 class Paper(NamedTuple):
     findings: Callable[[Study], Iterator[Exhibit | Claim]]
     network: str
-    sizes: Sequence[Mapping[str, Any]]  # none where no figure is against size
+    sizes: Sequence[Point]  # none where no figure is against size
     samples: int
     seeds: int
 
@@ -33,29 +35,31 @@ PAPERS = {
     "sparse-estimation": Paper(sparse_paper.findings, "arq", (), 100_000, 20),
 }
 CLAIMS = "claims.csv"
+_T = TypeVar("_T")
 _QUICK_SEEDS = 3
 _SUFFIXES = ".csv", ".png", ".pdf"
 
 
 def reproduce(
     paper: str,
-    model: Model | Callable[..., Model] | PathLike | None = None,
-    parameters: Mapping[str, Any] | None = None,
+    model: Model | ModelFamily | None = None,
+    parameters: Mapping[str, object] | None = None,
     *,
     out: PathLike | None = None,
     quick: bool = False,
-    sizes: Mapping[str, Any] | None = None,
-    policy: Any = None,
+    sizes: Mapping[str, object] | None = None,
+    policy: PolicyLike | None = None,
     samples: float | None = None,
     seeds: int | None = None,
     jobs: int | None = None,
-    dask: Any = None,
+    dask: Scheduler = None,
     force: bool = False,
 ) -> pd.DataFrame:
     """Write the figures of "link-learning" or "sparse-estimation", and judge the paper's claims.
 
     Each figure goes to the folder `out`, by default named after the paper, as PNG, PDF and CSV.
-    The table returned, also saved as claims.csv, sets each claim beside what was measured.
+    The table returned, also saved as claims.csv, sets each claim beside what was measured,
+    and its `attrs["failures"]` lists why any runs failed.
 
     `model` replaces the paper's network, as in `sweep`, or is a `Model`. For link learning,
     `sizes` is a grid of the parameters that make it grow. For estimation, a model with actions
@@ -71,7 +75,7 @@ def reproduce(
     given, own = dict(parameters or {}), model is None or model == chosen.network
     default = (chosen.sizes[::3] if quick else chosen.sizes) if own else ()
     points = [given | dict(size) for size in (grid(sizes)[1] if sizes else default)]
-    base, *grown = _models(_or(model, chosen.network), [given, *points])
+    base, *grown = _models(chosen.network if model is None else model, [given, *points])
     by_size = {each.network.states.size: each for each in grown or [base]}
     if len(by_size) < len(grown):
         raise ModelError("Each of the sizes must give another number of states.")
@@ -81,22 +85,25 @@ def reproduce(
     ordered = [by_size[size] for size in sorted(by_size)]
     study = Study(base, ordered, given if own else None, samples, seeds, quick, policy, jobs, dask)
 
-    folder, claims = _folder(as_path(_or(out, paper)), force), []
+    folder, claims = _folder(as_path(paper if out is None else out), force), []
+    failures: set[str] = set()
     for found in chosen.findings(study):
         if isinstance(found, Claim):
             claims.append(found)
         else:
             _write(found, folder)
+            failures.update(found.table.get("error", pd.Series()).dropna())
     table = pd.DataFrame(claims)
+    table.attrs["failures"] = sorted(failures)
     write_table(table, folder / CLAIMS)
     return table
 
 
-def _or(value: Any, default: Any) -> Any:
+def _or(value: _T | None, default: _T) -> _T:
     return default if value is None else value
 
 
-def _models(model: Any, points: Sequence[Mapping[str, Any]]) -> list[Model]:
+def _models(model: Model | ModelFamily, points: Sequence[Point]) -> list[Model]:
     if isinstance(model, Model) and any(points):
         raise ModelError("Parameters and sizes need a function that returns the Model.")
     models = []
@@ -113,10 +120,7 @@ def _models(model: Any, points: Sequence[Mapping[str, Any]]) -> list[Model]:
 def _folder(path: Path, force: bool) -> Path:
     if not force and any(each.suffix in _SUFFIXES for each in path.glob("*")):
         raise DataError(f"{path} holds results. Choose another folder, or pass --force.")
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
+    make_folder(path)
     return path
 
 

@@ -2,14 +2,16 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import wavemdp as wm
+from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.contenders import Contender
+from wavemdp.experiments.papers import figures
 from wavemdp.experiments.papers.study import (
     DEFAULT,
     Claim,
@@ -21,20 +23,19 @@ from wavemdp.experiments.papers.study import (
     span,
     verdict,
 )
-from wavemdp.experiments.trials import as_budgets
+from wavemdp.experiments.terms import Terms, as_budgets
 from wavemdp.graphs.wavelets import MAX_NODES
-from wavemdp.plots import papers
 
 _BASES = {"graph": "whole graph", "product": "product of sub-chains"}
-_FEW = 15
+_FEW = 15  # the wavelets that the paper finds enough
 _ATOMS = 2, 5, 10, _FEW, 30, 60, 100
-_ROWS = 25, 100, 200, 400, 800
+_ROWS = 25, 100, 200, 400, 800  # values of the paper's K
 _ALL_ROWS, _LS_CS, _LASSO = "all visited states", "LS-CS", "LASSO, product basis"
 _TD, _CENTRED = "Q-learning (TD) from zero", "TD from the mean"
 _ACCURATE = 0.2  # of the spread of the cost-to-go
-_EARLY, _STRIDE = 1000, 10  # where stability is measured, and the slots between two readings
+_EARLY, _STRIDE = 1000, 10  # where stability is measured, and the slots between two estimates
 
-Methods = Mapping[str, tuple[str, dict[str, Any]]]
+Methods = Mapping[str, tuple[str, Mapping[str, object]]]
 
 
 def findings(study: Study) -> Iterator[Exhibit | Claim]:
@@ -47,23 +48,24 @@ def findings(study: Study) -> Iterator[Exhibit | Claim]:
         warnings.warn("The whole graph is too large, so the product basis stands in.", stacklevel=1)
         bases = ["product"]
     yield from _representations(study, exact, bases)
-    literal = {"basis": bases[0], "refit": False}
-    yield from _sampling_rates(study, literal)
-    yield from _stability(study, literal)
+    as_printed: dict[str, object] = {"basis": bases[0], "refit": False}
+    yield from _sampling_rates(study, as_printed)
+    yield from _stability(study, as_printed)
     yield from _learning_speed(study, bases[0])
 
 
 def _run(study: Study, methods: Methods, budgets: Sequence[int]) -> pd.DataFrame:
     entries = (Entry(Contender(k, *each), budgets, study.seeds) for k, each in methods.items())
-    return in_order(study.run(study.model, entries, {"policy": study.policy}), list(methods))
+    terms = Terms(estimating=True, policy=study.policy)
+    return in_order(study.run(study.model, entries, terms), list(methods))
 
 
-def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exhibit | Claim]:
+def _representations(study: Study, exact: Solution, bases: list[str]) -> Iterator[Exhibit | Claim]:
     counts = (5, _FEW, 30) if study.quick else _ATOMS
-    given: dict[str, Any] = {"method": "lasso", "target": "bellman"}
+    approximate = partial(wm.approximate, study.model, study.policy)
     fits = {
         _BASES[basis]: {
-            count: wm.approximate(study.model, study.policy, sparsity=count, basis=basis, **given)
+            count: approximate(sparsity=count, basis=basis, method="lasso", target="bellman")
             for count in counts
         }
         for basis in bases
@@ -72,7 +74,7 @@ def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exh
     columns = {"exact": exact, **shown}
     table = pd.DataFrame({name: np.asarray(each.values) for name, each in columns.items()})
     table = table.assign(stationary=exact.stationary).reset_index(names="state")
-    yield Exhibit("figure4", papers.reconstructions(exact, shown), table)
+    yield Exhibit("figure4", figures.reconstructions(exact, shown), table)
 
     parts = []
     for name, each in fits.items():
@@ -84,10 +86,10 @@ def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exh
         }
         parts.append(pd.DataFrame(columns).reset_index(names="atoms").assign(basis=name))
     table = pd.concat(parts)
-    yield Exhibit("figure5", papers.sparsity(table), table)
+    yield Exhibit("figure5", figures.sparsity(table), table)
     errors = {name: fit.error for name, fit in shown.items()}
     lasso = errors[_BASES[bases[0]]]
-    direct = wm.approximate(study.model, study.policy, sparsity=_FEW, basis=bases[0]).error
+    direct = approximate(sparsity=_FEW, basis=bases[0]).error
     yield Claim(
         "Figures 4, 5",
         f"About {_FEW} wavelets represent the cost-to-go accurately",
@@ -97,11 +99,11 @@ def _representations(study: Study, exact: Any, bases: list[str]) -> Iterator[Exh
     )
 
 
-def _sampling_rates(study: Study, literal: dict[str, Any]) -> Iterator[Exhibit | Claim]:
-    rates = {f"K = {rows}": ("lasso", literal | {"rows": rows}) for rows in _ROWS}
-    methods = {DEFAULT: ("auto", {}), _ALL_ROWS: ("lasso", literal), **rates}
+def _sampling_rates(study: Study, as_printed: dict[str, object]) -> Iterator[Exhibit | Claim]:
+    rates = {f"K = {rows}": ("lasso", as_printed | {"rows": rows}) for rows in _ROWS}
+    methods = {DEFAULT: ("auto", {}), _ALL_ROWS: ("lasso", as_printed), **rates}
     table = _run(study, methods, as_budgets(study.samples, curve=True))
-    yield Exhibit("figure6", papers.titled_curves(("", table, "budget", "value_error")), table)
+    yield Exhibit("figure6", figures.titled_curves(("", table, "budget", "value_error")), table)
     errors = medians(table, "budget", "value_error", list(methods))
     fewest, every = errors[next(iter(rates))], errors[_ALL_ROWS]
     yield Claim(
@@ -130,7 +132,7 @@ def _learning_speed(study: Study, basis: str) -> Iterator[Exhibit | Claim]:
         _LASSO: ("lasso", {}),
     }
     table = _run(study, methods, as_budgets(study.samples, curve=True))
-    yield Exhibit("figure7", papers.titled_curves(("", table, "budget", "value_error")), table)
+    yield Exhibit("figure7", figures.titled_curves(("", table, "budget", "value_error")), table)
     errors = medians(table, "budget", "value_error", list(methods))
     slots = int(min(errors.index, key=lambda budget: abs(budget - _EARLY)))
     early, last = errors.loc[slots], errors.iloc[-1]
@@ -162,18 +164,18 @@ def _learning_speed(study: Study, basis: str) -> Iterator[Exhibit | Claim]:
     )
 
 
-def _stability(study: Study, literal: dict[str, Any]) -> Iterator[Exhibit | Claim]:
+def _stability(study: Study, as_printed: dict[str, object]) -> Iterator[Exhibit | Claim]:
     methods: Methods = {
         DEFAULT: ("auto", {}),
-        _LS_CS: ("ls-cs", {"basis": literal["basis"], "every": _STRIDE}),
-        "LASSO": ("lasso", literal),
+        _LS_CS: ("ls-cs", {"basis": as_printed["basis"], "every": _STRIDE}),
+        "LASSO": ("lasso", as_printed),
     }
     first = min(_EARLY // 2, study.samples)
     table = _run(
         study, methods, range(first, first + (6 if study.quick else 31) * _STRIDE, _STRIDE)
     )
     one = table[table["seed"] == 0]
-    figure = papers.titled_curves(("One path, read every ten slots", one, "budget", "value_error"))
+    figure = figures.titled_curves(("One path, read every ten slots", one, "budget", "value_error"))
     yield Exhibit("stability", figure, table)
     paths = table.groupby(["method", "seed"], observed=True)["value_error"]
     jumps = paths.agg(lambda errors: errors.diff().abs().max()).groupby("method", observed=False)

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
+from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.errors import ModelError
-from wavemdp.experiments.comparison import labelled
 from wavemdp.experiments.contenders import Contender
-from wavemdp.experiments.summaries import tidy
+from wavemdp.experiments.terms import Terms
 from wavemdp.experiments.trials import Trial
-from wavemdp.experiments.workers import run_trials
+from wavemdp.experiments.workers import Scheduler, rows_of
+from wavemdp.summaries import tidy
 
 DEFAULT = "default (auto)"
 
@@ -44,7 +47,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """The network, and how hard to look at it."""
+    """The network, and the samples and seeds to spend on it."""
 
     model: Model
     sizes: Sequence[Model]  # the network at several sizes, smallest first
@@ -52,23 +55,20 @@ class Study:
     samples: int
     seeds: int
     quick: bool
-    policy: Any = None
+    policy: PolicyLike | None = None
     jobs: int | None = None
-    dask: Any = None
+    dask: Scheduler = None
 
-    def run(
-        self, model: Model, entries: Iterable[Entry], settings: Mapping[str, Any]
-    ) -> pd.DataFrame:
+    def run(self, model: Model, entries: Iterable[Entry], terms: Terms) -> pd.DataFrame:
         """The table of some entries on one model, with its number of `states` in front."""
         trials = [
-            Trial(model, contender, budgets, seed, settings)
+            Trial(model, contender, budgets, seed, terms)
             for contender, budgets, seeds in entries
             for seed in range(seeds if contender.learns else 1)
         ]
         size, methods = model.network.states.size, {each.contender.label for each in trials}
         task = f"{len(methods)} methods on {size:,} states"
-        finished = dict(run_trials(trials, self.jobs, self.dask, task))
-        rows = (row for n, trial in enumerate(trials) for row in labelled(trial, finished[n]))
+        rows = rows_of(trials, self.jobs, self.dask, task)
         table = tidy(({"states": size} | row for row in rows), ["states"])
         if table["error"].notna().all():
             raise ModelError(f"Every run failed. {table['error'].iloc[0]}")
@@ -77,8 +77,8 @@ class Study:
 
 def in_order(table: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
     """The rows of these methods, whose places in `labels` decide their colours."""
-    kept = table[table["method"].isin(labels)].astype({"method": pd.CategoricalDtype(labels)})
-    return kept.sort_values("method", kind="stable")
+    chosen = table[table["method"].isin(labels)].astype({"method": pd.CategoricalDtype(labels)})
+    return chosen.sort_values("method", kind="stable")
 
 
 def medians(table: pd.DataFrame, by: str, column: str, labels: Sequence[str]) -> pd.DataFrame:
@@ -87,15 +87,14 @@ def medians(table: pd.DataFrame, by: str, column: str, labels: Sequence[str]) ->
     return worked.groupby([by, "method"])[column].median().unstack().reindex(columns=labels)
 
 
-def verdict(evidence: Any, holds: Any, partly: Any = False) -> str:
+def verdict(evidence: ArrayLike, holds: ArrayLike, partly: ArrayLike = False) -> str:
     """A claim holds if all of `holds` do, and partly if any of them or of `partly` does."""
     if pd.Series(evidence, dtype=float).isna().all():
         return "not measured"
-    holds = pd.Series(holds)
-    return "holds" if holds.all() else "partly" if holds.any() or pd.Series(partly).any() else "no"
+    return "holds" if np.all(holds) else "partly" if np.any(holds) or np.any(partly) else "no"
 
 
-def span(values: Any, form: str = ".2f") -> str:
+def span(values: Iterable[float], form: str = ".2f") -> str:
     """The range of some numbers.
 
     >>> span([0.3, 0.1]), span([0.5, math.nan], ".0%"), span([])

@@ -1,9 +1,9 @@
 """The figures of the two papers that are not plain curves, and panels of those that are."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
@@ -13,13 +13,10 @@ from wavemdp.plots.curves import curves, share_legend
 from wavemdp.plots.estimates import against_truth
 from wavemdp.plots.style import COLOURS, new_figure, plain, styled
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_MOST_POINTS = 5000
+_MOST_POINTS = 5000  # more would not show, and would bloat a PDF
 
 
-def titled_curves(*panels: tuple[str, "pd.DataFrame", str, str]) -> Figure:
+def titled_curves(*panels: tuple[str, pd.DataFrame, str, str]) -> Figure:
     """A panel of `curves` for each (title, table, x, y), with one legend."""
     figure, axes = _row(len(panels), 4.0)
     for ax, (title, table, x, y) in zip(axes, panels, strict=True):
@@ -55,7 +52,7 @@ def q_matrices(tables: Mapping[str, np.ndarray]) -> Figure:
     return figure
 
 
-def memory_trade_off(table: "pd.DataFrame") -> Figure:
+def memory_trade_off(table: pd.DataFrame) -> Figure:
     """Table II: memory and policy error against the share of aggregation, beside the paper's."""
     figure, (left, right) = _row(2, 3.9)
     sides: dict[Axes, dict[str, str]] = {
@@ -101,7 +98,7 @@ def reconstructions(exact: Solution, fits: Mapping[str, Learned]) -> Figure:
     return figure
 
 
-def sparsity(table: "pd.DataFrame") -> Figure:
+def sparsity(table: pd.DataFrame) -> Figure:
     """For each basis, the sorted coefficients of a fit, and the error of a fit of so many atoms."""
     figure, (left, right) = _row(2, 3.9)
     for name, rows in table.groupby("basis", sort=False):

@@ -1,0 +1,91 @@
+"""The cells of a row that say how good a policy or an estimate is."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TypeAlias, cast
+
+import wavemdp as wm
+from wavemdp.core.arguments import PolicyLike
+from wavemdp.core.language.model import Model
+from wavemdp.core.overview import is_small
+from wavemdp.core.results import Result, Solution
+from wavemdp.core.support.errors import ModelError
+from wavemdp.experiments.contenders import Contender
+from wavemdp.experiments.terms import Terms
+from wavemdp.solvers.budgets.constrained import read_bounds
+from wavemdp.summaries import Row
+
+SubjectTo: TypeAlias = Mapping[str, float | tuple[float | None, float | None]]
+
+
+def constraints_for(contender: Contender, field: Sequence[Contender]) -> list[SubjectTo]:
+    """A method's own `subject_to` or, if it has none, each different one in its table."""
+    setters = [contender] if contender.options.get("subject_to") else field
+    given = [each.options["subject_to"] for each in setters if each.options.get("subject_to")]
+    return [each for place, each in enumerate(given) if each not in given[:place]]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores against the optimum within the `constraints`; with several, against none."""
+
+    model: Model
+    terms: Terms
+    constraints: Sequence[SubjectTo]
+    with_metrics: bool
+
+    def __call__(self, found: PolicyLike) -> Row:
+        if self.terms.estimating:
+            return {"value_error": wm.estimation_error(cast(Result, found), self._truth)}
+        criterion = self.terms.criterion
+        row: Row = {} if self.constraints else asdict(wm.score(self.model, found, **criterion))
+        if self.constraints or self.with_metrics:
+            solution = wm.evaluate(self.model, found, **criterion)
+            row |= achieved(solution)
+            if len(self.constraints) == 1:
+                row |= {"cost_gap": self._gap(solution), "overrun": self._overrun(solution)}
+        return row
+
+    @cached_property
+    def _truth(self) -> Solution:
+        return wm.evaluate(self.model, self.terms.policy, **self.terms.criterion)
+
+    @cached_property
+    def _least_cost(self) -> float | None:
+        try:
+            best = wm.solve(self.model, subject_to=self.constraints[0], **self.terms.criterion)
+        except ModelError:  # no policy keeps the bounds, which the overrun shows
+            return None
+        return _cost(best)
+
+    def _gap(self, solution: Solution) -> float | None:
+        """(cost - least) / |least|, which is negative only for a policy that breaks a bound."""
+        if (least := self._least_cost) is None:
+            return None
+        extra = _cost(solution) - least
+        return extra and (extra / abs(least) if least else math.copysign(math.inf, extra))
+
+    def _overrun(self, solution: Solution) -> float:
+        """The most by which a metric passes its bound, as a share of a bound that is not zero."""
+        shares = (
+            bound.sign * (solution.metrics[bound.metric] - bound.limit) / (abs(bound.limit) or 1)
+            for bound in read_bounds(self.model, self.constraints[0])
+        )
+        return max([0.0, *shares])
+
+
+def achieved(solution: Solution) -> Row:
+    """What an evaluated policy achieves from the start."""
+    row: Row = {"start_value": solution.start_value}
+    if solution.criterion == "average":
+        row = {"gain": solution.start_gain}
+    if is_small(solution.model):
+        row |= {f"mean_{name}": value for name, value in solution.metrics.items()}
+    return row
+
+
+def _cost(solution: Solution) -> float:
+    cost = solution.start_value if solution.start_gain is None else solution.start_gain
+    return -cost if solution.model.rewards else cost
