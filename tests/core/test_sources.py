@@ -62,7 +62,7 @@ def test_a_live_source_shows_nothing_beyond_the_common_interface(kind):
 @pytest.mark.parametrize("action", [(1,), (2,), (-1,), (0, 0), ()])
 def test_a_model_refuses_an_action_that_it_does_not_allow(action):
     source = ModelSource(queue(), np.random.default_rng(0))
-    with pytest.raises(wm.ModelError, match="allowed at queue=0"):
+    with pytest.raises(wm.ModelError, match=r"forbids send=1 at queue=0|not the value indices"):
         source.step(action)
     assert source.samples == 0
 
@@ -118,7 +118,7 @@ def test_a_model_with_1e30_states_steps_and_is_collected_exactly():
     source = ModelSource(model, np.random.default_rng(0))
     assert source.step(()).reached == (9,) * 30
     assert source.collect(2).next_states.tolist() == [[8] * 30, [7] * 30]
-    with pytest.raises(wm.ModelError, match=r"10\^30 states are too many to number"):
+    with pytest.raises(wm.ModelError, match="e30 states are too many to number"):
         source.drive((), 10)
     assert source.samples == 3
 

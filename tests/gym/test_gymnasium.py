@@ -135,3 +135,18 @@ def test_a_structure_may_list_variables_and_values_in_another_order():
     frame = collect(env, structure=wm.Structure.of(m)).to_frame()
     assert (frame.next_b == frame.x).all() and (frame.next_a == frame.y).all()
     assert (frame.reward == frame.x).all()
+
+
+def test_only_the_final_state_of_an_episode_may_be_invalid():
+    m = wm.Model(discount=0.5)
+    m.state("left", range(3))
+    m.valid(lambda left: left > 0)
+    m.next("left", lambda left: left - 1)
+    m.stop(lambda left: left == 1)
+    m.start(left=2)
+    m.cost("time", lambda: 1)
+    for source in m, wm.to_gymnasium(m):
+        result = wm.learn(source, method="q", structure=m, samples=2000, seed=0)
+        assert abs(np.asarray(result.values)) == pytest.approx([1, 1.5], abs=0.01)
+    with pytest.raises(wm.DataError, match="0 is not a valid state"):
+        collect(Echo(spaces.Discrete(3), spaces.Discrete(1), wrong=0), 5, wm.Structure.of(m))

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from wavemdp.core import stepping
+from wavemdp.core.language.limits import MOST_ACTIONS, TooManyActionsError
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import progress
 from wavemdp.core.support.dispatch import version
-from wavemdp.core.support.errors import DataError, ModelError
+from wavemdp.core.support.errors import DataError, ModelError, count
 
 Indices = tuple[int, ...]  # a state or a joint action: the index of each variable's value
-MOST_LISTED = 1 << 16  # joint actions in a list or a mask, which every step may scan
 REMEMBERED = 1 << 16  # conversions between forms of a state; each takes about 200 bytes
 _CHECKED_ROWS = 1 << 18  # of a log at a time, which bounds the memory and the wait for Ctrl-C
 
@@ -152,11 +152,8 @@ class Source(ABC):
 
 def check_listable(actions: Space) -> None:
     """Refuse joint actions that are too many for a learner to compare one by one."""
-    if actions.size > MOST_LISTED:
-        raise ModelError(
-            f"About 10^{math.log10(actions.size):.0f} joint actions are too many to list; the "
-            f"limit is {MOST_LISTED:,}. Merge actions that exclude each other, or limit them."
-        )
+    if actions.size > MOST_ACTIONS:
+        raise TooManyActionsError(count(actions.size))
 
 
 def numbering(space: Space) -> Callable[[Indices], int]:
@@ -167,10 +164,10 @@ def numbering(space: Space) -> Callable[[Indices], int]:
     """
     if space.size >= 1 << 63:
         raise ModelError(
-            f"About 10^{math.log10(space.size):.0f} states are too many to number. A source of "
-            "this size gives its samples through collect and step."
+            f"{count(space.size)} states are too many to number. A source of this size "
+            "gives its samples through collect and step."
         )
-    if space.valid:
+    if space.size < space.combinations:
         return lru_cache(REMEMBERED)(lambda indices: int(space.index(np.array(indices))))
     strides = [math.prod(space.sizes[place + 1 :]) for place in range(len(space.sizes))]
     return lru_cache(REMEMBERED)(lambda indices: sum(map(mul, indices, strides)))
@@ -220,8 +217,8 @@ class LogSource(Source):
         rows = _Recorded(log.choices, log.costs, reached, log.terminated, np.roll(states, -1))
         self.samples += stepping.run(steps, learner, rows, np.zeros(1, int), states[0], False)[0]
 
-    def _rows(self, count: int) -> slice:
-        if (end := self.samples + count) > len(self.log):
+    def _rows(self, steps: int) -> slice:
+        if (end := self.samples + steps) > len(self.log):
             raise DataError(f"samples is {end:,}, and the log has {len(self.log):,} rows.")
         return slice(self.samples, end)
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from numbers import Real
 from typing import Any
 
@@ -12,13 +12,14 @@ import numpy as np
 
 from wavemdp.core import stepping
 from wavemdp.core.arrays import Dense
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
-from wavemdp.core.source import MOST_LISTED, Indices, Source, Step
+from wavemdp.core.source import REMEMBERED, Indices, Source, Step
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import DataError
-from wavemdp.gym.spaces import Translator
+from wavemdp.gym.spaces import Translator, numberable
 
 _STEPS_PER_REPORT = 4096  # about 40 ms of a quick environment
 _TRUE_PROBABILITY = "prob"  # where Gymnasium's toy environments give away their transitions
@@ -39,8 +40,10 @@ class GymSource(Source):
         self._actions = Translator(env.action_space, "action", ours[1])
         super().__init__(structure or Structure(self._states.space, self._actions.space), True)
         self._env, self._rng, self._first_info = env, rng, True
-        self._listed = self.structure.actions.size <= MOST_LISTED
+        self._listed = numberable(self.structure.actions)
         self._numbered = self._listed and self.structure.states.size < 1 << 63
+        states = self.structure.states
+        self._is_valid = lru_cache(REMEMBERED)(partial(_is_valid, states)) if states.valid else None
         self._reset(int(rng.integers(1 << 31)))
 
     @property
@@ -152,7 +155,7 @@ class GymSource(Source):
         self.samples += 1
         if not math.isfinite(cost := -_or_nan(reward)):
             raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
-        self._enter(observation, info)
+        self._enter(observation, info, terminated)
         reached, self._fresh = self._state, False
         if terminated or truncated:
             self._reset(None)
@@ -162,16 +165,22 @@ class GymSource(Source):
         self._enter(*self._env.reset(seed=seed))
         self._fresh = True
 
-    def _enter(self, observation: object, info: Mapping[str, object]) -> None:
-        """Make an observation the current state, and note the action mask that came with it."""
+    def _enter(self, observation: object, info: Mapping[str, object], final: bool = False) -> None:
+        """Make an observation the current state, and note the action mask that came with it.
+
+        The `final` state of an episode need not be valid, since no step is taken from it.
+        """
         try:
             self._state = self._states.read(observation)
         except (LookupError, OverflowError, TypeError, ValueError):
             raise DataError(
                 f"Step {self.samples}: the observation {observation!r} lies outside its space, "
-                f"{self._env.observation_space}"
-                + (", or is not a valid state." if self.structure.states.valid else ".")
+                f"{self._env.observation_space}."
             ) from None
+        if self._is_valid and not self._is_valid(self._state):
+            if final:
+                return
+            raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
         self._mask = info.get("joint_action_mask", info.get("action_mask")) if info else None
         if self._mask is None or not self._numbered:
             return
@@ -192,6 +201,10 @@ class GymSource(Source):
                 "space."
             )
         return mask[self._actions.their_numbers]
+
+
+def _is_valid(states: Space, state: Indices) -> bool:
+    return all(rule.at(states.named(np.array(state))) for rule in states.valid)
 
 
 def _or_nan(value: Any) -> float:

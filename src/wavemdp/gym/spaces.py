@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from wavemdp.core.language.limits import MOST_ACTIONS, ActionSpace
 from wavemdp.core.language.space import Space
 from wavemdp.core.source import REMEMBERED, Indices
 from wavemdp.core.support.errors import ModelError
@@ -30,8 +31,8 @@ class Translator:
             names = list(Space.anonymous(kind, [1] * len(names)).names)
         self.theirs = theirs = Space(dict(zip(names, codec.variables.values(), strict=True)))
         self.space = ours = ours or theirs
-        self._same = ours.matches(theirs) and not ours.valid
-        self._flat = theirs.sizes == (ours.size,)
+        self._same = ours.matches(theirs)
+        self._flat = len(theirs.sizes) == 1 and theirs.size == ours.size
         if not (self._flat or ours.resembles(theirs)):
             what = "observation" if kind == "state" else "action"
             raise ModelError(f"The {what} space {theirs} does not match the structure's {ours}.")
@@ -62,10 +63,7 @@ class Translator:
     def _adopt(self, theirs: Indices) -> Indices:
         if self._flat:
             return tuple(self.space.multi_indices(theirs[0]).tolist())
-        ours = self.space.adopt(np.array([theirs]), self.theirs)[0]
-        if min(self.space.ranks(ours).values()) < 0:
-            raise ValueError(theirs)
-        return tuple(ours.tolist())
+        return tuple(self.space.adopt(np.array([theirs]), self.theirs)[0].tolist())
 
     def _as_theirs(self, ours: np.ndarray) -> np.ndarray:
         return (
@@ -118,6 +116,11 @@ def _codec(space: spaces.Space, name: str, kind: str) -> _Codec:
         f"The {what} space holds {space}, which is continuous or unbounded. Bin it into Discrete "
         f"or MultiDiscrete values first, as gymnasium.wrappers.Discretize{what.title()} does."
     )
+
+
+def numberable(actions: Space) -> bool:
+    """Whether joint actions are few enough to list. Under limits, counting them may be refused."""
+    return actions.numberable if isinstance(actions, ActionSpace) else actions.size <= MOST_ACTIONS
 
 
 def gym_space(space: Space) -> spaces.Space:

@@ -12,7 +12,7 @@ from wavemdp.core.source import check_listable
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import generic, version
-from wavemdp.core.support.errors import ModelError, number
+from wavemdp.core.support.errors import ModelError, count, number
 from wavemdp.core.support.storage import saved
 from wavemdp.sampling.stages import indices, strides
 from wavemdp.sampling.sums import Sums, sum_at, tabulate_sums
@@ -63,7 +63,7 @@ def check_tabular(structure: Structure) -> None:
     check_listable(structure.actions)
     if (size := structure.states.size) > MOST_CELLS:
         raise ModelError(
-            f"About 10^{math.log10(size):.0f} states are too many for a tabular method; the limit "
+            f"{count(size)} states are too many for a tabular method; the limit "
             f'is {MOST_CELLS:,}. Use method="auto".'
         )
 
@@ -92,7 +92,7 @@ def assign_cells(structure: Structure, aggregation: float, rng: np.random.Genera
         32 * sum(counts) + 32 * actions * (max(states.shape.values()) + math.isqrt(states.size)),
         f"An index of {sum(counts):,} groups",
     )
-    lengths = np.repeat([states.size // count for count in counts], counts)
+    lengths = np.repeat([states.size // each for each in counts], counts)
     order = np.lexsort([rng.random(len(lengths)), -lengths])
     lengths[order[: round(aggregation * len(lengths))]] = 1
     if lengths.sum() > MOST_CELLS:

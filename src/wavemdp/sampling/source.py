@@ -1,6 +1,6 @@
 """A model as a source of samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import contains
@@ -9,6 +9,7 @@ import numpy as np
 
 from wavemdp.core import stepping
 from wavemdp.core.language.model import Model
+from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.source import Indices, Source, Step
@@ -54,9 +55,7 @@ class ModelSource(Source):
 
     def step(self, action: Indices) -> Step:
         state, registers = self.state, self._registers
-        if not self._permits(action):
-            where = self.structure.states.describe(self._state)
-            raise ModelError(f"{action} are not the value indices of an action allowed at {where}.")
+        check_action(self._network, self._state, action)
         self._action[:] = action
         self._take_slot()
         self.samples += 1
@@ -93,14 +92,22 @@ class ModelSource(Source):
     def _take_slot(self) -> Callable[[], None]:
         return stepping.bound(take_slot, (self._simulator.sampler, self._registers, self._measures))
 
-    def _permits(self, action: Indices) -> bool:
-        network = self._network
-        sizes = network.actions.sizes
-        if len(action) != len(sizes) or not all(map(contains, map(range, sizes), action)):
-            return False
-        columns = dict(zip(network.states.names, self._state, strict=True))
-        columns.update(zip(network.actions.names, action, strict=True))
-        return all(rule.at(columns) for rule in network.allowed)
+
+def check_action(network: Network, state: np.ndarray, action: Sequence[int]) -> None:
+    """Raise unless `action` holds the value indices of a joint action allowed in `state`."""
+    actions = network.actions
+    if len(action) != len(actions.sizes) or not all(
+        map(contains, map(range, actions.sizes), action)
+    ):
+        raise ModelError(f"{action} are not the value indices of an action among {actions}.")
+    if network.allow_rules or network.limits:
+        columns = network.states.named(state) | actions.named(np.array(action, np.int64))
+        broken = [limit.label for limit in network.limits if not limit.holds(columns)]
+        if broken or not all(rule.at(columns) for rule in network.allow_rules):
+            raise ModelError(
+                f"{broken[0] if broken else 'An allow rule'} forbids "
+                f"{actions.describe(np.array(action))} at {network.states.describe(state)}."
+            )
 
 
 @kernel

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from wavemdp.core.factors.tables import linked
+from wavemdp.core.language.space import Axis, Space
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import piece
@@ -23,7 +24,7 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 @dataclass(frozen=True)
 class Component:
-    """Axes of the state and action variables, with their sizes, that nothing else acts on."""
+    """Axes of the states and of the actions, with their sizes, that move apart from all others."""
 
     axes: dict[str, int]
     actions: dict[str, int]
@@ -49,20 +50,24 @@ class ComponentCounts(NamedTuple):
 def split(structure: Structure) -> list[Component]:
     """The components. The transition matrix is the Kronecker product of theirs."""
     states, actions = structure.states, structure.actions
-    scopes = [[states.names[place] for place in axis.positions] for axis in states.axes]
+    scopes = [_variables(space, axis) for space in (states, actions) for axis in space.axes]
     if structure.known:
-        scopes += [[*block.names, *block.parents] for block in structure.blocks if block.names]
-        scopes += [list(rule.axes) for rule in structure.allowed]
+        scopes += [(*block.names, *block.parents) for block in structure.blocks if block.names]
+        scopes += [rule.axes for rule in structure.allowed]
     else:
-        scopes.append([*states.names, *actions.names])
-    components = []
-    for group in linked({str(place): scope for place, scope in enumerate(scopes)}):
-        names = {name for place in group for name in scopes[int(place)]}
-        axes = [axis for axis in states.axes if states.names[axis.positions[0]] in names]
-        if axes:
-            own = {name: size for name, size in actions.shape.items() if name in names}
-            components.append(Component({axis.name: len(axis.rows) for axis in axes}, own))
-    return components
+        scopes.append((*states.names, *actions.names))
+
+    def axes_in(space: Space, names: set[str]) -> dict[str, int]:
+        return {a.name: len(a.rows) for a in space.axes if _variables(space, a)[0] in names}
+
+    groups = linked(dict(enumerate(scopes)))
+    names = [{name for place in group for name in scopes[place]} for group in groups]
+    components = [Component(axes_in(states, each), axes_in(actions, each)) for each in names]
+    return [each for each in components if each.axes]
+
+
+def _variables(space: Space, axis: Axis) -> tuple[str, ...]:
+    return space.names[axis.positions.start : axis.positions.stop]
 
 
 class Transitions:
@@ -88,19 +93,14 @@ class Transitions:
         rows = [component.choices * component.size for component in self.components]
         memory.require(200 * sum(rows), f"Estimating {sum(rows):,} rows of transitions")
         weights = {name: np.zeros(len(rows), np.int64) for name in space.shape}
-        chosen = structure.actions.named(structure.actions.multi_indices())
+        chosen = structure.actions.ranks(structure.actions.multi_indices())
         offsets = np.zeros((structure.actions.size, len(rows)), np.int64)
         self.shares = []  # for each row of a matrix, what its component adds to the flat state
         for column, component in enumerate(self.components):
-            share = np.zeros(component.size, np.int64)
+            share, own = np.zeros(component.size, np.int64), np.arange(component.size)
             for name, stride in strides(component.axes).items():
                 weights[name][column] = stride
-                share += (
-                    np.arange(component.size)
-                    // stride
-                    % component.axes[name]
-                    * strides(space.shape)[name]
-                )
+                share += own // stride % component.axes[name] * strides(space.shape)[name]
             for name, stride in strides(component.actions).items():
                 offsets[:, column] += chosen[name] * stride * component.size
             self.shares.append(np.tile(share, component.choices if per_action else 1))
