@@ -14,23 +14,27 @@ import wavemdp as wm
 seeds = st.integers(0, 10**6)
 
 
-def tight_limits(entries, run):
+def tight_limits(entries, run, conditioning):
     """Small limits send small models down the paths that large ones take."""
     stack = ExitStack()
     stack.enter_context(mock.patch("wavemdp.core.factors.blocks._MOST_ENTRIES", entries))
     stack.enter_context(mock.patch("wavemdp.core.factors.expectation._SMALL", entries))
-    stack.enter_context(mock.patch("wavemdp.core.operator.minimisation._SHORTEST_RUN", run))
+    stack.enter_context(mock.patch("wavemdp.core.operator.costs._SHORTEST_RUN", run))
     stack.enter_context(mock.patch("wavemdp.solvers.linear.systems._SMALL", entries))
+    if conditioning:
+        stack.enter_context(mock.patch("wavemdp.core.operator.elimination._WORTH_CONDITIONING", 0))
+        stack.enter_context(mock.patch("wavemdp.core.operator.elimination._LEAST_SAVING", 1e-9))
+        stack.enter_context(mock.patch("wavemdp.core.factors.blocks._FEW_PATHS", 0))
     return stack
 
 
 @settings(max_examples=150)
-@given(seeds, st.sampled_from([1, 30, 1 << 18]), st.sampled_from([2, 64]))
-def test_solver_agrees_with_brute_force(seed, entries, run):
+@given(seeds, st.sampled_from([1, 30, 1 << 18]), st.sampled_from([2, 64]), st.booleans())
+def test_solver_agrees_with_brute_force(seed, entries, run, conditioning):
     drawn = Drawn(seed)
     P, costs, _ = drawn.enumerate()
     q = value_iteration(P, costs, 0.8)
-    with tight_limits(entries, run):
+    with tight_limits(entries, run, conditioning):
         matrices = wm.to_matrices(drawn.model)
         result = wm.solve(drawn.model)
         np.testing.assert_allclose([each.toarray() for each in matrices.P], P, atol=1e-12)

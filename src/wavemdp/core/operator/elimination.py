@@ -1,182 +1,218 @@
-"""Planning a backup: variable elimination, run once on row numbers instead of values.
+"""Variable elimination (Zhang and Poole 1994) over the blocks of `dynamics`.
 
-`pointer` says, for each combination of what has been read so far, which row of the latest step
-holds its partial mean. Combinations with equal histories share a row.
+With V_0 the values of the next state, step k sums out the variables s'_k of block k:
+
+    V_k(what blocks 1..k read, s'_{k+1}, ...) = sum over s'_k of P_k(s'_k | ...) * V_{k-1}(...)
+
+and an outside event is summed out once all its readers have been. The last V is E[V(s') | s, a].
+
+Many states and actions give the blocks so far the same distributions, and so have equal entries
+in V_k. They share one *row*. The elimination is therefore run once on row numbers, not on values:
+`row_of` holds the row for each combination of the axes read so far. What comes out is a `Program`
+that computes each distinct row once.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.factors.blocks import Block, partition
+from wavemdp.core.factors.blocks import Block
 from wavemdp.core.factors.step import Step
-from wavemdp.core.factors.tables import Conditionals, Table, ancestry, identity
-from wavemdp.core.factors.tensor import Tensor, combine, compact, distinct_rows
+from wavemdp.core.factors.tables import Conditionals, Table
+from wavemdp.core.factors.tensor import Tensor, combine, compact
 from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.language.network import STOP, Network
-from wavemdp.core.language.space import Space
+from wavemdp.core.operator.dynamics import Dynamics, conditioned, distinct_along
 from wavemdp.core.operator.layout import Layout
 from wavemdp.core.operator.program import Program, pruned
-from wavemdp.core.support import memory
+
+# Conditioning on an event saves the memory of its axis, but runs every step once for each value.
+_WORTH_CONDITIONING = 1 << 27  # bytes; a smaller plan has little to save
+_LEAST_SAVING = 2  # the factor by which conditioning must cut the memory
 
 
-class Dynamics:
-    """A network's transitions as blocks, with its memoryless axes set apart.
+class _Stage(NamedTuple):
+    """Summing out one block or one random event."""
 
-    An axis is memoryless when it is drawn afresh in each slot and no transition reads it, like
-    an i.i.d. channel that only costs depend on. Solvers average it out and never store it.
-    """
+    name: str | None  # of the event
+    factor: Block | Table
+    settled: dict[str, Table]  # events to replace by their parents first; children come first
+    combinations: int  # of the axes of `row_of`, at its largest in this stage
+    candidates: int  # pairs of an earlier row and a distribution; the rows are those that occur
+    rows: int  # at most
+    length: int  # of a row: the joint outcomes of the blocks still to come
+
+
+class Elimination:
+    """The order of elimination. It is chosen from sizes alone, so its memory is known first."""
 
     def __init__(self, network: Network, reduce: bool) -> None:
-        self.network = network
-        space = network.states
-        tables = ancestry(network.lean, network.outputs)
-        read = {parent for table in tables.values() for parent in table.parents}
-        # Blocks end in tables that nothing reads, so a next value that is read gets a twin.
-        leaves = [name + "#leaf" if name in read else name for name in network.outputs]
-        for leaf in leaves:
-            if leaf not in tables:
-                tables[leaf] = identity(shown(leaf), tables[shown(leaf)].values)
-        self.blocks, self.events = partition(tables, leaves)
-        self.memoryless: dict[str, np.ndarray] = {}  # each axis's distribution
-        owners = {frozenset(shown(name) for name in block.names): block for block in self.blocks}
-        for axis in space.axes if reduce else ():
-            names = [space.names[position] for position in axis.positions]
-            block = owners.get(frozenset(NEXT + name for name in names))
-            if block and not block.rows.axes and read.isdisjoint(names) and len(self.blocks) > 1:
-                self.blocks.remove(block)
-                conditionals = block.conditionals.picked(block.rows.data.reshape(1))
-                columns = dict(zip(map(shown, block.names), block.outcomes.T, strict=True))
-                ranks = axis.ranks[
-                    tuple(columns[NEXT + name][conditionals.outcomes] for name in names)
-                ]
-                self.memoryless[axis.name] = np.bincount(
-                    ranks, conditionals.probabilities, len(axis.rows)
+        self._dynamics = dynamics = network.derived(Dynamics, reduce)
+        blocks, events = dynamics.factors()
+        self._stages = list(_order(blocks, events))
+        if not events or (carried := _peak(self._stages)) < _WORTH_CONDITIONING:
+            return
+        best = carried / _LEAST_SAVING
+        for name, event in events.items():
+            if event.conditionals and not any(name in each.parents for each in events.values()):
+                others = {other: each for other, each in events.items() if other != name}
+                stages = list(_order(conditioned(blocks, name, event), others))
+                if (size := _peak(stages)) < best:
+                    self._stages, best = stages, size
+
+    def peak_bytes(self, solver: int) -> int:
+        """About the most memory in use, if the solver that runs the program holds `solver`."""
+        return _peak(self._stages, solver)
+
+    def program(self) -> tuple[Program, np.ndarray]:
+        """The steps, and the last one's row for each pair, shaped (actions, stored states)."""
+        row_of, steps = Tensor((), np.array(0, np.int32)), list[Step]()
+        for name, factor, settled, *_, length in self._stages:
+            functions: dict[str, Tensor] = {}
+            for event in reversed(settled):
+                functions[event] = settled[event].rows.take(functions)
+            row_of, given = row_of.take(functions), factor.rows.take(functions)
+            if isinstance(factor, Block):
+                count = len(factor.conditionals) // factor.cases
+                sources, numbers, row_of = _distinct_pairs(row_of, given, count)
+                width = len(factor.outcomes)
+                steps.append(
+                    Step(sources, numbers, factor.conditionals, width, length, factor.cases)
                 )
-        self.stored_axes = {
-            name: n for name, n in space.shape.items() if name not in self.memoryless
-        }
-
-    def plan(self) -> tuple[Program, np.ndarray]:
-        """The backup, and its row for each action and stored state."""
-        space = self.network.states
-        blocks = [_on_axes(block, space) for block in self.blocks]
-        events = {
-            name: Table(name, table.values, table.rows.take(space.columns), table.conditionals)
-            for name, table in self.events.items()
-        }
-        length = math.prod(len(block.outcomes) for block in blocks)
-        memory.require(32 * length, f"Listing {length:,} next states")
-        pointer = Tensor((), np.array(0))
-        order: list[Block] = []
-        steps: list[Step] = []
-        while blocks:
-            block = min(blocks, key=lambda block: _growth(block, pointer))
-            blocks.remove(block)
-            order.append(block)
-            length //= len(block.outcomes)
-            rows = block.rows
-            while name := _finished(events, blocks, random=False):
-                by = {name: events.pop(name).rows}
-                pointer, rows = pointer.take(by), rows.take(by)
-            sources, picks, pointer = _pairs(pointer, rows, len(block.conditionals))
-            steps.append(Step(sources, picks, block.conditionals, len(block.outcomes), length))
-            while name := _finished(events, blocks, random=True):
-                pointer = _eliminate(pointer, name, events.pop(name), steps)
-        sizes = self.network.actions.shape | self.stored_axes
-        # The rows of a lone step are just those that the pointer uses.
-        steps, needed = (
-            pruned(steps, pointer.data) if steps[1:] or self.events else (steps, pointer.data)
-        )
-        places = Tensor(pointer.axes, needed.astype(np.int32)).filled(sizes)
-        size = math.prod(self.stored_axes.values())
-        layout = Layout(size, _layout(order, space, self.stored_axes))
-        return Program(layout, steps), places.reshape(-1, size)
+            else:
+                mixtures, row_of = _mixtures(row_of, str(name), given, factor.distributions)
+                steps.append(Step.mixing(mixtures, length))
+        rows = row_of.data
+        if self._dynamics.events:  # rows were made for values of events that cannot occur
+            steps, rows = pruned(steps, rows)
+        dynamics = self._dynamics
+        pairs = dynamics.network.actions.shape | dynamics.stored_axes
+        rows = Tensor(row_of.axes, rows.astype(np.int32, copy=False)).filled(pairs)
+        blocks = [stage.factor for stage in self._stages if isinstance(stage.factor, Block)]
+        layout = Layout(dynamics.size, _next_states(blocks, dynamics))
+        return Program(layout, steps), rows.reshape(-1, dynamics.size)
 
 
-def _on_axes(block: Block, space: Space) -> Block:
-    """The block as read from the axes, less the outcomes that only invalid states lead to."""
-    rows = block.rows.take(space.columns)
-    if rows is block.rows:
-        return block
-    used, picks = compact(rows.data, len(block.conditionals))
-    conditionals = block.conditionals.picked(used)
-    reached, outcomes = compact(conditionals.outcomes, len(block.outcomes))
-    conditionals = Conditionals(conditionals.starts, outcomes, conditionals.probabilities)
-    return Block(block.names, block.outcomes[reached], Tensor(rows.axes, picks), conditionals)
+def _order(blocks: list[Block], events: Mapping[str, Table]) -> Iterator[_Stage]:
+    """A greedy order: an event as soon as it can go, or else the block that grows V_k least."""
+    blocks, events = list(blocks), dict(events)
+    axes: dict[str, int] = {}  # of `row_of`
+    rows, length = 1, math.prod(len(block.outcomes) for block in blocks)
+    while True:
+        name = next(_unread(blocks, events), None)
+        if name is not None and name not in axes:
+            del events[name]  # nothing depends on it after all
+            continue
+        if name is None and not blocks:
+            return
+        factor: Block | Table
+        if name is None:
+            factor = min(blocks, key=lambda block: _growth(block, axes))
+            blocks.remove(factor)
+            length //= len(factor.outcomes)
+            candidates = rows * (len(factor.conditionals) // factor.cases)
+        else:
+            factor = events.pop(name)
+        axes |= factor.rows.sizes
+        settled = {}
+        while done := [n for n in _unread(blocks, events) if events[n].conditionals is None]:
+            settled[done[0]] = event = events.pop(done[0])
+            if axes.pop(done[0], None):
+                axes |= event.rows.sizes
+        combinations = math.prod(axes.values())
+        if name is not None:
+            candidates = combinations // axes.pop(name)
+        rows = min(candidates, combinations)
+        yield _Stage(name, factor, settled, combinations, candidates, rows, length)
 
 
-def _growth(block: Block, pointer: Tensor) -> tuple[float, float]:
-    """How much taking this block next multiplies the array; then the dearer block goes first."""
-    new = math.prod(size for name, size in block.rows.sizes.items() if name not in pointer.axes)
+def _unread(blocks: list[Block], events: Mapping[str, Table]) -> Iterator[str]:
+    """The events that no block or event still to come reads."""
+    if events:
+        read = {name for block in blocks for name in block.rows.axes}
+        read.update(name for event in events.values() for name in event.parents)
+        yield from (name for name in events if name not in read)
+
+
+def _growth(block: Block, axes: Mapping[str, int]) -> tuple[float, float]:
+    """The factor by which this block would grow V_k. Among equals, the denser block goes first."""
+    if not block.rows.axes and len(block.outcomes) == 1:
+        return 0, 0  # a mere weight, which costs least while there is one row
+    new = math.prod(size for name, size in block.rows.sizes.items() if name not in axes)
     return new / len(block.outcomes), -len(block.conditionals.outcomes) / len(block.conditionals)
 
 
-def _finished(events: Mapping[str, Table], blocks: list[Block], random: bool) -> str | None:
-    """An event that nothing still to come reads."""
-    if not events:
-        return None
-    read = {name for block in blocks for name in block.rows.axes}
-    read |= {name for table in events.values() for name in table.parents}
-    ready = (
-        n for n, table in events.items() if n not in read and (random or table.conditionals is None)
+def _peak(stages: list[_Stage], solver: int = 0) -> int:
+    """The bytes of the steps, plus the more of what making them and running them take."""
+    held = making = 0
+    sizes = [math.prod(len(s.factor.outcomes) for s in stages if isinstance(s.factor, Block))]
+    for _, factor, _, combinations, candidates, rows, length in stages:
+        entries = rows * int(factor.distributions.counts.max()) if isinstance(factor, Table) else 0
+        held += 8 * rows + 12 * entries  # two indices for a row; an index and a number for an entry
+        # `compact` finds the rows by marking each candidate, or by sorting where that is less.
+        numbering = 24 * combinations + min(5 * candidates, 40 * combinations)
+        making = max(making, numbering + 48 * entries)  # entries are picked by 64-bit indices
+        sizes.append(rows * length)
+    # The layout, and the two buffers in which steps pass their rows.
+    running = 12 * sizes[0] + 8 * (max(sizes[::2]) + max(sizes[1::2]))
+    return held + max(making, running + solver)
+
+
+def _distinct_pairs(
+    row_of: Tensor, distribution_of: Tensor, count: int
+) -> tuple[np.ndarray, np.ndarray, Tensor]:
+    """The next step's rows: each pair of a row and a distribution that occurs, and their numbers.
+
+    Both tensors are over named axes, and `count` bounds the distributions.
+    """
+    rows = int(row_of.data.max()) + 1
+    independent = rows <= row_of.data.size and set(row_of.axes).isdisjoint(distribution_of.axes)
+    if independent:  # then every row meets every distribution that is used
+        used, numbers = compact(distribution_of.data, count)
+        distribution_of, count = Tensor(distribution_of.axes, numbers), len(used)
+    index = np.int32 if rows * count < 1 << 31 else np.int64
+    scaled = Tensor(row_of.axes, np.multiply(row_of.data, count, dtype=index))
+    keys = combine(
+        np.add, [Tensor(distribution_of.axes, distribution_of.data.astype(index)), scaled]
     )
-    return next(ready, None)
+    if independent:
+        sources = np.arange(rows, dtype=np.uint32).repeat(count)
+        return sources, np.tile(used.astype(np.uint32), rows), keys
+    distinct, numbers = compact(keys.data, rows * count)
+    return *np.divmod(distinct.astype(index), count), Tensor(keys.axes, numbers)
 
 
-def _pairs(pointer: Tensor, rows: Tensor, count: int) -> tuple[np.ndarray, np.ndarray, Tensor]:
-    """The distinct pairs of source row and distribution, and the pointer to them."""
-    if not pointer.axes:
-        picks, ranks = compact(rows.data, count)
-        return np.full(len(picks), pointer.data, np.uint32), picks, Tensor(rows.axes, ranks)
-    scaled = Tensor(pointer.axes, np.multiply(pointer.data, count, dtype=np.int64))
-    keys = combine(np.add, [scaled, rows])
-    distinct, ranks = compact(keys.data, int(scaled.data.max()) + count)
-    return *np.divmod(distinct, count), Tensor(keys.axes, ranks)
+def _mixtures(
+    row_of: Tensor, event: str, distribution_of: Tensor, conditionals: Conditionals
+) -> tuple[Conditionals, Tensor]:
+    """Sum out an event: the new rows, as distributions over the old ones, and their numbers."""
+    by_value, vector_of = distinct_along(row_of, event)  # (vectors, values): the old rows
+    vectors, numbers, row_of = _distinct_pairs(vector_of, distribution_of, len(conditionals))
+    picked = conditionals.picked(numbers)
+    old_rows = by_value[vectors.repeat(picked.counts), picked.outcomes]
+    return Conditionals(picked.starts, old_rows, picked.probabilities), row_of
 
 
-def _eliminate(pointer: Tensor, name: str, table: Table, steps: list[Step]) -> Tensor:
-    if table.conditionals is None or name not in pointer.axes:
-        return pointer.take({name: table.rows})
-    others = pointer.sizes
-    width = others.pop(name)
-    options, ranks = distinct_rows(pointer.filled(others | {name: width}).reshape(-1, width))
-    option = Tensor(tuple(others), ranks.reshape(tuple(others.values())))
-    sources, picks, pointer = _pairs(option, table.rows, len(table.conditionals))
-    memory.require(
-        40 * int(table.conditionals.counts[picks].sum()), f"Averaging over {shown(name)!r}"
-    )
-    conditionals = table.conditionals.picked(picks)
-    conditionals = Conditionals(
-        conditionals.starts,
-        options[sources.repeat(conditionals.counts), conditionals.outcomes],
-        conditionals.probabilities,
-    )
-    steps.append(
-        Step(np.zeros(len(picks)), np.arange(len(picks)), conditionals, 1, steps[-1].length)
-    )
-    return pointer
-
-
-def _layout(blocks: list[Block], space: Space, stored_axes: Mapping[str, int]) -> np.ndarray:
-    """The stored state for each combination of the blocks' outcomes; -1 if it ends the episode."""
+def _next_states(blocks: list[Block], dynamics: Dynamics) -> np.ndarray:
+    """The stored state for each joint outcome of the blocks, flat; -1 if it ends the episode."""
+    space = dynamics.network.states
     sizes = {f"#{i}": len(block.outcomes) for i, block in enumerate(blocks)}
-    columns = {
-        (name if name == STOP else shown(name).removeprefix(NEXT) + "#next"): Tensor(
-            (axis,), column
-        )
+    drawn = {
+        name if name == STOP else shown(name): Tensor((axis,), column)
         for axis, block in zip(sizes, blocks, strict=True)
         for name, column in zip(block.names, block.outcomes.T, strict=True)
     }
-    offsets, stride = [], math.prod(stored_axes.values())
+    offsets, stride = [], dynamics.size
     for axis in space.axes:
-        if axis.name in stored_axes:
+        if axis.name in dynamics.stored_axes:
             stride //= len(axis.rows)
-            names = tuple(space.names[position] + "#next" for position in axis.positions)
+            names = tuple(NEXT + space.names[position] for position in axis.positions)
             # No allowed action enters an invalid state, so any stand-in will do for those.
-            offsets.append(Tensor(names, np.maximum(axis.ranks, 0) * stride).take(columns))
-    layout = combine(np.add, [Tensor((), np.array(0)), *offsets]).filled(sizes)
-    if STOP in columns:
-        layout = np.where(columns[STOP].on(tuple(sizes)), -1, layout)
-    return layout.reshape(-1).astype(np.int32)
+            offset = (np.maximum(axis.ranks, 0) * stride).astype(np.int32)
+            offsets.append(Tensor(names, offset).take(drawn))
+    states = combine(np.add, offsets or [Tensor((), np.array(0, np.int32))]).filled(sizes)
+    if STOP in drawn:
+        states = np.where(drawn[STOP].on(tuple(sizes)), np.int32(-1), states)
+    return states.reshape(-1)

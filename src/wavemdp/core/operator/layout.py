@@ -1,4 +1,4 @@
-"""The order in which a program reads the values of the next state."""
+"""The order in which a program's first step reads the values of the next state."""
 
 import threading
 from functools import cached_property
@@ -11,9 +11,11 @@ from wavemdp.core.support.compiling import aligned, spread
 
 
 class Layout:
-    """Where the values go for the first step; a place of -1 is an ended episode, worth zero.
+    """The first step reads `values[places]`, where `values` has `columns` numbers.
 
-    Programs made from one another share it, and with it their scratch space.
+    `places` has the next state for each joint outcome of the blocks, in their order of
+    elimination. A place of -1 is an ended episode, whose value is zero. Programs made from one
+    another share their layout, and with it their scratch space.
     """
 
     def __init__(self, columns: int, places: np.ndarray) -> None:
@@ -22,28 +24,29 @@ class Layout:
 
     @cached_property
     def in_place(self) -> bool:
-        return in_order(self.places, self.columns)
+        """Whether the first step can read the values as they are."""
+        return is_identity(self.places, self.columns)
 
     @cached_property
     def inverse(self) -> np.ndarray | None:
-        """The place of each value, if the places merely shuffle them."""
+        """The inverse of `places`, if that is a permutation other than the identity."""
         places, count = self.places, self.columns
         if self.in_place or len(places) != count or places.min() < 0:
             return None
         inverse = np.full(count, -1, np.int32)
-        inverse[places] = self.laid_out.places
+        inverse[places] = self.identity.places
         return inverse if inverse.min() >= 0 else None
 
     @cached_property
-    def laid_out(self) -> "Layout":
-        """The layout of values that are in their places already."""
+    def identity(self) -> "Layout":
+        """The layout for values that have been permuted already. It shares the scratch space."""
         layout = Layout(self.columns, np.arange(self.columns, dtype=np.int32))
         layout.in_place, layout._local = True, self._local
         return layout
 
-    def scratch(self, side: int, size: int) -> np.ndarray:
-        """One of the two buffers in which steps pass their rows. Each thread has its own."""
-        buffers: dict[int, np.ndarray] = vars(self._local).setdefault("buffers", {})
+    def scratch(self, step: int, size: int) -> np.ndarray:
+        """Room for the source of a step. Steps take turns at two buffers of their thread."""
+        buffers, side = self._local.__dict__, ("even", "odd")[step % 2]
         if side not in buffers or len(buffers[side]) < size:
             buffers.pop(side, None)
             memory.require(8 * size, "One backup")
@@ -51,7 +54,7 @@ class Layout:
         return buffers[side]
 
 
-def in_order(places: np.ndarray, count: int) -> bool:
+def is_identity(places: np.ndarray, count: int) -> bool:
     """Whether places below `count` are just 0, 1, 2, ..., so that gathering would only copy."""
     return len(places) == count and places[0] == 0 and bool((places[1:] > places[:-1]).all())
 

@@ -1,150 +1,21 @@
-"""Passes over every state and action, with the costs kept factored.
+"""The kernels that pass over every state, with the costs in the factored form of `costs`.
 
-States split into outer and inner axes. A cost is then `shift[outer, action]` plus a few
-products `scale[outer, action] * tile[inner, action]`, which a kernel evaluates on the fly along
-runs of the inner kept axes. Memoryless axes are averaged out in the same pass.
+A state is a pair (x, m) of a stored state x and the value m of the memoryless axes, which has
+probability p(m). Both kernels handle the stored states from `low` to `high`, and skip any output
+that is given as an empty array.
 """
-
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.factors.expectation import Term
-from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
-from wavemdp.core.support import memory
+from wavemdp.core.operator.costs import Costs, States
 from wavemdp.core.support.compiling import kernel
 
-RUN = 512  # states handled at a time; their working arrays stay in the first-level cache
-_SHORTEST_RUN = 64
-_LARGEST_TILE = 1 << 20
-
-
-class Places(NamedTuple):
-    """A state's flat number is an outer plus an inner offset."""
-
-    outer: np.ndarray  # (outer kept, outer memoryless)
-    inner: np.ndarray  # (inner memoryless, inner kept)
-
-
-class Costs(NamedTuple):
-    """A number for every state and action, in the form that the kernels read."""
-
-    shift: np.ndarray  # (outer, action)
-    scales: np.ndarray  # (products, outer, action)
-    offsets: np.ndarray  # (products, outer): where the tile begins
-    tiles: np.ndarray  # each (inner memoryless, action, inner kept), flattened
-
-
-class Tiling:
-    """The split of a model's axes into outer and inner ones."""
-
-    def __init__(
-        self,
-        shape: Mapping[str, int],
-        stored_axes: Mapping[str, int],
-        actions: Mapping[str, int],
-        scopes: Sequence[Sequence[str]],
-    ) -> None:
-        inner: set[str] = set()
-        for name in reversed(list(stored_axes)):
-            if math.prod(stored_axes[each] for each in inner) < _SHORTEST_RUN:
-                inner.add(name)
-        # A memoryless axis goes with the axes that it shares a cost with, which keeps tiles few.
-        size = math.prod(actions.values()) * math.prod(stored_axes[each] for each in inner)
-        for scope in sorted(scopes, key=len):
-            for name in scope if inner.intersection(scope) else ():
-                joins = name in shape and name not in stored_axes and name not in inner
-                if joins and size * shape[name] <= _LARGEST_TILE:
-                    inner.add(name)
-                    size *= shape[name]
-
-        def axes(is_inner: bool, is_kept: bool) -> dict[str, int]:
-            return {
-                n: size
-                for n, size in shape.items()
-                if (n in inner, n in stored_axes) == (is_inner, is_kept)
-            }
-
-        self.actions = dict(actions)
-        self.outer_fresh, self.inner_fresh = axes(False, False), axes(True, False)
-        self.outer = axes(False, True) | self.outer_fresh
-        self.inner = self.inner_fresh | axes(True, True)
-        self.tile = self.inner_fresh | self.actions | axes(True, True)
-        self.outer_pairs = math.prod(self.outer.values()) * math.prod(actions.values())
-        memory.require(32 * self.outer_pairs, f"A sweep over {math.prod(shape.values()):,} states")
-        stride, offsets = math.prod(shape.values()), {}
-        for name, count in shape.items():
-            stride //= count
-            offsets[name] = np.arange(count) * stride
-        self.places = Places(
-            _grid(np.add, offsets, self.outer).reshape(-1, math.prod(self.outer_fresh.values())),
-            _grid(np.add, offsets, self.inner).reshape(math.prod(self.inner_fresh.values()), -1),
-        )
-
-    def chances(self, distributions: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities of the outer and of the inner memoryless axes."""
-        outer = _grid(np.multiply, distributions, self.outer_fresh).astype(np.float64)
-        return outer, _grid(np.multiply, distributions, self.inner_fresh).astype(np.float64)
-
-    def costs(self, terms: Iterable[Term]) -> Costs:
-        """Lay out a sum of products over the axes."""
-        outer = self.outer | self.actions
-        one = Tensor((), np.array(1.0))
-        shifts, products, plain = [Tensor((), np.array(0.0))], [], []
-        for term in terms:
-            inside = [each for each in term if not self.inner.keys().isdisjoint(each.axes)]
-            outside = [each for each in term if each not in inside]
-            if not inside:
-                shifts.append(combine(np.multiply, outside))
-            elif any(axis in self.outer for each in outside for axis in each.axes):
-                products.append((combine(np.multiply, outside), combine(np.multiply, inside)))
-            else:
-                plain.append(combine(np.multiply, term))
-        # Tiles with no scale add up, each into one that reads at least the same outer axes.
-        sums: list[tuple[set[str], list[Tensor]]] = []
-        for tile in sorted(plain, key=lambda tile: -len(self.outer.keys() & tile.axes)):
-            reads = self.outer.keys() & tile.axes
-            if home := next((parts for axes, parts in sums if reads <= axes), None):
-                home.append(tile)
-            else:
-                sums.append((reads, [tile]))
-        products += [(one, combine(np.add, parts)) for _, parts in sums]
-        products = products or [(one, shifts[0])]
-
-        count, stride = math.prod(self.outer.values()), math.prod(self.tile.values())
-        reading = [{a: n for a, n in sizes_of([t]).items() if a in self.outer} for _, t in products]
-        total = stride * sum(math.prod(each.values()) for each in reading)
-        memory.require(
-            16 * (total + self.outer_pairs * (len(products) + 1)), "Laying out the costs"
-        )
-        tiles, offsets, begin = [], [], 0
-        for (_, tile), reads_outer in zip(products, reading, strict=True):
-            tiles.append(tile.filled(reads_outer | self.tile).reshape(-1))
-            starts = np.arange(begin, begin + tiles[-1].size, stride)
-            starts = starts.reshape(tuple(reads_outer.values()))
-            offsets.append(Tensor(tuple(reads_outer), starts).filled(self.outer).reshape(count))
-            begin += tiles[-1].size
-        return Costs(
-            combine(np.add, shifts).filled(outer).reshape(count, -1),
-            np.array([scale.filled(outer).reshape(count, -1) for scale, _ in products]),
-            np.array(offsets),
-            np.concatenate(tiles),
-        )
-
-
-def _grid(
-    operation: np.ufunc, vectors: Mapping[str, np.ndarray], axes: Iterable[str]
-) -> np.ndarray:
-    first = np.array([operation.identity], np.int64)
-    return reduce(operation.outer, (vectors[axis] for axis in axes), first).reshape(-1)
+_CHUNK = 512  # states handled at a time; their working arrays stay in the first-level cache
 
 
 def minimise(low: int, high: int, *arguments: object) -> None:
-    """Run the minimising kernel on stored states `low` to `high`, with scratch of its own."""
-    _minimise(low, high, np.empty(3 * RUN), *arguments)
+    """Run `_minimise` with scratch space of this thread's own."""
+    _minimise(low, high, np.empty(3 * _CHUNK), *arguments)
 
 
 @kernel
@@ -153,38 +24,38 @@ def _minimise(
     high: int,
     scratch: np.ndarray,
     costs: Costs,
-    places: Places,
-    outer_chances: np.ndarray,
-    inner_chances: np.ndarray,
+    states: States,
     ahead: np.ndarray,
     tie: float,
     means: np.ndarray,
     shares: np.ndarray,
     values: np.ndarray,
-    actions: np.ndarray,
+    choices: np.ndarray,
 ) -> None:
-    """Minimise cost plus `ahead[action, stored state]`. Outputs of size zero are skipped.
+    """Minimise Q(x, m, a) = c(x, m, a) + ahead[a, x] over the actions a.
 
-    `means` and `shares` gain the minimum and the chosen action averaged over memoryless axes;
-    `values` and `actions` get them for every state.
+    values[x, m]  = min over a of Q(x, m, a)                     flat, over all states
+    choices[x, m] = the last a that beats all before it by `tie`  flat, over all states
+    means[x]     += sum over m of p(m) * values[x, m]
+    shares[a, x] += sum over m of p(m) * (choices[x, m] == a)
     """
-    count, length = len(ahead), places.inner.shape[1]
+    actions, length = len(ahead), states.inner_numbers.shape[1]
     last = len(costs.scales) - 1
-    best, chosen, partial = scratch[:RUN], scratch[RUN : 2 * RUN], scratch[2 * RUN :]
-    while low < high:
-        block, offset = divmod(low, length)
-        size = min(RUN, length - offset, high - low)
+    best, chosen, partial = scratch[:_CHUNK], scratch[_CHUNK : 2 * _CHUNK], scratch[2 * _CHUNK :]
+    while low < high:  # a chunk of stored states, which differ only in their inner axes
+        outer_x, inner_x = divmod(low, length)
+        size = min(_CHUNK, length - inner_x, high - low)
         span = np.uint64(size)
-        for inner in range(len(inner_chances)):
-            for fresh in range(len(outer_chances)):
-                outer = block * len(outer_chances) + fresh
+        for inner_m in range(len(states.inner_probabilities)):
+            for outer_m in range(len(states.outer_probabilities)):
+                outer = outer_x * len(states.outer_probabilities) + outer_m
                 for i in range(span):
                     best[i] = np.inf
                     chosen[i] = 0.0
-                for action in range(count):
-                    within = (inner * count + action) * length + offset
+                for action in range(actions):
+                    within = (inner_m * actions + action) * length + inner_x  # a tile
                     base = ahead[action, low:]
-                    for k in range(last):
+                    for k in range(last):  # the last tile is added in the loop that compares
                         tile = costs.tiles[costs.offsets[k, outer] + within :]
                         scale = costs.scales[k, outer, action]
                         if k == 0:
@@ -204,21 +75,22 @@ def _minimise(
                         # from making a masked store of it, which takes twice as long.
                         chosen[i] = max(was, label if q + tie < old else 0.0) + 0.0
                         best[i] = min(q, old)
-                chance = outer_chances[fresh] * inner_chances[inner]
+                p = states.outer_probabilities[outer_m] * states.inner_probabilities[inner_m]
                 if len(means):
                     mean = means[low:]
                     for i in range(span):
-                        mean[i] += chance * best[i]
+                        mean[i] += p * best[i]
                 if len(shares):
                     for i in range(span):
-                        shares[np.uint32(np.int32(chosen[i])), np.uint64(low) + i] += chance
-                first, spots = places.outer[block, fresh], places.inner[inner, offset:]
+                        shares[np.uint32(np.int32(chosen[i])), np.uint64(low) + i] += p
+                first = states.outer_numbers[outer_x, outer_m]
+                numbers = states.inner_numbers[inner_m, inner_x:]
                 if len(values):
                     for i in range(span):
-                        values[np.uint64(first + spots[i])] = best[i]
-                if len(actions):
+                        values[np.uint64(first + numbers[i])] = best[i]
+                if len(choices):
                     for i in range(span):
-                        actions[np.uint64(first + spots[i])] = np.int32(chosen[i])
+                        choices[np.uint64(first + numbers[i])] = np.int32(chosen[i])
         low += size
 
 
@@ -227,37 +99,37 @@ def follow(
     low: int,
     high: int,
     costs: Costs,
-    places: Places,
-    outer_chances: np.ndarray,
-    inner_chances: np.ndarray,
-    actions: np.ndarray,
+    states: States,
+    choices: np.ndarray,
     weights: np.ndarray,
     means: np.ndarray,
     shares: np.ndarray,
 ) -> None:
-    """Add the cost of `actions[state]` to `means` and its chance to `shares`.
+    """Take action `choices[x, m]` with probability w = `weights[x, m]`, or 1 if there are none.
 
-    Each state counts by `weights`. Arrays of size zero are skipped.
+    means[x]     += sum over m of p(m) * w * c(x, m, choices[x, m])
+    shares[a, x] += sum over m of p(m) * w * (choices[x, m] == a)
     """
-    count, length = costs.shift.shape[1], places.inner.shape[1]
+    actions, length = costs.shift.shape[1], states.inner_numbers.shape[1]
     while low < high:
-        block, offset = divmod(low, length)
-        size = min(length - offset, high - low)
-        for fresh in range(len(outer_chances)):
-            outer = block * len(outer_chances) + fresh
-            for inner in range(len(inner_chances)):
-                both = outer_chances[fresh] * inner_chances[inner]
-                for i in range(size if both > 0 else 0):
-                    state = places.outer[block, fresh] + places.inner[inner, offset + i]
-                    chance = both * weights[state] if len(weights) else both
-                    action = np.int64(actions[state])
+        outer_x, inner_x = divmod(low, length)
+        size = min(length - inner_x, high - low)
+        for outer_m in range(len(states.outer_probabilities)):
+            outer = outer_x * len(states.outer_probabilities) + outer_m
+            first = states.outer_numbers[outer_x, outer_m]
+            for inner_m in range(len(states.inner_probabilities)):
+                p = states.outer_probabilities[outer_m] * states.inner_probabilities[inner_m]
+                for i in range(size if p > 0 else 0):
+                    state = first + states.inner_numbers[inner_m, inner_x + i]
+                    weight = p * weights[state] if len(weights) else p
+                    action = np.int64(choices[state])
                     if len(shares):
-                        shares[action, low + i] += chance
-                    if len(means) and chance > 0:
+                        shares[action, low + i] += weight
+                    if len(means) and weight > 0:  # a forbidden action's cost is infinite
                         cost = costs.shift[outer, action]
-                        within = (inner * count + action) * length + offset + i
+                        within = (inner_m * actions + action) * length + inner_x + i
                         for k in range(len(costs.scales)):
                             tile = costs.tiles[costs.offsets[k, outer] + within]
                             cost += costs.scales[k, outer, action] * tile
-                        means[low + i] += chance * cost
+                        means[low + i] += weight * cost
         low += size

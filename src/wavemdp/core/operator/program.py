@@ -1,8 +1,8 @@
-"""A transition matrix that is never built: a few sparse contractions, one after another."""
+"""A transition matrix that is never built: a product of a few sparse steps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,129 +13,139 @@ from wavemdp.core.factors.tensor import compact
 from wavemdp.core.operator.layout import Layout, gathered
 from wavemdp.core.support import memory
 
+if TYPE_CHECKING:
+    from scipy import sparse
+
+_WORTH_PRUNING = 3  # a step with this many times the rows of the result has many that go unused
+
 
 class Program:
-    """A linear map from values of the next state to their means, row by row.
+    """The matrix P = S_n ... S_2 S_1 L, shaped (rows, columns), of the layout L and the steps S.
 
-    Rows sum to one, or to less where the episode can end.
+    A row is a distribution of the next stored state. It sums to one, or to less where the episode
+    can end. If the steps have several cases, P is the sum of that product over the cases.
     """
 
     def __init__(self, layout: Layout, steps: Sequence[Step]) -> None:
         self.layout, self.steps = layout, steps
         self.columns, self.rows = layout.columns, steps[-1].size
-        self._sizes = [len(layout.places), *(step.size for step in steps[:-1])]
+        self._cases = max(step.cases for step in steps)
+        self._source_sizes = [len(layout.places), *(step.size for step in steps[:-1])]
 
     def apply(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """The matrix times `values`."""
+        """P times `values`: each row's mean of the next state's value."""
         assert len(values) == self.columns
-        layout, source = self.layout, values
+        out = self._apply(values, np.empty(self.rows) if out is None else out, 0)
+        for case in range(1, self._cases):
+            out += self._apply(values, np.empty(self.rows), case)
+        return out
+
+    def _apply(self, source: np.ndarray, out: np.ndarray, case: int) -> np.ndarray:
+        layout, sizes = self.layout, self._source_sizes
         if not layout.in_place:
-            source = gathered(values, layout.places, layout.scratch(0, self._sizes[0]))
-        for place, step in enumerate(self.steps[:-1], start=1):
-            step.run(source, source := layout.scratch(place % 2, self._sizes[place]))
-        out = np.empty(self.rows) if out is None else out
-        self.steps[-1].run(source, out)
+            source = gathered(source, layout.places, layout.scratch(0, sizes[0]))
+        for following, step in enumerate(self.steps, start=1):
+            target = layout.scratch(following, step.size) if following < len(sizes) else out
+            step.run(source, target, case)
+            source = target
         return out
 
     def push(self, weights: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """`weights` times the matrix: where a distribution over the rows goes in one slot."""
+        """`weights` times P: where a distribution over the rows goes in one slot."""
+        out = np.positive(self._push(weights, 0), out=out)  # a copy: the scratch is used again
+        for case in range(1, self._cases):
+            out += self._push(weights, case)
+        return out
+
+    def _push(self, target: np.ndarray, case: int) -> np.ndarray:
         layout = self.layout
-        for place, step in reversed(list(enumerate(self.steps))):
-            source = layout.scratch(place % 2, size := self._sizes[place])[:size]
+        for number, size in reversed(list(enumerate(self._source_sizes))):
+            source = layout.scratch(number, size)[:size]
             source.fill(0)
-            contractions.scatter(step.arrays, source, weights)
-            weights = source
-        if not layout.in_place:
-            weights = np.bincount(layout.places + 1, weights, self.columns + 1)[1:]
-        return np.positive(weights, out=out)  # a copy, since the scratch is used again
+            self.steps[number].run_transposed(source, target, case)
+            target = source
+        if layout.in_place:
+            return target
+        return np.bincount(layout.places + 1, target, self.columns + 1)[1:]
+
+    def select(self, rows: np.ndarray, choices: np.ndarray | None = None) -> "Program":
+        """The matrix of the given rows; with `choices`, its row i is row `rows[choices[i], i]`."""
+        *earlier, last = self.steps
+        rows = np.asarray(rows.reshape(1, -1) if choices is None else rows, np.int32)
+        choices = np.zeros(rows.shape[1], np.uint8) if choices is None else choices
+        chosen = np.empty((2, len(choices)), np.uint32)
+        contractions.choose(rows, choices, last.sources, last.distributions, chosen)
+        last = Step(chosen[0], chosen[1], last.conditionals, last.width, 1, last.cases)
+        return Program(self.layout, [*earlier, last])
+
+    def mix(self, rows: np.ndarray, shares: np.ndarray) -> "Program":
+        """The matrix whose row i is the sum over k of `shares[k, i]` times row `rows[k, i]`."""
+        i, k = shares.T.nonzero()
+        counts = np.bincount(i, minlength=shares.shape[1])
+        mixtures = Conditionals.of(counts, rows[k, i], shares[k, i])
+        return Program(self.layout, [*self.steps, Step.mixing(mixtures, 1)])
 
     def streamlined(self) -> "Program":
-        """The square map made quicker to apply many times.
+        """A square matrix, made quicker to apply many times.
 
-        If the layout has an inverse, the new map takes and gives values in their places, so that
-        nothing needs gathering.
+        If the layout has an inverse, the new matrix takes and gives vectors in the layout's order,
+        `x[layout.places]`, so that no product needs to permute its values.
         """
         layout, steps = self.layout, self.steps
         if layout.inverse is not None:
-            layout, steps = layout.laid_out, self.select(layout.places).steps
-        # A shared event is summed out last, after a step that still serves every action.
-        if any(len(step.picks) > 3 * self.rows for step in steps[:-1]):
+            layout, steps = layout.identity, self.select(layout.places).steps
+        # Under one policy, the earlier steps still have the rows of every action.
+        if any(step.rows > _WORTH_PRUNING * self.rows for step in steps[:-1]):
             steps = pruned(steps, np.arange(self.rows))[0]
         return Program(layout, steps)
 
-    def select(self, rows: np.ndarray, choices: np.ndarray | None = None) -> "Program":
-        """The map made of the given rows; with `choices`, row i is `rows[choices[i], i]`."""
-        *earlier, last = self.steps
-        rows = rows.reshape(1, -1) if choices is None else rows
-        choices = np.zeros(rows.shape[1], np.uint8) if choices is None else choices
-        sources, picks = np.empty((2, len(choices)), np.uint32)
-        contractions.choose(
-            np.asarray(rows, np.int32), choices, last.sources, last.picks, sources, picks
-        )
-        return Program(
-            self.layout, [*earlier, Step(sources, picks, last.conditionals, last.width, 1)]
-        )
-
     def packed(self) -> "Program":
-        """The same map, holding only the distributions of its own rows."""
-        sources, picks, *entries, width, _ = self.steps[-1].arrays
-        last = Step(sources, picks, Conditionals(*entries), width, 1)
-        return Program(self.layout, [*self.steps[:-1], last])
-
-    def mix(self, rows: np.ndarray, shares: np.ndarray) -> "Program":
-        """The map whose row i is the sum over k of `shares[k, i]` times row `rows[k, i]`."""
-        mixed, parts = shares.T.nonzero()
-        count = shares.shape[1]
-        conditionals = Conditionals.of(
-            np.bincount(mixed, minlength=count), rows[parts, mixed], shares[parts, mixed]
-        )
-        last = Step(np.zeros(count, np.uint32), np.arange(count), conditionals, 1, 1)
-        return Program(self.layout, [*self.steps, last])
+        """The same matrix, whose last step holds only the distributions of its own rows."""
+        return Program(self.layout, [*self.steps[:-1], self.steps[-1].packed()])
 
     def entries(self) -> int:
-        """An upper bound on the non-zeros of `matrix`, found without building it."""
-        ones = [
-            replace(s.conditionals, probabilities=np.ones(len(s.conditionals.outcomes)))
-            for s in self.steps
-        ]
-        steps = [
-            replace(step, conditionals=conditionals)
-            for step, conditionals in zip(self.steps, ones, strict=True)
-        ]
+        """An upper bound on the non-zeros of `matrix`: the paths through the steps, row by row."""
+        steps = []
+        for step in self.steps:
+            ones = np.ones(len(step.conditionals.outcomes))
+            steps.append(replace(step, conditionals=replace(step.conditionals, probabilities=ones)))
         paths = Program(self.layout, steps).apply(np.ones(self.columns))
         return int(np.minimum(paths, self.columns).sum())
 
-    def matrix(self) -> Any:
-        """The map as a SciPy CSR array."""
+    def matrix(self) -> "sparse.csr_array":
+        """P itself, as a SciPy array."""
         entries = self.entries()
+        # An entry takes 12 bytes, and SciPy's product holds about three copies.
         memory.require(40 * entries, f"A transition matrix of {entries:,} entries")
-        places = self.layout.places
-        goes_on = places >= 0
-        first = Conditionals.of(goes_on.astype(np.int64), places[goes_on], np.ones(goes_on.sum()))
-        factors = [first.matrix(self.columns)]
-        for step in self.steps:
-            factors.append(step.matrix(factors[-1].shape[0]))
-        result = factors.pop()
-        while factors:
-            result = result @ factors.pop()
+        result = self._matrix(0)
+        for case in range(1, self._cases):
+            result += self._matrix(case)
         result.sum_duplicates()
         return result
 
+    def _matrix(self, case: int) -> "sparse.csr_array":
+        result = self.steps[-1].matrix(self._source_sizes[-1], case)
+        for step, size in zip(self.steps[-2::-1], self._source_sizes[-2::-1], strict=True):
+            result = result @ step.matrix(size, case)
+        places = self.layout.places
+        goes_on = places >= 0
+        layout = Conditionals.of(goes_on.astype(np.int64), places[goes_on], np.ones(goes_on.sum()))
+        return result @ layout.matrix(self.columns)
+
 
 def pruned(steps: Sequence[Step], needed: np.ndarray) -> tuple[list[Step], np.ndarray]:
-    """Drop the rows that `needed` rows of the last step do not use; renumber `needed`."""
-    rows, needed = compact(needed, len(steps[-1].picks))
+    """The steps with just what the `needed` rows of the last one use, and `needed` renumbered."""
+    used, needed = compact(needed, steps[-1].rows)
     kept = []
-    for place, step in reversed(list(enumerate(steps))):
-        used = slice(None) if len(rows) == len(step.picks) else rows
-        sources, picks, conditionals = step.sources[used], step.picks[used], step.conditionals
-        if place and step.width > 1:
-            rows, sources = compact(sources, len(steps[place - 1].picks))
-        elif place:  # an event's step, whose outcomes name the rows before
-            conditionals = conditionals.picked(picks)
-            named = conditionals.outcomes + sources.repeat(conditionals.counts)
-            rows, outcomes = compact(named, len(steps[place - 1].picks))
-            conditionals = Conditionals(conditionals.starts, outcomes, conditionals.probabilities)
-            sources, picks = np.zeros_like(sources), np.arange(len(picks))
-        kept.append(Step(sources, picks, conditionals, step.width, step.length))
+    for number, step in reversed(list(enumerate(steps))):
+        if len(used) < step.rows:
+            step = replace(step, sources=step.sources[used], distributions=step.distributions[used])
+        if number and step.width:
+            used, sources = compact(step.sources, steps[number - 1].rows)
+            step = replace(step, sources=sources)
+        elif number:
+            own = step.conditionals.picked(step.distributions)
+            used, outcomes = compact(own.outcomes, steps[number - 1].rows)
+            step = Step.mixing(replace(own, outcomes=outcomes), step.length)
+        kept.append(step)
     return kept[::-1], needed
