@@ -159,7 +159,9 @@ def start(
     estimating: bool = False,
 ) -> Run:
     """Check a call and begin its run. `arguments` are the other ones of `learn` or `estimate`."""
-    function = method if callable(method) else find(method, ESTIMATORS if estimating else LEARNERS)
+    function: Method = (
+        method if callable(method) else find(method, ESTIMATORS if estimating else LEARNERS)
+    )
     built_in_estimator = estimating and not callable(method)
     counts, options = _checked_budgets(budgets, given), dict(arguments)
     structure, discount = options.pop("structure", None), options.pop("discount", None)

@@ -32,7 +32,7 @@ ESTIMATORS = {
 }
 
 
-def find(name: object, methods: Mapping[str, str]) -> Callable[..., Any]:
+def find(name: object, methods: Mapping[str, str]) -> Any:
     """Import one of `LEARNERS` or `ESTIMATORS`."""
     return pkgutil.resolve_name(f"wavemdp.{choose('method', name, methods)}")
 

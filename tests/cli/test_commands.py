@@ -131,7 +131,7 @@ def test_a_thousand_copies_take_a_few_lines(capsys):
     emit(facts | {"notes": [f"note {i}" for i in range(1000)]}, as_json=False)
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].split() == ["states:", "2.84e+5334"]
-    assert (lines[2], lines[4]) == ("  age_0 to age_999: 0 to 499.5", "  age_0 to age_999: 1 to 60")
+    assert lines[2:5:2] == ["  age_0 to age_999: 0 (and others)", "  age_0 to age_999: 1 to 60"]
     assert lines[-1] == "  and 960 more"
     emit(facts, as_json=True)
     assert len(json.loads(capsys.readouterr().out)["metrics"]) == 1000

@@ -1,5 +1,4 @@
 import json
-import random
 import tracemalloc
 
 import gymnasium
@@ -178,7 +177,6 @@ def test_the_command_tells_a_script_that_runs_failed(cli, tmp_path):
         lambda *, env: {0: 0.25, 1: 0.75},
         lambda env: 7,
         lambda typo: 0,
-        lambda env: random.randrange(2),
     ],
 )
 def test_a_function_is_taken_or_refused_as_evaluate_does(rule):

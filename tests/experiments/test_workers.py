@@ -11,7 +11,7 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import wavemdp as wm
-from wavemdp.experiments.contenders import Contender
+from wavemdp.experiments.contenders import EnvLearner
 from wavemdp.experiments.parcels import parcels
 from wavemdp.experiments.terms import Terms
 from wavemdp.experiments.trials import Trial
@@ -55,7 +55,7 @@ def test_trials_on_threads_share_no_environment_and_leave_the_process_as_it_was(
         assert env.unwrapped.owner == threading.get_ident()
         return np.zeros(16, int)
 
-    env, contender = FrozenLakeEnv(), Contender("mine", learner)
+    env, contender = FrozenLakeEnv(), EnvLearner("mine", learner)
     model = wm.from_gymnasium(env, discount=0.9)
     packed = parcels([Trial(model, contender, [10], seed, Terms(), env) for seed in range(3)])
     packed[0].run()  # loads every library

@@ -1,6 +1,7 @@
 """`wavemdp compare`."""
 
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated
 
 from typer import Option
@@ -47,10 +48,11 @@ def compare(
         raise wm.DataError(f"Cannot write {out}: a table's name ends in {', '.join(SUFFIXES)}.")
     given, budgets = shared.settings(parameters), runs.budgets(samples)
     source = open_env(model, given) if model.startswith(GYM) else open_model(model, given)
-    criterion = "average" if average else "discounted"
-    if model.startswith(GYM) and not (average or horizon):
-        default = given.get("discount", ASSUMED_DISCOUNT)
-        discount = resolve_discount({"discount": discount}, default=default)
+    criterion = shared.criterion(discount, average, horizon)
+    if model.startswith(GYM):
+        criterion["discount"] = resolve_discount(
+            criterion, SimpleNamespace(**given), source, default=ASSUMED_DISCOUNT
+        )
     with progress_bars():
         table = wm.compare(
             source,
@@ -58,9 +60,7 @@ def compare(
             samples=budgets,
             seeds=seeds,
             policy=runs.open_policy(policy) if policy else None,
-            discount=discount,
-            criterion=criterion,
-            horizon=horizon,
+            **criterion,
             trajectory=trajectory or None,
             jobs=jobs,
             dask=dask,
@@ -77,7 +77,7 @@ def compare(
         if not isinstance(budgets, list):
             summary = summary.groupby("method", sort=False).tail(1)
         print(f"Medians of {seeds} seeds\n" if seeds > 1 else "One seed\n")
-        runs.print_summary(
-            summary, ["budget", *set(measures_of(table)) - {*headline(table), *EFFORT}]
-        )
+        # Under a bound there are metrics too, of which single copies' own would not fit.
+        hidden = set(measures_of(table)) - {*headline(table), *EFFORT}
+        runs.print_summary(summary, ["budget", *hidden])
     runs.exit_if_failed(table["error"].notna().any())

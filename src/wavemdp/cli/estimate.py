@@ -41,12 +41,11 @@ def estimate(
     """
     import wavemdp as wm
     from wavemdp.api import rising_budgets, start
-    from wavemdp.core.arguments import CriterionOptions
 
     check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
     columns = {"state": state, "action": action, "cost": cost, "encoding": encoding}
-    asked = CriterionOptions(discount=discount)
+    asked = shared.criterion(discount, average=False, horizon=None)
     opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
     fixed = open_policy(policy) if policy else None
     given = {**shared.method_options(option), **opened.criterion}

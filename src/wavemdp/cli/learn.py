@@ -41,16 +41,11 @@ def learn(
     """
     import wavemdp as wm
     from wavemdp.api import rising_budgets, start
-    from wavemdp.core.arguments import CriterionOptions
 
     check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
     columns = {"state": state, "action": action, "cost": cost, "encoding": encoding}
-    asked = CriterionOptions(discount=discount)
-    if average:
-        asked["criterion"] = "average"
-    if horizon is not None:
-        asked["horizon"] = horizon
+    asked = shared.criterion(discount, average, horizon)
     opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
     criterion = opened.criterion
     given = {**shared.method_options(option), **criterion, "structure": opened.structure}

@@ -4,11 +4,14 @@ import ast
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from wavemdp.core.support.errors import DataError, ModelError
+
+if TYPE_CHECKING:
+    from wavemdp.core.arguments import CriterionOptions
 
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A built-in name, a .py file, a saved model, or gym:ID.")
@@ -53,8 +56,7 @@ Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .pdf o
 Force = Annotated[bool, Option("--force", help="Replace output files that exist.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
-_SET_BY_COMMANDS = {"method", "samples", "seed", "discount", "structure", "policy", "source"}
-_SET_BY_COMMANDS |= {"budgets"}
+_SET_BY_COMMANDS = "method samples seed discount structure policy source budgets"
 
 
 def literal(text: str) -> object:
@@ -92,9 +94,19 @@ def settings(words: Iterable[str] | None) -> dict[str, Any]:
 def method_options(words: Iterable[str] | None) -> dict[str, Any]:
     """The settings of --option, which must not repeat what a command has its own option for."""
     found = settings(words)
-    for name in found.keys() & _SET_BY_COMMANDS:
+    for name in found.keys() & _SET_BY_COMMANDS.split():
         raise ModelError(f"{name} is not an option of the method. The command itself sets it.")
     return found
+
+
+def criterion(discount: float | None, average: bool, horizon: int | None) -> "CriterionOptions":
+    """What the three options ask for, without the defaults, which some methods do not take."""
+    options: CriterionOptions = {"discount": discount}
+    if average:
+        options["criterion"] = "average"
+    if horizon is not None:
+        options["horizon"] = horizon
+    return options
 
 
 def check_outputs(force: bool, *paths: Path | None, plot: Path | None = None) -> None:

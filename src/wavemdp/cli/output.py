@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -17,8 +16,7 @@ if TYPE_CHECKING:
 
 Json: TypeAlias = "dict[str, Json] | list[Json] | float | str | None"
 
-_MOST_COPIES = 8  # more than these, named x_0, x_1 and so on, share one line
-_MOST_ITEMS = 40  # of a list; --json has them all
+_MOST_ITEMS = 40  # past this, copies share a line and a list is cut short; --json has them all
 _FIRST_BAR, _FIRST_LINE, _NEXT_LINE = 0.3, 3, 5  # seconds, so that quick jobs show no progress
 
 
@@ -70,7 +68,11 @@ def _plain(value: object) -> Json:
 
 
 def _lines(facts: dict[str, Json], indent: str) -> Iterator[str]:
-    shown = _folded({name: value for name, value in facts.items() if value not in (None, [], {})})
+    from wavemdp.core.language.space import folded
+
+    shown = {name: value for name, value in facts.items() if value not in (None, [], {})}
+    if indent and len(shown) > _MOST_ITEMS:
+        shown = {**folded({name: written(value) for name, value in shown.items()})}
     width = max(map(len, shown), default=0) + 1
     for name, value in shown.items():
         listed = value if isinstance(value, list) else []
@@ -87,33 +89,3 @@ def _lines(facts: dict[str, Json], indent: str) -> Iterator[str]:
 def _shortened(items: list[Json]) -> list[Json]:
     more = len(items) - _MOST_ITEMS
     return [*items[:_MOST_ITEMS], f"and {more:,} more"] if more > 1 else items
-
-
-def _folded(facts: dict[str, Json]) -> dict[str, Json]:
-    """The facts with one entry for many copies: the range of numbers, or a few other values.
-
-    >>> _folded({"age": 45.0} | {f"age_{i}": float(i) for i in range(10)})
-    {'age': 45.0, 'age_0 to age_9': '0 to 9'}
-    """
-    groups: dict[str, list[str]] = {}
-    for name in facts:
-        groups.setdefault(re.sub(r"(_\d+)+$", "#", name), []).append(name)
-    found: dict[str, Json] = {}
-    for name, value in facts.items():
-        copies = groups[re.sub(r"(_\d+)+$", "#", name)]
-        if len(copies) <= _MOST_COPIES:
-            found[name] = value
-        elif name == copies[0]:
-            found[f"{name} to {copies[-1]}"] = _span([facts[each] for each in copies])
-    return found
-
-
-def _span(values: list[Json]) -> str:
-    numbers = [each for each in values if isinstance(each, int | float)]
-    ends = [min(numbers), max(numbers)] if len(numbers) == len(values) else values
-    texts = list(dict.fromkeys(map(written, ends)))
-    return (
-        " to ".join(texts)
-        if ends is not values
-        else "; ".join(texts[:3] + ["..."] * (len(texts) > 3))
-    )

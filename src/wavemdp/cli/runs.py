@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from wavemdp.core.arguments import PolicyLike
-    from wavemdp.experiments.contenders import MethodLike
     from wavemdp.summaries import Row
 
 Methods = Annotated[
@@ -81,9 +80,9 @@ def budgets(text: str) -> float | list[float]:
     return found[0] if len(found) == 1 else found
 
 
-def methods(words: Sequence[str] | None) -> "dict[str, MethodLike] | None":
+def methods(words: Sequence[str] | None) -> dict[str, object] | None:
     """The `methods` of `compare` and `sweep`, each labelled as it was typed."""
-    found: dict[str, MethodLike] = {}
+    found: dict[str, object] = {}
     for word in (each for text in words or () for each in _split(text)):
         name, *options = re.split(r":(?=[\w-]+=)", word)
         own = Path(name).is_file() or Path(name).suffix

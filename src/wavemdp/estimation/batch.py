@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def estimates(
     **options: object,
 ) -> Iterator[Learned]:
     """The result of a built-in estimator at each budget."""
-    kind = cast(type[Estimator], find(method, ESTIMATORS))
+    kind: type[Estimator] = find(method, ESTIMATORS)
     if policy is not None and policy.horizon and not kind.model_based:
         raise ModelError("This policy changes with time, so it has no one cost-to-go to estimate.")
     seed = int(rng.integers(1 << 62))

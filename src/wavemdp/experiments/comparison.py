@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import pandas as pd
+from gymnasium import Env
 
 import wavemdp as wm
 from wavemdp.api import TRAJECTORY
@@ -13,23 +13,28 @@ from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
 from wavemdp.core.support.display import written
 from wavemdp.core.support.errors import ModelError
-from wavemdp.experiments.contenders import Contender, MethodsLike, as_contenders
+from wavemdp.experiments.contenders import (
+    Contender,
+    Exact,
+    Fixed,
+    Learner,
+    MethodsLike,
+    Sampling,
+    as_contenders,
+)
 from wavemdp.experiments.scoring import constraints_for
 from wavemdp.experiments.terms import as_budgets, as_seeds, as_terms
-from wavemdp.experiments.trials import Trial, failure
+from wavemdp.experiments.trials import Trial
 from wavemdp.experiments.workers import Scheduler, rows_of
 from wavemdp.methods import ESTIMATORS
-from wavemdp.summaries import Row, tidy
-
-if TYPE_CHECKING:
-    from gymnasium import Env
+from wavemdp.summaries import tidy
 
 _DEFAULT_LEARNERS = "auto", "link", "q"
 MYOPIC = "myopic, true costs"
 
 
 def compare(
-    model: "Model | Env",
+    model: Model | Env,
     methods: MethodsLike | None = None,
     *,
     samples: float | Sequence[float] = 100_000,
@@ -65,11 +70,11 @@ def compare(
     """
     env = None
     if not isinstance(model, Model):
-        if not hasattr(model, "unwrapped"):
+        if not isinstance(model, Env):
             raise ModelError(f"Expected a Model or a gymnasium.Env, not {model!r:.80}.")
         env, model = model, wm.from_gymnasium(model, discount=discount)
     require_small(model)
-    terms = as_terms(model, policy, discount, criterion, horizon, trajectory).on(model)
+    terms = as_terms(model, policy, discount, criterion, horizon, trajectory)
     if env is not None:
         terms = replace(terms, sampling={})
     discounted = horizon is None and criterion == "discounted"  # all that most methods know
@@ -78,26 +83,23 @@ def compare(
             [*(ESTIMATORS if terms.estimating else _DEFAULT_LEARNERS)] if discounted else "auto"
         )
     field = as_contenders(methods, terms.estimating)
-    if any(each.exact for each in field):
+    if any(isinstance(each, Exact) for each in field):
         raise ModelError("Scores are relative to the exact solution, which needs no row.")
     budgets, numbers = as_budgets(samples, curve=True), as_seeds(seeds)
     if not terms.estimating:
-        references = [Contender("myopic", "myopic")] * discounted + [myopic(model)]
+        references: list[Contender] = [*[Learner("myopic", "myopic")] * discounted, myopic(model)]
         labels = {each.label for each in field}
         field += [each for each in references if each.label not in labels]
 
-    trials, refused = list[Trial](), list[Row]()
+    trials = []
     for contender in field:
         trial = Trial(model, contender, budgets, 0, terms, env, constraints_for(contender, field))
-        if contender.learns:
-            trial.start(budgets)  # refuses a misspelt option before anything runs
-            trials += [replace(trial, seed=seed) for seed in numbers]
-            continue
-        try:
-            trials.append(trial.tabulated())
-        except ModelError as error:
-            refused += trial.labelled([failure(error)])
-    return tidy(rows_of(trials, jobs, dask) + refused)
+        trial = trial.tabulated()
+        if isinstance(contender, Sampling):  # refuse a misspelt option before anything runs
+            contender.start(model if env is None else env, budgets, 0, trial.terms.arguments)
+        seeded = numbers if isinstance(contender, Sampling) else [0]
+        trials += [replace(trial, seed=seed) for seed in seeded]
+    return tidy(rows_of(trials, jobs, dask))
 
 
 def require_small(model: Model) -> None:
@@ -106,6 +108,6 @@ def require_small(model: Model) -> None:
         raise ModelError(f"Exact scores at every budget would take too long on {states} states.")
 
 
-def myopic(model: Model) -> Contender:
+def myopic(model: Model) -> Fixed:
     """The policy of least true cost in one slot."""
-    return Contender(MYOPIC, wm.solve(model, discount=0).policy)
+    return Fixed(MYOPIC, wm.solve(model, discount=0).policy)

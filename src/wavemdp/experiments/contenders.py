@@ -3,102 +3,100 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, SupportsFloat, TypeAlias, cast
+from typing import Any, SupportsFloat, TypeAlias
+
+from gymnasium import Env
+from gymnasium.wrappers import TransformReward
 
 from wavemdp import api
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.errors import ModelError, unknown
+from wavemdp.gym.environment import to_gymnasium
 from wavemdp.methods import ESTIMATORS, LEARNERS
 
 EXACT = "exact"
 
-# A name, a user's learner or a fixed policy, perhaps with options. See `wavemdp.compare`.
-MethodLike: TypeAlias = str | PolicyLike | tuple[str | PolicyLike, Mapping[str, object]]
-MethodsLike: TypeAlias = MethodLike | Sequence[MethodLike] | Mapping[str, MethodLike]
+# One method, or a list or dict of the many kinds that `wavemdp.compare` describes.
+MethodsLike: TypeAlias = str | Callable[..., object] | Sequence[object] | Mapping[str, object]
+Options: TypeAlias = Mapping[str, Any]
 # A run's result at each budget, with the real samples used so far.
 Checkpoints: TypeAlias = Iterator[tuple[PolicyLike, int]]
 
 
 @dataclass(frozen=True)
-class Contender:
-    """A labelled method with its options."""
+class Fixed:
+    """A policy, which is scored once."""
 
     label: str
-    method: str | PolicyLike
-    options: Mapping[str, Any] = field(default_factory=dict)
+    method: PolicyLike
+    options: Options = field(default_factory=dict)
 
-    @property
-    def built_in(self) -> bool:
-        return isinstance(self.method, str)
 
-    @property
-    def exact(self) -> bool:
-        return self.built_in and self.method == EXACT
+@dataclass(frozen=True)
+class Exact:
+    """The exact solution. Its options go to `solve`."""
 
-    @property
-    def learns(self) -> bool:
-        """Whether it takes samples, and so runs for each seed."""
-        if self.built_in:
-            return not self.exact
-        return inspect.isgeneratorfunction(self.method) or self.takes_env
+    label: str
+    method: str
+    options: Options
 
-    @property
-    def fixed(self) -> bool:
-        return not (self.built_in or self.learns)
 
-    @property
-    def takes_env(self) -> bool:
-        """Whether it is a function `(env, samples, seed)`, which starts anew for each budget."""
-        try:
-            given = inspect.signature(cast(Callable[..., object], self.method)).bind_partial(
-                0, 0, 0
-            )
-        except (TypeError, ValueError):
-            return False
-        return next(iter(given.arguments)) == "env"
+@dataclass(frozen=True)
+class Learner:
+    """A built-in method or a user's generator: one run passes through all the budgets."""
+
+    label: str
+    method: str | api.Method
+    options: Options = field(default_factory=dict)
 
     def start(
-        self, source: api.SourceLike, budgets: Sequence[int], seed: int, shared: Mapping[str, Any]
+        self, source: Model | Env, budgets: Sequence[int], seed: int, shared: Options
     ) -> Checkpoints:
         """Begin a run with the `shared` arguments of `learn` or, given a policy, of `estimate`.
 
         Unknown options are refused here, and the work is done when iterating.
         """
-        if self.takes_env:
-            return self._on_env(source, budgets, seed, shared.get("trajectory"))
-        method, arguments = cast(str | api.Method, self.method), {**shared, **self.options}
-        run = api.start(source, budgets, method, seed, arguments, estimating="policy" in shared)
+        arguments, built_in = {**shared, **self.options}, isinstance(self.method, str)
+        run = api.start(
+            source, budgets, self.method, seed, arguments, estimating="policy" in shared
+        )
         # The source counts the samples of a user's learner, whose own word is not taken.
-        return ((each, (each if self.built_in else run.source).samples) for each in run.results)
+        return ((each, (each if built_in else run.source).samples) for each in run.results)
 
-    def _on_env(
-        self, source: api.SourceLike, budgets: Sequence[int], seed: int, trajectory: int | None
+
+@dataclass(frozen=True)
+class EnvLearner:
+    """A user's function `(env, samples, seed)`, which starts anew for each budget."""
+
+    label: str
+    method: Callable[..., PolicyLike]
+    options: Options = field(default_factory=dict)
+
+    def start(
+        self, source: Model | Env, budgets: Sequence[int], seed: int, shared: Options
     ) -> Checkpoints:
-        from gymnasium import Env
-        from gymnasium.wrappers import TransformReward
-
-        from wavemdp.gym.environment import to_gymnasium
-
-        steps = 0
+        steps, options = 0, dict(self.options)
+        trajectory = options.pop("trajectory", shared.get("trajectory"))
 
         def count(reward: SupportsFloat) -> SupportsFloat:
             nonlocal steps
             steps += 1
             return reward
 
-        train, options = cast(Callable[..., PolicyLike], self.method), dict(self.options)
-        trajectory = options.pop("trajectory", trajectory)
         for budget in budgets:
             steps = 0
             env = (
                 to_gymnasium(source, trajectory=trajectory) if isinstance(source, Model) else source
             )
-            assert isinstance(env, Env)
             env.reset(seed=seed)
             env.action_space.seed(seed)
-            policy = train(TransformReward(env, count), budget, seed, **options)
+            policy = self.method(TransformReward(env, count), budget, seed, **options)
             yield policy, steps
+
+
+Sampling: TypeAlias = Learner | EnvLearner  # those that take samples, and so run for each seed
+Contender: TypeAlias = Fixed | Exact | Sampling
 
 
 def as_contenders(methods: Any, estimating: bool) -> list[Contender]:
@@ -123,11 +121,23 @@ def as_contenders(methods: Any, estimating: bool) -> list[Contender]:
             label = ":".join([name, *(f"{key}={value}" for key, value in options.items())])
         if (label := str(label)) in found:
             raise ModelError(f"Two methods are called {label!r}. A dict gives each its own name.")
-        found[label] = each = Contender(label, method, dict(options))
-        if each.fixed and (options or estimating):
+        found[label] = each = _kind(method)(label, method, dict(options))
+        if isinstance(each, Fixed) and (options or estimating):
             fault = "is no estimator" if estimating else "takes no options"
             raise ModelError(f"{label!r} is a fixed policy, which {fault}.")
     return list(found.values())
+
+
+def _kind(method: Any) -> type[Contender]:
+    if isinstance(method, str):
+        return Exact if method == EXACT else Learner
+    if inspect.isgeneratorfunction(method):
+        return Learner
+    try:  # a rule may read a state that is called env, so the number of arguments counts too
+        first, *_ = inspect.signature(method).bind_partial("env", "samples", "seed").arguments
+    except (TypeError, ValueError):
+        return Fixed
+    return EnvLearner if first == "env" else Fixed
 
 
 def _has_options(given: object) -> bool:

@@ -12,6 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
@@ -19,6 +20,7 @@ from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 import numpy as np
 
 import wavemdp
+from wavemdp.core.language.declarations import Declarations, is_private
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.policy import Policy
 
@@ -62,11 +64,7 @@ def _parts(item: object) -> list[object]:
     """What decides how `item` behaves. Installed code counts by its name and version."""
     match item:
         case Model():
-            declared = vars(item.declared)
-            # The order of these changes no result, and may be that of a loop over a set.
-            unordered = {name: sorted(declared[name].items()) for name in ("tables", "measures")}
-            unordered["costs"] = sorted(declared["costs"])
-            return [item.discount, item.rewards, declared | unordered]
+            return [item.discount, item.rewards, _unordered(item.declared)]
         case Policy():
             return [np.asarray(item.choices), item.states.variables, item.actions.variables]
         case np.ndarray() if not item.dtype.hasobject:
@@ -103,6 +101,23 @@ def _parts(item: object) -> list[object]:
         reduced = item.__reduce_ex__(4)  # the state that a pickle would hold
         return [list(each) if isinstance(each, Iterator) else each for each in reduced]
     return [getattr(item, "__dict__", None), getattr(item, "__name__", None)]
+
+
+def _unordered(declared: Declarations) -> dict[str, object]:
+    """Declarations, less the order of events and costs, which may be that of a loop over a set."""
+    tables, measures = declared.tables, declared.measures
+    terms = {key for each in measures.values() for term in each for key in term}
+    return {each.name: getattr(declared, each.name) for each in fields(declared) if each.init} | {
+        # The private key of a term holds a number, so its table stands in for it.
+        "tables": {
+            (key, table) for key, table in tables.items() if key not in terms or not is_private(key)
+        },
+        "measures": [
+            (name, [[tables.get(key, key) for key in term] for term in measures[name]])
+            for name in sorted(measures)
+        ],
+        "costs": sorted(declared.costs),
+    }
 
 
 def _reached(function: FunctionType, code: CodeType) -> Iterator[object]:

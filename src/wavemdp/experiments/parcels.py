@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from wavemdp.experiments.contenders import Contender
+from wavemdp.experiments.contenders import Exact
 from wavemdp.experiments.fingerprints import is_installed, library_version
 from wavemdp.experiments.trials import Trial, failure
 from wavemdp.summaries import Row
@@ -51,7 +51,7 @@ def parcels(trials: Sequence[Trial]) -> list[Parcel]:
     pickled |= {
         key: cloudpickle.dumps(pair) for key, pair in distinct.items() if key not in pickled
     }
-    blank = Contender("", "")
+    blank = Exact("", "", {})
     return [
         Parcel(
             replace(each, contender=blank, env=None),

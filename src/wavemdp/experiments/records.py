@@ -1,7 +1,8 @@
 """A sweep's folder: the settings that made it, and one file for each run."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Folder:
     def __init__(self, path: PathLike, settings: Mapping[str, object]) -> None:
         self.path = as_path(path)
         self._settings = {name: json.loads(as_text(each)) for name, each in settings.items()}
-        self._aliases: dict[str, str] = {}
+        self._aliases: dict[str, str] = {}  # a learner's later fingerprints, to its first
         self._begun = (self.path / _SETTINGS).exists()
         if self._begun:
             self._check()
@@ -59,15 +60,21 @@ class Folder:
         self, name: str, identity: Mapping[str, object], hashes: Hashes, rows: list[Row]
     ) -> None:
         if not self._begun:
-            make_folder(self.path / "runs")
             self._save_settings()
+        make_folder(self._place(name).parent)
         _write(self._place(name), {**identity, "hashes": hashes._asdict(), "rows": rows})
 
-    def equate(self, before: str, after: str) -> None:
-        """Note that a learner changed its own fingerprint by running, as one with a cache does."""
-        if self._begun and self._original(before) != self._original(after):
-            self._aliases[after] = self._original(before)
-            self._save_settings()
+    @contextmanager
+    def watching(self, learners: Sequence[object]) -> Iterator[None]:
+        """Record what learners do to their own variables, such as a cache: it is not an edit."""
+        originals = [self._original(fingerprint(each)) for each in learners]
+        try:
+            yield
+        finally:
+            for original, now in zip(originals, map(fingerprint, learners), strict=True):
+                if self._begun and self._original(now) != original:
+                    self._aliases[now] = original
+                    self._save_settings()
 
     def _original(self, hashed: str) -> str:
         return self._aliases.get(hashed, hashed)

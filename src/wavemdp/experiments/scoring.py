@@ -4,13 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias
 
 import wavemdp as wm
-from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
-from wavemdp.core.results import Result, Solution
+from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.contenders import Contender
 from wavemdp.experiments.terms import Terms
@@ -36,9 +35,10 @@ class Scorer:
     constraints: Sequence[SubjectTo]
     with_metrics: bool
 
-    def __call__(self, found: PolicyLike) -> Row:
+    def __call__(self, found: Any) -> Row:
+        """The scores of whatever a method gave, which the calls below check."""
         if self.terms.estimating:
-            return {"value_error": wm.estimation_error(cast(Result, found), self._truth)}
+            return {"value_error": wm.estimation_error(found, self._truth)}
         criterion = self.terms.criterion
         row: Row = {} if self.constraints else asdict(wm.score(self.model, found, **criterion))
         if self.constraints or self.with_metrics:

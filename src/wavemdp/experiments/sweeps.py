@@ -4,8 +4,8 @@ import itertools
 import math
 import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import ModelError
 from wavemdp.core.support.files import PathLike
 from wavemdp.core.support.frames import write_table
-from wavemdp.experiments.contenders import EXACT, Contender, MethodsLike, as_contenders
+from wavemdp.experiments.contenders import EXACT, MethodsLike, Sampling, as_contenders
 from wavemdp.experiments.fingerprints import digest, fingerprint, library_version
 from wavemdp.experiments.records import Folder, Hashes, as_text
 from wavemdp.experiments.scoring import constraints_for
@@ -80,32 +80,29 @@ def sweep(
     first = next(each for each in models if isinstance(each, Model))
     terms = as_terms(first, policy, discount, criterion, horizon, trajectory)
     field = as_contenders(methods, terms.estimating)
-    entries = [(each, n) for each in field for n in (repeats if each.learns else [0])]
+    learners = [each for each in field if isinstance(each, Sampling)]
+    entries = [
+        (each, n) for each in field for n in (repeats if isinstance(each, Sampling) else [0])
+    ]
     _limit(len(points) * len(entries))
-    for contender in field:
-        if contender.learns:
-            contender.start(first, budgets, 0, terms.arguments)  # refuses a misspelt option at once
+    for learner in learners:
+        learner.start(first, budgets, 0, terms.arguments)  # refuses a misspelt option at once
 
     identities: dict[str, Identity] = {}
     trials: dict[str, Trial] = {}
     rows: dict[str, list[Row]] = {}
     for point, built in zip(points, models, strict=True):
-        try:
-            model_terms = terms.on(built) if isinstance(built, Model) else terms
-        except ModelError as error:
-            built = error
         for contender, repeat in entries:
             identity = Identity(point, contender.label, repeat)
             identities[name := digest(as_text(identity._asdict()))] = identity
-            seed, constraints = int(name[:_SEED_DIGITS], 16), constraints_for(contender, field)
-            if isinstance(built, Exception):
-                rows[name] = [{"method": contender.label} | failure(built)]
-                continue
-            trial = Trial(built, contender, budgets, seed, model_terms, None, constraints, True)
-            try:
+            if isinstance(built, Model):
+                seed, constraints = int(name[:_SEED_DIGITS], 16), constraints_for(contender, field)
+                trial = Trial(
+                    built, contender, budgets, seed, terms, None, constraints, with_metrics=True
+                )
                 trials[name] = trial.tabulated()
-            except ModelError as error:
-                rows[name] = trial.labelled([failure(error)])
+            else:
+                rows[name] = [{"method": contender.label} | failure(built)]
 
     folder, hashes = None, {}
     if out is not None:
@@ -116,7 +113,7 @@ def sweep(
         folder, hashes = Folder(out, settings), _hashes(trials)
         rows |= {name: found for name in trials if (found := folder.finished(name, hashes[name]))}
     waiting = [name for name in trials if name not in rows]
-    with _noting_own_changes(folder, field):
+    with folder.watching([each.method for each in learners]) if folder else nullcontext():
         for number, found in run_trials([trials[name] for name in waiting], jobs, dask):
             name = waiting[number]
             rows[name] = trials[name].labelled(found)
@@ -138,18 +135,6 @@ def _hashes(trials: Mapping[str, Trial]) -> dict[str, Hashes]:
     distinct = {id(part): part for each in parts.values() for part in each}
     hashed = {key: fingerprint(part) for key, part in distinct.items()}
     return {name: Hashes(*(hashed[id(part)] for part in each)) for name, each in parts.items()}
-
-
-@contextmanager
-def _noting_own_changes(folder: Folder | None, field: Sequence[Contender]) -> Iterator[None]:
-    """What a learner does to its own variables while it runs is no edit by the user."""
-    before = [(each.method, fingerprint(each.method)) for each in field if folder and each.learns]
-    try:
-        yield
-    finally:
-        for learner, hashed in before:
-            assert folder is not None
-            folder.equate(hashed, fingerprint(learner))
 
 
 def build_models(model: ModelFamily, points: Sequence[Point]) -> list[Model | Exception]:

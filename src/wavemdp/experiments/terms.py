@@ -1,11 +1,10 @@
 """The equal terms on which methods run: the criterion, the sample budgets and the seeds."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from wavemdp.core.arguments import CriterionOptions, PolicyLike, resolve_discount
 from wavemdp.core.language.model import Model
-from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support.errors import ModelError, choose, whole
 
 MOST_RUNS = 100_000  # of one call: the table, and a file for each, stay quick to read
@@ -26,12 +25,6 @@ class Terms:
         """Those of `learn` or `estimate`."""
         task = {"policy": self.policy} if self.estimating else self.sampling
         return {**self.criterion, **task}
-
-    def on(self, model: Model) -> "Terms":
-        """The terms with their policy tabulated on a model."""
-        if not self.estimating:
-            return self
-        return replace(self, policy=Decisions.of_network(model.network).policy(self.policy))
 
 
 def as_terms(

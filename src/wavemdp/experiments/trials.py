@@ -5,26 +5,25 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
+from gymnasium import Env
 from threadpoolctl import threadpool_limits
 
 import wavemdp as wm
 from wavemdp.core.language.model import Model
+from wavemdp.core.overview import is_small
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support import progress
 from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
-from wavemdp.experiments.contenders import Checkpoints, Contender
+from wavemdp.experiments.contenders import Contender, EnvLearner, Exact, Fixed, Sampling
 from wavemdp.experiments.footprint import held_bytes
 from wavemdp.experiments.scoring import Scorer, SubjectTo, achieved
 from wavemdp.experiments.terms import Terms
 from wavemdp.summaries import Row
 
-if TYPE_CHECKING:
-    from gymnasium import Env
-
 _WARM_UP = 200  # samples: enough to reach each kernel of a method
+_NO_SAMPLES: Row = {"samples": 0, "virtual_samples": 0}
 _warm: set[str] = set()
 
 
@@ -62,24 +61,26 @@ class Trial:
     budgets: Sequence[int]
     seed: int
     terms: Terms
-    env: "Env | None" = None  # sampled in the model's place
+    env: Env | None = None  # sampled in the model's place
     constraints: Sequence[SubjectTo] = ()
     with_metrics: bool = False
 
     def tabulated(self) -> "Trial":
-        """The trial with its fixed policy as `evaluate` takes it: checked and tabulated, once."""
-        if not self.contender.fixed:
-            return self
-        policy = Decisions.of_network(self.model.network).policy(self.contender.method)
-        return replace(self, contender=replace(self.contender, method=policy))
-
-    def start(self, budgets: Sequence[int]) -> Checkpoints:
-        source = self.model if self.env is None else self.env
-        return self.contender.start(source, budgets, self.seed, self.terms.arguments)
+        """The trial with its given policy as a table, made as `evaluate` makes it."""
+        contender, terms = self.contender, self.terms
+        with suppress(ModelError):  # the run meets the same fault, and records it
+            if (terms.estimating or isinstance(contender, Fixed)) and is_small(self.model):
+                tabulate = Decisions.of_network(self.model.network).policy
+                if isinstance(contender, Fixed):
+                    return replace(
+                        self, contender=Fixed(contender.label, tabulate(contender.method))
+                    )
+                return replace(self, terms=replace(terms, policy=tabulate(terms.policy)))
+        return self
 
     def labelled(self, rows: list[Row]) -> list[Row]:
         """The trial's rows with its method and seed."""
-        seed = self.seed if self.contender.learns else None
+        seed = self.seed if isinstance(self.contender, Sampling) else None
         return [{"method": self.contender.label, "seed": seed} | row for row in rows]
 
     def run(self) -> list[Row]:
@@ -88,33 +89,40 @@ class Trial:
         try:
             with progress.watching(None), prints_to_stderr():
                 # A copy, so that what is compiled for it goes when the run ends.
-                trial = replace(self, model=self.model.copy())
-                trial.model.check()
-                trial._warm_up()
-                score = Scorer(trial.model, self.terms, self.constraints, self.with_metrics)
-                with _one_blas_thread:
-                    for row in (
-                        trial._learned(score) if self.contender.learns else [trial._once(score)]
-                    ):
-                        rows.append(row)
+                model = self.model.copy()
+                model.check()
+                for row in self._rows(model):
+                    rows.append(row)
         except Exception as error:
             rows.append(failure(error))
         return rows
 
-    def _warm_up(self) -> None:
-        """Keep imports and compilation out of the first run's time."""
-        contender = self.contender
-        if contender.built_in and contender.learns:
-            key = repr((contender.method, contender.options, self.terms.estimating))
-            if key not in _warm:
-                with suppress(ModelError, DataError):  # too few samples; the real run will tell
-                    next(self.start([min(_WARM_UP, self.budgets[0])]))
-                _warm.add(key)
+    def _rows(self, model: Model) -> Iterator[Row]:
+        contender, source = self.contender, model if self.env is None else self.env
+        score = Scorer(model, self.terms, self.constraints, self.with_metrics)
+        if isinstance(contender, Sampling):
+            self._warm_up(contender, source)
+        with _one_blas_thread:
+            if isinstance(contender, Sampling):
+                yield from self._learned(contender, source, score)
+            elif isinstance(contender, Exact):
+                yield _NO_SAMPLES | self._solved(contender, model)
+            else:
+                yield _NO_SAMPLES | score(contender.method)
 
-    def _learned(self, score: Scorer) -> Iterator[Row]:
+    def _warm_up(self, learner: Sampling, source: Model | Env) -> None:
+        """Keep imports and compilation out of the time of a built-in method's first run."""
+        key = repr((learner.method, learner.options, self.terms.estimating))
+        if isinstance(learner.method, str) and key not in _warm:
+            few = [min(_WARM_UP, self.budgets[0])]
+            with suppress(ModelError, DataError):  # too few samples; the real run will tell
+                next(learner.start(source, few, self.seed, self.terms.arguments))
+            _warm.add(key)
+
+    def _learned(self, learner: Sampling, source: Model | Env, score: Scorer) -> Iterator[Row]:
         clock, seconds, count = _clock(), 0.0, 0
-        began, anew = clock(), self.contender.takes_env
-        checkpoints = self.start(self.budgets)
+        began, anew = clock(), isinstance(learner, EnvLearner)
+        checkpoints = learner.start(source, self.budgets, self.seed, self.terms.arguments)
         for budget, (result, samples) in zip(self.budgets, checkpoints, strict=False):
             seconds = clock() - began + (0 if anew else seconds)
             if samples > budget:
@@ -130,18 +138,14 @@ class Trial:
         if not count:
             raise ModelError("It yielded no result.")
 
-    def _once(self, score: Scorer) -> Row:
-        """The row of a fixed policy, or of the exact solution."""
-        row: Row = {"samples": 0, "virtual_samples": 0}
-        if not self.contender.exact:
-            return row | score(self.contender.method)
-        clock, given = _clock(), {**self.terms.criterion, **self.contender.options}
+    def _solved(self, exact: Exact, model: Model) -> Row:
+        clock, given = _clock(), {**self.terms.criterion, **exact.options}
         began = clock()
         if self.terms.estimating:
-            solution = wm.evaluate(self.model, self.terms.policy, **given)
+            solution = wm.evaluate(model, self.terms.policy, **given)
         else:
-            solution = wm.solve(self.model, **given)
-        return row | {"seconds": clock() - began} | achieved(solution)
+            solution = wm.solve(model, **given)
+        return {"seconds": clock() - began} | achieved(solution)
 
 
 def failure(error: BaseException) -> Row:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from wavemdp.core.support.errors import DataError, instance, unknown
-from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
+from wavemdp.plots.style import COLOURS, axes, panel_grid, plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,10 +102,9 @@ def panels(table: "pd.DataFrame", x: str | None = None, *ys: str) -> Figure:
 
     ys = ys or tuple(headline(table))
     columns = len(ys) if len(ys) <= 3 else 2 if len(ys) == 4 else 3
-    rows = math.ceil(len(ys) / columns)
-    figure = new_figure(max(4.2 * columns, 6), 3.3 * rows + 0.5)
-    for place, y in enumerate(ys, 1):
-        curves(table, x, y, ax=styled(figure.add_subplot(rows, columns, place)))
+    figure, grid = panel_grid(len(ys), 3.7, columns)
+    for ax, y in zip(grid, ys, strict=True):
+        curves(table, x, y, ax=ax)
     share_legend(figure)
     return figure
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from wavemdp.core.results import Learned, Result, Solution
 from wavemdp.core.support.errors import ModelError, instance
 from wavemdp.estimation.accuracy import side_by_side
-from wavemdp.plots.style import axes, new_figure, plain, sample_axis, styled
+from wavemdp.plots.style import axes, panel_grid, plain, sample_axis
 
 _MOST_POINTS = 3000  # more would not show, and would bloat a PDF
 
@@ -72,15 +72,13 @@ def estimate_overview(
 ) -> Figure:
     """Those of the plots above that apply, side by side."""
     sparse = "coefficients" in instance("result", result, Result, "a result").details
-    count = 1 + bool(errors) + sparse
-    figure = new_figure(4.2 * count, 3.6)
-    panels = (styled(figure.add_subplot(1, count, place + 1)) for place in range(count))
+    figure, panels = panel_grid(1 + bool(errors) + sparse, 3.6)
     if exact is None:
-        sorted_values(result, ax=next(panels))
+        sorted_values(result, ax=panels.pop(0))
     else:
-        against_truth(result, exact, ax=next(panels))
+        against_truth(result, exact, ax=panels.pop(0))
     if errors:
-        error_curve(errors, result.method, ax=next(panels))
+        error_curve(errors, result.method, ax=panels.pop(0))
     if sparse:
-        sorted_coefficients(result, ax=next(panels))
+        sorted_coefficients(result, ax=panels.pop(0))
     return figure

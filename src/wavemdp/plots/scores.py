@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 
 from wavemdp.core.results import Score
 from wavemdp.core.support.errors import instance
-from wavemdp.plots.style import axes, new_figure, plain, sample_axis, styled
+from wavemdp.plots.style import axes, panel_grid, plain, sample_axis
 
 
 def score_curve(
@@ -20,8 +20,7 @@ def score_curve(
     """
     for score in instance("scores", scores, Mapping, "a dict of samples and scores").values():
         instance("Each score", score, Score, "a result of score")
-    panels = [ax] if ax else list(map(styled, new_figure(9, 3.8).subplots(1, 2)))
-    figure = axes(panels[0])[0]
+    figure, panels = (axes(ax)[0], [ax]) if ax else panel_grid(2, 3.8)
     for panel, name in zip(panels, ("cost_gap", "policy_error"), strict=False):
         found = [getattr(each, name) for each in scores.values()]
         panel.plot(list(scores), found, "o-", label=plain(label), clip_on=False)

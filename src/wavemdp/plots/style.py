@@ -45,6 +45,14 @@ def styled(ax: Axes) -> Axes:
     return ax
 
 
+def panel_grid(count: int, height: float, columns: int | None = None) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` panels, by default in one row. Each row is `height` inches tall."""
+    columns = columns or count
+    rows = -(-count // columns)
+    figure = new_figure(max(4.2 * columns, 6.5), height * rows)
+    return figure, [styled(figure.add_subplot(rows, columns, n + 1)) for n in range(count)]
+
+
 def axes(ax: Axes | None) -> tuple[Figure, Axes]:
     """The caller's axes and their figure, or new ones."""
     instance("ax", ax, Axes | None, "Matplotlib axes")

@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 from wavemdp.core.results import Learned, Solution
 from wavemdp.plots.curves import curves, share_legend
 from wavemdp.plots.estimates import against_truth
-from wavemdp.plots.style import COLOURS, new_figure, plain, styled
+from wavemdp.plots.style import COLOURS, new_figure, panel_grid, plain, styled
 
 _MOST_POINTS = 5000  # more would not show, and would bloat a PDF
 
 
 def titled_curves(*panels: tuple[str, pd.DataFrame, str, str]) -> Figure:
     """A panel of `curves` for each (title, table, x, y), with one legend."""
-    figure, axes = _row(len(panels), 4.0)
+    figure, axes = panel_grid(len(panels), 4.0)
     for ax, (title, table, x, y) in zip(axes, panels, strict=True):
         curves(table, x, y, ax=ax)
         ax.set_title(plain(title), fontsize="medium")
@@ -42,7 +42,7 @@ def colink_matrices(networks: Mapping[str, Mapping[int, np.ndarray]]) -> Figure:
 
 def q_matrices(tables: Mapping[str, np.ndarray]) -> Figure:
     """Each (states, actions) table in shades of grey."""
-    figure, axes = _row(len(tables), 3.6)
+    figure, axes = panel_grid(len(tables), 3.6)
     for ax, (name, q) in zip(axes, tables.items(), strict=True):
         image = ax.imshow(q, cmap="Greys", aspect="auto", interpolation="nearest")
         ax.set(xlabel="Joint action", ylabel="State")
@@ -54,7 +54,7 @@ def q_matrices(tables: Mapping[str, np.ndarray]) -> Figure:
 
 def memory_trade_off(table: pd.DataFrame) -> Figure:
     """Table II: memory and policy error against the share of aggregation, beside the paper's."""
-    figure, (left, right) = _row(2, 3.9)
+    figure, (left, right) = panel_grid(2, 3.9)
     sides: dict[Axes, dict[str, str]] = {
         left: {
             "paper_reduction": "paper",
@@ -100,7 +100,7 @@ def reconstructions(exact: Solution, fits: Mapping[str, Learned]) -> Figure:
 
 def sparsity(table: pd.DataFrame) -> Figure:
     """For each basis, the sorted coefficients of a fit, and the error of a fit of so many atoms."""
-    figure, (left, right) = _row(2, 3.9)
+    figure, (left, right) = panel_grid(2, 3.9)
     for name, rows in table.groupby("basis", sort=False):
         left.plot(rows["atoms"], rows["magnitude"], label=name)
         fitted = rows.dropna(subset="value_error")
@@ -111,8 +111,3 @@ def sparsity(table: pd.DataFrame) -> Figure:
         ax.grid(alpha=0.25, linewidth=0.5)
     share_legend(figure)
     return figure
-
-
-def _row(count: int, height: float) -> tuple[Figure, list[Axes]]:
-    figure = new_figure(max(4.2 * count, 6.5), height)
-    return figure, [styled(figure.add_subplot(1, count, place + 1)) for place in range(count)]

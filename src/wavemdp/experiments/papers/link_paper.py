@@ -13,7 +13,7 @@ from wavemdp.api import TRAJECTORY
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.comparison import MYOPIC, myopic
-from wavemdp.experiments.contenders import Contender
+from wavemdp.experiments.contenders import Learner
 from wavemdp.experiments.papers import figures
 from wavemdp.experiments.papers import link_claims as claims
 from wavemdp.experiments.papers.link_claims import CHAINS, DOUBLES, DQN, LINK, NONIT, TABLE_I, Q
@@ -105,7 +105,7 @@ def _run(study: Study, model: Model, labels: Sequence[str], budgets: list[int]) 
     seeds = {DQN: min(study.seeds, 1 if study.quick else 3)}
     entries = (
         Entry(
-            myopic(model) if label == MYOPIC else Contender(label, *_METHODS[label]),
+            myopic(model) if label == MYOPIC else Learner(label, *_METHODS[label]),
             few if label in (DEFAULT, DQN) else budgets,
             seeds.get(label, study.seeds),
         )
@@ -114,7 +114,7 @@ def _run(study: Study, model: Model, labels: Sequence[str], budgets: list[int]) 
     return study.run(model, entries, _TERMS)
 
 
-def _until_visited(study: Study, model: Model, contenders: Sequence[Contender]) -> pd.DataFrame:
+def _until_visited(study: Study, model: Model, contenders: Sequence[Learner]) -> pd.DataFrame:
     """Runs that end by the paper's stopping criterion: every pair has its visits."""
     pairs = model.network.states.size * model.network.actions.size
     cap = min(2000 * pairs, _LONGEST)
@@ -127,7 +127,7 @@ def _until_visited(study: Study, model: Model, contenders: Sequence[Contender]) 
 
 
 def _at_size(study: Study, model: Model) -> tuple[pd.DataFrame, pd.DataFrame]:
-    stopping = [Contender(label, *_METHODS[label]) for label in (LINK, Q, *DOUBLES)]
+    stopping = [Learner(label, *_METHODS[label]) for label in (LINK, Q, *DOUBLES)]
     return _run(study, model, _ALL, [study.samples]), _until_visited(study, model, stopping)
 
 
@@ -184,7 +184,7 @@ def _cells(matrix: np.ndarray, down: str, across: str, **labels: int) -> pd.Data
 
 
 def _table_ii(study: Study) -> pd.DataFrame:
-    field = [Contender(str(r), "link", {"aggregation": r}) for r in _TABLE_II]
+    field = [Learner(str(r), "link", {"aggregation": r}) for r in _TABLE_II]
     labels = [each.label for each in field]
     equal = study.run(study.model, (Entry(c, [study.samples], study.seeds) for c in field), _TERMS)
     stopped = _until_visited(study, study.model, field)

@@ -10,7 +10,7 @@ import pandas as pd
 import wavemdp as wm
 from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import ModelError
-from wavemdp.experiments.contenders import Contender
+from wavemdp.experiments.contenders import Learner
 from wavemdp.experiments.papers import figures
 from wavemdp.experiments.papers.study import (
     DEFAULT,
@@ -55,7 +55,7 @@ def findings(study: Study) -> Iterator[Exhibit | Claim]:
 
 
 def _run(study: Study, methods: Methods, budgets: Sequence[int]) -> pd.DataFrame:
-    entries = (Entry(Contender(k, *each), budgets, study.seeds) for k, each in methods.items())
+    entries = (Entry(Learner(k, *each), budgets, study.seeds) for k, each in methods.items())
     terms = Terms(estimating=True, policy=study.policy)
     return in_order(study.run(study.model, entries, terms), list(methods))
 
