@@ -24,10 +24,10 @@ from .named import open_model
 from .sampling.simulator import simulate
 from .solvers.budgets.frontier import Frontier, frontier
 from .solvers.exact import evaluate, score, solve
-from .traces.chain import fit_chain
+from .traces.chains.fit import fit_chain
+from .traces.chains.fitted import FittedChain
 from .traces.describe import describe_trace
-from .traces.fitted import FittedChain
-from .traces.logs import read_log
+from .traces.logs.read import read_log
 from .traces.replay import replay
 
 __version__: str

@@ -34,7 +34,7 @@ _STORING = [
     "graphs.lookup",
     "learning.cells",
     "solvers.exact",
-    "traces.fitted",
+    "traces.chains.fitted",
 ]
 DEFAULT_SAMPLES = 10_000
 TRAJECTORY = 5  # steps between restarts, as in the link-learning paper

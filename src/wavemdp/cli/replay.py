@@ -2,12 +2,23 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from wavemdp.cli import options as shared
-from wavemdp.cli.fit import Bins, By, Step, Time, Trace
+from wavemdp.cli.fit import (
+    Bins,
+    By,
+    Encoding,
+    Read,
+    Slot,
+    Step,
+    Time,
+    Trace,
+    Where,
+    reading_options,
+)
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.core.support.errors import ModelError
 
@@ -31,6 +42,10 @@ def replay(
     by: By = None,
     time: Time = None,
     step: Step = None,
+    slot: Slot = None,
+    where: Where = None,
+    encoding: Encoding = None,
+    read: Read = None,
     seen: Annotated[bool, Option("--seen", help="Use the rows that the fit saw, too.")] = False,
     seed: shared.Seed = 0,
     plot: shared.Plot = None,
@@ -47,10 +62,25 @@ def replay(
         raise ModelError(f"{result} holds no policy. Save one with solve --out or learn --out.")
     if model is None and getattr(saved, "model", None) is None:
         raise ModelError(f"{result} holds no model. Name one with --model.")
-    network = open_model(model or str(result), shared.settings(parameters))
-    reading: dict[str, Any] = {"column": column, "bins": bins, "by": by, "time": time, "step": step}
+    # The shell turns a glob into many words, which arrive among the parameters.
+    more = [word for word in parameters or () if "=" not in word or Path(word).exists()]
+    settings = shared.settings(word for word in parameters or () if word not in more)
+    network, traces = open_model(model or str(result), settings), [trace, *map(Path, more)]
+    reading = reading_options(
+        read, by=by, time=time, step=step, slot=slot, where=where, encoding=encoding
+    )
     with progress_bars():
-        outcome = wm.replay(network, saved, trace, state=state, seen=seen, seed=seed, **reading)
+        outcome = wm.replay(
+            network,
+            saved,
+            traces,
+            state=state,
+            column=column,
+            bins=bins,
+            seen=seen,
+            seed=seed,
+            **reading,
+        )
     if plot:
         from wavemdp.plots.traces import replay_bars
 

@@ -12,7 +12,7 @@ from wavemdp.core.factors.tables import Conditionals
 from wavemdp.core.language.space import Space, Values, listed
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support.errors import ModelError
-from wavemdp.traces.fitted import Origin
+from wavemdp.traces.chains.fitted import Origin
 
 
 class _Identifiers:

@@ -12,7 +12,7 @@ from wavemdp.core.support import frames, memory
 from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.core.support.files import PathLike, as_path, atomic
 from wavemdp.exporting.c_header import c_header
-from wavemdp.traces.fitted import Origin, origins
+from wavemdp.traces.chains.fitted import Origin, origins
 
 MOST_ENTRIES = 10_000_000
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from wavemdp.core.support.errors import choose, instance
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
-from wavemdp.traces.fitted import FittedChain
+from wavemdp.traces.chains.fitted import FittedChain
 
 if TYPE_CHECKING:
     from wavemdp.traces.replay import Replay

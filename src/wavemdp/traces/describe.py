@@ -1,15 +1,17 @@
 """What a trace holds: its columns, missing values, gaps and runs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
-from wavemdp.traces.column import Column
-from wavemdp.traces.names import Names
-from wavemdp.traces.report import aligned, timing
-from wavemdp.traces.runs import Step, Time, read_runs, time_columns
-from wavemdp.traces.table import Table
+from wavemdp.core.support.display import aligned
+from wavemdp.traces.reading.arrange import read_runs
+from wavemdp.traces.reading.clock import time_columns
+from wavemdp.traces.reading.measurements import Measurements
+from wavemdp.traces.reading.options import Reading, given
+from wavemdp.traces.reading.records import open_records
+from wavemdp.traces.report import skipping, timing
 
 BATCH = 12  # columns held in memory at once
 
@@ -29,7 +31,7 @@ class ColumnSummary:
     labels: tuple[str, ...] = ()
 
     def cells(self) -> list[str]:
-        """The column's line in a table."""
+        """The column's line in the printed table."""
         counts = self.missing, self.placeholders, self.unreadable, self.distinct
         values = ", ".join(self.labels) + ", ..." * (self.distinct > len(self.labels) > 0)
         values = values[:60] if self.low is None else f"{self.low:.6g} to {self.high:.6g}"
@@ -49,38 +51,42 @@ class TraceSummary:
     runs: int
     columns: tuple[ColumnSummary, ...]
     notes: tuple[str, ...]
+    skipped: int  # lines that held no data
+    files: int
 
     def __repr__(self) -> str:
         head = ["column", "kind", "missing", "placeholders", "unreadable", "distinct", "values"]
         runs = timing(self.time, self.step, self.unit, self.gaps, self.runs)
         longest = f" Longest gap: {self.longest_gap:,.10g} {self.unit}".rstrip() + "."
         table = aligned([head, *(column.cells() for column in self.columns)])
-        return "\n".join(
-            [*table, f"Rows: {self.rows:,}.", runs + longest * bool(self.gaps), *self.notes]
-        )
+        files = f" in {self.files:,} files" * (self.files > 1)
+        rows = f"Rows: {self.rows:,}{files}.{skipping(self.skipped)}"
+        return "\n".join([*table, rows, runs + longest * bool(self.gaps), *self.notes])
 
 
-def describe_trace(
-    source: Any, *, by: Names = None, time: Time = None, step: Step = None
-) -> TraceSummary:
-    """Describe a file or a data frame. The arguments are those of `fit_chain`.
+def describe_trace(source: object, **reading: Unpack[Reading]) -> TraceSummary:
+    """Describe files or a data frame. The arguments are those of `fit_chain`.
 
     >>> summary = describe_trace({"time": [0, 1, 2, 60, 61], "cqi": [7, 8, None, 8, 9]})
     >>> summary.runs, summary.columns[1].missing
     (2, 1)
     """
-    table = Table(source)
-    notes = []
-    if time is None and len(entries := time_columns(table)) > 1:
-        names = ", ".join(repr(table.names[each[-1]]) for each in entries)
-        notes.append(f"There are several time columns: {names}. Choose one with --time.")
-        time = False
-    every = range(len(table.names))
-    first, runs = read_runs(table, every[:BATCH], by=by, time=time, step=step, strict=False)
-    columns = [_summary(column) for column in first]
-    for start in every[BATCH::BATCH]:
-        columns += map(_summary, table.read(every[start : start + BATCH], strict=False))
-    blank = [i for i in table.unnamed if not columns[i].distinct]
+    reading, notes = given(reading), []
+    with open_records(source, (), reading) as records:
+        if "time" not in reading and len(entries := time_columns(records)) > 1:
+            names = ", ".join(repr(records.names[each[-1]]) for each in entries)
+            notes.append(f"There are several time columns: {names}. Choose one with --time.")
+            if "slot" not in reading:
+                reading["time"] = False
+        every, columns = range(len(records.names)), list[ColumnSummary]()
+        for start in every[::BATCH]:
+            batch = every[start : start + BATCH]
+            if start and not reading.keys() & {"where", "slot"}:  # row order changes no summary
+                read, _ = records.read(batch, strict=False)
+            else:
+                read, runs = read_runs(records, batch, reading, strict=False)
+            columns += map(_summary, read)
+    blank = [i for i in records.unnamed if not columns[i].distinct]
     if blank:
         notes.append(f"Columns with no name and no values, left out: {len(blank)}.")
     return TraceSummary(
@@ -93,10 +99,12 @@ def describe_trace(
         runs.count,
         tuple(column for i, column in enumerate(columns) if i not in blank),
         (*notes, *runs.notes),
+        runs.skipped,
+        len(records.files),
     )
 
 
-def _summary(column: Column) -> ColumnSummary:
+def _summary(column: Measurements) -> ColumnSummary:
     known = column.values[~np.isnan(column.values)]
     distinct = np.unique(known)
     ranged = column.kind == "number" and len(known) > 0

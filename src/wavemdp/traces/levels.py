@@ -1,19 +1,19 @@
 """Turning a column into a few levels."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from wavemdp.core.support.errors import DataError
 from wavemdp.core.support.storage import saved
-from wavemdp.traces.column import Column
-from wavemdp.traces.names import folded
+from wavemdp.traces.reading.measurements import Measurements
+from wavemdp.traces.reading.names import folded, value_key
 
 MOST_LEVELS = 1000
 MOST_UNBINNED = 32  # distinct numbers that a channel may have without bins
+_FEW_CUTS = 24  # up to which comparing with each beats a binary search
 
 Bins = int | float | str | Sequence[float] | np.ndarray | None
 
@@ -27,7 +27,7 @@ class Levels:
     ('< 7', '[7, 11)', '>= 11')
     """
 
-    values: tuple[Any, ...]
+    values: tuple[Hashable, ...]
     cuts: tuple[float, ...] | None = None
 
     def __len__(self) -> int:
@@ -41,7 +41,7 @@ class Levels:
         cuts = [f"{cut:.10g}" for cut in self.cuts]
         return (f"< {cuts[0]}", *(f"[{a}, {b})" for a, b in pairwise(cuts)), f">= {cuts[-1]}")
 
-    def index(self, column: Column) -> np.ndarray:
+    def index(self, column: Measurements) -> np.ndarray:
         """The level of each row, or -1 where it is missing."""
         missing = np.isnan(column.values)
         if self.cuts is not None:
@@ -52,24 +52,24 @@ class Levels:
         found[missing] = -1
         return found
 
-    def _look_up(self, column: Column, missing: np.ndarray) -> np.ndarray:
+    def _look_up(self, column: Measurements, missing: np.ndarray) -> np.ndarray:
         import pandas as pd
 
         codes, distinct = pd.factorize(column.values)
         cells = [column.labels[int(x)] if column.labels else _plain(x) for x in distinct]
-        known = {_key(value): i for i, value in enumerate(self.values)}
+        known = {value_key(value): i for i, value in enumerate(self.values)}
         for code, cell in enumerate(cells):
-            if _key(cell) not in known:
+            if value_key(cell) not in known:
                 shown = ", ".join(map(repr, self.values[:12])) + (", ..." * (len(self) > 12))
                 raise DataError(
                     f"Column {column.name!r} holds {cell!r} in {np.sum(codes == code):,} rows, "
                     f"which is none of its values: {shown}."
                 )
-        return np.array([*(known[_key(cell)] for cell in cells), -1], np.int32)[codes]
+        return np.array([*(known[value_key(cell)] for cell in cells), -1], np.int32)[codes]
 
 
 def find_levels(
-    column: Column, bins: Bins, rows: np.ndarray | None = None, most: int = MOST_UNBINNED
+    column: Measurements, bins: Bins, rows: np.ndarray | None = None, most: int = MOST_UNBINNED
 ) -> Levels:
     """Cut at `bins`, or into that many bins that `rows` fill equally, or else keep the values."""
     if np.isnan(np.fmax.reduce(column.values)):
@@ -86,9 +86,8 @@ def find_levels(
 
 
 def _bin(values: np.ndarray, cuts: Sequence[float]) -> np.ndarray:
-    if len(cuts) > 24:
+    if len(cuts) > _FEW_CUTS:
         return np.searchsorted(cuts, values, side="right").astype(np.int16)
-    # A few comparisons of whole arrays beat a branching search.
     found = np.zeros(len(values), np.int8)
     for cut in cuts:
         found += values >= cut
@@ -99,22 +98,13 @@ def _plain(number: float) -> int | float:
     return int(number) if float(number).is_integer() else float(number)
 
 
-def _key(value: Any) -> float | str:
-    """One key for True, 1, 1.0, "1" and "TRUE"."""
-    text = folded(str(value))
-    try:
-        return float({"true": "1", "false": "0"}.get(text, text))
-    except ValueError:
-        return text
-
-
-def _require_numbers(column: Column) -> None:
+def _require_numbers(column: Measurements) -> None:
     if column.kind == "text":
         shown = ", ".join(map(repr, column.labels[:3]))
         raise DataError(f"Column {column.name!r} holds text ({shown}), which takes no bins.")
 
 
-def _own_levels(column: Column, most: int) -> Levels:
+def _own_levels(column: Measurements, most: int) -> Levels:
     import pandas as pd
 
     if column.kind == "text":
@@ -136,7 +126,7 @@ def _own_levels(column: Column, most: int) -> Levels:
     return Levels(tuple(map(_plain, distinct)))
 
 
-def _given_cuts(bins: Any) -> np.ndarray:
+def _given_cuts(bins: Bins | list[str]) -> np.ndarray:
     try:
         cuts = np.atleast_1d(np.asarray(bins, float))
     except (TypeError, ValueError):
@@ -151,7 +141,7 @@ def _given_cuts(bins: Any) -> np.ndarray:
     return cuts
 
 
-def _quantile_cuts(column: Column, levels: int, rows: np.ndarray | None) -> np.ndarray:
+def _quantile_cuts(column: Measurements, levels: int, rows: np.ndarray | None) -> np.ndarray:
     if not 2 <= levels <= MOST_LEVELS:
         raise DataError(
             f"The number of levels must be from 2 to {MOST_LEVELS}, not {levels}. For one cut "

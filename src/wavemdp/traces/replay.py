@@ -1,9 +1,8 @@
 """`replay`: how a policy would have done on a measured channel that its model has not seen."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,16 +12,15 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.overview import is_small
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.policy import Policy
-from wavemdp.core.support.errors import DataError, ModelError, choose, instance
+from wavemdp.core.support.display import aligned
+from wavemdp.core.support.errors import ModelError, choose, instance
 from wavemdp.sampling.stages import generator
 from wavemdp.solvers.exact import evaluate
+from wavemdp.traces.chains.fitted import Origin, origins
+from wavemdp.traces.chains.held_out import replayed_levels
 from wavemdp.traces.driven import Driven
-from wavemdp.traces.fitted import Origin, checksum, origins
-from wavemdp.traces.levels import Bins, Levels, find_levels
-from wavemdp.traces.names import Names
-from wavemdp.traces.report import aligned
-from wavemdp.traces.runs import Step, Time, read_runs
-from wavemdp.traces.table import Table
+from wavemdp.traces.levels import Bins, Levels
+from wavemdp.traces.reading.options import Reading
 
 SLOTS = 1_000_000  # simulated for each policy, to average out arrivals and losses
 MOST_PASSES = 1000
@@ -70,23 +68,21 @@ class Replay:
 def replay(
     model: Model,
     policy: Any,
-    trace: Any,
+    trace: object,
     *,
     state: str | None = None,
     column: str | None = None,
     bins: Bins = None,
-    by: Names = None,
-    time: Time = None,
-    step: Step = None,
     seen: bool = False,
     baselines: Mapping[str, Any] | None = None,
     seed: Any = None,
+    **reading: Unpack[Reading],
 ) -> Replay:
     """Run a policy in a model, with the fitted channel's levels read from `trace` instead.
 
     Of the trace that the channel was fitted on, only the rows held out are used, unless `seen`.
-    Another trace is used whole. It is read as the fit read its own, unless `column`, `by`, `time`
-    or `step` say otherwise. `state` names the one variable to drive; if `fit_chain` did not make
+    Another trace is used whole. It is read as the fit read its own, unless `column` or the options
+    of `Reading` say otherwise. `state` names the one variable to drive; if `fit_chain` did not make
     it, give its `column` and `bins`. `baselines` adds policies or rules to the built-in ones.
 
     >>> import wavemdp as wm
@@ -107,8 +103,7 @@ def replay(
         for name, each in (baselines or {}).items()
     }
     sources = _sources(model, state, column, bins)
-    reading = {"by": by, "time": time, "step": step}
-    levels, held_out, notes = _recorded(trace, sources, bins, reading, seen)
+    levels, held_out, notes = replayed_levels(trace, sources, bins, reading, seen)
     passes = min(-(-SLOTS // len(levels)), MOST_PASSES)
     driven, rng = Driven(model, list(sources)), generator(seed)
     shared_seed = rng.integers(1 << 63)  # the same arrivals and losses for every policy
@@ -147,80 +142,6 @@ def _sources(model: Model, state: str | None, column: str | None, bins: Bins) ->
     if column is not None and len({origin.column for origin in found.values()}) > 1:
         raise ModelError(f"Say which of {', '.join(found)} the column is for (--state).")
     return {name: replace(each, column=column or each.column) for name, each in found.items()}
-
-
-def _recorded(
-    trace: Any, sources: Mapping[str, Origin], bins: Bins, reading: dict[str, Any], seen: bool
-) -> tuple[np.ndarray, bool | None, list[str]]:
-    """Levels by (slot, variable, now or next), whether they are held out, and remarks."""
-    table = Table(trace, [origin.column for origin in sources.values()])
-    first = next(iter(sources.values()))
-    as_fitted: dict[str, Any] = {"by": list(first.by), "time": first.time, "step": first.step}
-    given = as_fitted | {name: each for name, each in reading.items() if each is not None}
-    chosen = [table.find(origin.column) for origin in sources.values()]
-    columns, runs = read_runs(table, chosen, **given)
-    notes, usable, pairs = list(runs.notes), runs.linked.copy(), []
-    held_out = True if all(origin.rows for origin in sources.values()) else None
-    for (name, origin), column in zip(sources.items(), columns, strict=True):
-        levels = origin.levels if bins is None else find_levels(column, bins)
-        if len(levels) != len(origin.levels):
-            raise DataError(
-                f"The bins give {len(levels)} levels; {name!r} has {len(origin.levels)}."
-            )
-        index = levels.index(column)
-        usable &= (index[:-1] >= 0) & (index[1:] >= 0)
-        pairs.append(np.column_stack([index[:-1], index[1:]]))
-        if given != as_fitted and origin.rows:  # read otherwise, the same rows must still be known
-            used = _fitted_rows(table, origin, column.name, as_fitted, runs.order)
-        else:
-            used = _used(origin, index, runs.last(origin.holdout))
-        if used.any() and seen:
-            held_out = False
-        elif used.any():
-            usable &= ~used[:-1] & ~used[1:]
-            if used.all():
-                raise DataError(
-                    f"{name!r} was fitted on all rows of this trace, so none is held out. Fit "
-                    "with --holdout 0.3 and solve again, replay another trace, or accept "
-                    "optimistic figures with --seen."
-                )
-    if not usable.any():
-        raise DataError("No two consecutive rows are left to replay.")
-    # Copies of one channel each begin elsewhere in the rows, or they would fade together.
-    copies, placed = Counter(chosen), Counter[int]()
-    shifted = []
-    for i, each in zip(chosen, pairs, strict=True):
-        shifted.append(np.roll(each[usable], int(usable.sum()) * placed[i] // copies[i], axis=0))
-        placed[i] += 1
-    if max(copies.values()) > 1:
-        notes.append("Copies of a channel replay the same rows, each from another point.")
-    return np.stack(shifted, axis=1), held_out, notes
-
-
-def _used(origin: Origin, index: np.ndarray, held: np.ndarray) -> np.ndarray:
-    """The rows that the fit saw: of its own trace, or of one that has grown since."""
-    used = np.zeros(len(index), bool)
-    if 0 < origin.rows <= len(index) and checksum(index[: origin.rows]) == origin.checksum:
-        if origin.rows == len(index):
-            return ~held
-        used[: origin.rows if origin.by else origin.rows - round(origin.rows * origin.holdout)] = (
-            True
-        )
-    return used
-
-
-def _fitted_rows(
-    table: Table, origin: Origin, column: str, as_fitted: dict[str, Any], order: np.ndarray | None
-) -> np.ndarray:
-    """`_used`, found by reading the table as the fit did, for rows that are now in `order`."""
-    try:
-        (values,), runs = read_runs(table, [table.find(column)], **as_fitted)
-    except DataError:  # it lacks the fit's columns, so it is another trace
-        (values,), runs = read_runs(table, [table.find(column)], time=False)
-    used = _used(origin, origin.levels.index(values), runs.last(origin.holdout))
-    if runs.order is not None:
-        used = used[np.argsort(runs.order)]
-    return used if order is None else used[order]
 
 
 def _named(network: Network, means: np.ndarray) -> dict[str, float]:

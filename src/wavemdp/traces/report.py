@@ -1,17 +1,9 @@
 """Wording that the printed summaries of traces share."""
 
-from collections.abc import Sequence
 
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of a table.
-
-    >>> aligned([["a", "b"], ["long", "c"]])
-    ['a     b', 'long  c']
-    """
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def skipping(lines: int) -> str:
+    """The count of lines that held no data, to follow the count of rows."""
+    return f" Lines skipped: {lines:,}." if lines else ""
 
 
 def timing(time: str | None, step: float | None, unit: str, gaps: int, runs: int) -> str:

@@ -8,15 +8,15 @@ import pytest
 
 from wavemdp.core.support.errors import DataError
 from wavemdp.core.support.frames import write_table
-from wavemdp.traces.table import Table
+from wavemdp.traces.reading.records import open_records
 
 CLEAN = "cqi,snr,mode\n7,1.5,LTE\n8,-2.25,LTE\n,3.5,NR\n12,0.5,NR\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def read(source, *names):
-    table = Table(source, names)
-    return table.read([table.find(name) for name in names])
+    with open_records(source, names) as records:
+        return records.read([records.find(name) for name in names])[0]
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_path_names_one_file(save, tmp_path):
     assert read(save("snr\n2\n", "a[1].csv"), "snr")[0].values == [2]
     assert read(save(gzip.compress(b"snr\n3\n"), "it's.csv.gz"), "snr")[0].values == [3]
     with pytest.raises(DataError, match="no such file"):
-        Table(tmp_path / "*.csv")
+        read(tmp_path / "b*.csv")
 
 
 @pytest.mark.parametrize(

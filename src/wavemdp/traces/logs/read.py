@@ -5,8 +5,7 @@ import warnings
 import zipfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -15,13 +14,16 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import DataError
-from wavemdp.traces.cells import Kind
-from wavemdp.traces.column import Column
-from wavemdp.traces.encoding import encoded
 from wavemdp.traces.levels import Bins
-from wavemdp.traces.names import Names, listed, matches
-from wavemdp.traces.runs import Runs, Step, Time, read_runs
-from wavemdp.traces.table import WORKBOOKS, Table
+from wavemdp.traces.logs.variables import indexed_variables
+from wavemdp.traces.reading.arrange import read_runs
+from wavemdp.traces.reading.cells import Kind
+from wavemdp.traces.reading.files import WORKBOOKS, suffix
+from wavemdp.traces.reading.measurements import Measurements
+from wavemdp.traces.reading.names import listed, matches
+from wavemdp.traces.reading.options import Names, Reading, given, is_off
+from wavemdp.traces.reading.records import Records, open_records
+from wavemdp.traces.reading.runs import Runs
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,27 @@ class _Roles:
     metrics: list[int]
     rewards: bool
 
-    def kinds(self, table: Table, binned: Collection[int], modelled: bool) -> dict[int, Kind]:
+    def kinds(self, records: Records, binned: Collection[int], modelled: bool) -> dict[int, Kind]:
         """The columns whose kind follows from their part."""
         numbers = [*self.totals, *self.ends, *self.truncations, *self.metrics]
         kinds: dict[int, Kind] = dict.fromkeys(numbers, "number")
         # A word among numbers is a value, such as "off", in an action or where a model can tell.
         for i in self.actions + (self.states + self.nexts) * modelled:
-            if i not in binned and any(map(str.isalpha, table.sample(i))):
+            if i not in binned and any(map(str.isalpha, records.sample(i))):
                 kinds[i] = "text"
         return kinds
 
+    def per_slot(self, state: str) -> dict[int, str]:
+        """How each column is gathered into a slot. `state` is the way of the state columns."""
+        return (
+            dict.fromkeys([*self.totals, *self.metrics, *self.ends, *self.truncations], "sum")
+            | dict.fromkeys(self.actions, "first")
+            | dict.fromkeys(self.states, state)
+        )
+
 
 def read_log(
-    source: Any,
+    source: object,
     *,
     state: Names = None,
     action: Names = None,
@@ -58,18 +68,18 @@ def read_log(
     next_state: Names = None,
     terminated: str | None = None,
     bins: Mapping[str, Bins] | Names = None,
-    by: Names = None,
-    time: Time = None,
-    step: Step = None,
     structure: Model | None = None,
+    **reading: Unpack[Reading],
 ) -> Log:
-    """Read transitions from a CSV, TSV or Parquet file, or a data frame.
+    """Read transitions from a file, a folder, a glob, a list of them, or a data frame.
 
     Each argument names columns; several costs add up. A table written by `Log.save` needs none.
     Next states come from the `next_state` columns, by default `next_<state>`, or else from the
     following row, within the runs that `by`, `time` and `step` give as in `fit_chain`. `bins`
     maps columns to cut points or numbers of levels. With a `structure`, variables take that
-    model's values, seen or not. Rows with a missing cell are left out, with a warning.
+    model's values, seen or not. Rows with a missing cell are left out, with a warning. With a
+    `slot`, a state or an action is that of the slot's first row, and its costs add up. `Reading`
+    lists the other options.
 
     >>> import wavemdp as wm
     >>> table = {"snr": [2.5, 9.1, 7.7], "send": [0, 1, 1], "delay": [3, 1, 2]}
@@ -77,33 +87,47 @@ def read_log(
     >>> log.states.tolist(), log.next_states.tolist()
     ([[0], [1]], [[1], [1]])
     """
-    if _is_saved(source):
+    reading = given(reading)
+    if isinstance(source, str | os.PathLike) and _is_saved(source):
         if not isinstance(saved := storage.read(source), Log):
             raise DataError(f"{source} holds a saved {type(saved).__name__}, not a log.")
+        if reading.keys() & {"where", "slot"}:
+            raise DataError(f"{source} is a saved log, read whole. Save it as .csv to select rows.")
         return saved
-    table = Table(source, [part for name in listed(state) for part in name.split(",")])
-    roles = _roles(table, state, next_state, action, cost, reward, terminated)
-    binned = {table.find(name): each for name, each in _bins_by_name(bins).items()}
-    if stray := binned.keys() - {*roles.states, *roles.actions}:
-        raise DataError(f"Column {table.names[stray.pop()]!r} has bins, and is no state or action.")
-    if roles.nexts:  # each row stands alone
-        table.find_all(
-            [*listed(by), *([time] if isinstance(time, str) and time.lower() != "none" else [])]
-        )  # or a typo would pass
-        by, time, step = None, False, None
-    elif by is None:
-        by = [table.names[i] for i in matches("episode", table.names)]
-    kinds = roles.kinds(table, binned, structure is not None)
-    wanted = list(dict.fromkeys([*roles.states, *roles.nexts, *roles.actions, *kinds]))
-    read, runs = read_runs(table, wanted, by=by, time=time, step=step, kinds=kinds, exact=True)
-    for note in runs.notes:
+    named = [part for name in listed(state) for part in name.split(",")]
+    with open_records(source, named, reading) as records:
+        roles = _roles(records, state, next_state, action, cost, reward, terminated)
+        binned = {records.find(name): each for name, each in _bins_by_name(bins).items()}
+        if stray := binned.keys() - {*roles.states, *roles.actions}:
+            name = records.names[stray.pop()]
+            raise DataError(f"Column {name!r} has bins, and is no state or action.")
+        kinds = roles.kinds(records, binned, structure is not None)
+        wanted = list(dict.fromkeys([*roles.states, *roles.nexts, *roles.actions, *kinds]))
+        reading = _with_runs(records, roles, reading)
+        per_slot = roles.per_slot(reading.get("per_slot") or "first")
+        read, runs = read_runs(records, wanted, reading, kinds=kinds, per_slot=per_slot, exact=True)
+    for note in (*runs.notes, *[f"Lines skipped: {runs.skipped:,}."] * bool(runs.skipped)):
         warnings.warn(note, stacklevel=2)
     network = None if structure is None else as_model(structure).network
     return _log(dict(zip(wanted, read, strict=True)), roles, runs, binned, network)
 
 
+def _with_runs(records: Records, roles: _Roles, reading: Reading) -> Reading:
+    """The options, with the runs that suit the log: its episodes, or none if rows stand alone."""
+    by, time = reading.get("by"), reading.get("time")
+    if not roles.nexts:
+        episodes = [records.names[i] for i in matches("episode", records.names)]
+        return reading | {"by": episodes} if by is None and episodes else reading
+    if "slot" in reading:
+        raise DataError("A log with next states has one row for each slot already. Give no slot.")
+    for names in by, time:  # unused here, but a misspelt name must not pass
+        if not isinstance(names, bool) and not is_off(names):
+            records.find_all(names)
+    return reading | {"by": False, "time": False, "step": None}
+
+
 def _log(
-    column: Mapping[int, Column],
+    column: Mapping[int, Measurements],
     roles: _Roles,
     runs: Runs,
     bins: Mapping[int, Bins],
@@ -114,11 +138,13 @@ def _log(
 
     twins = zip(roles.states, roles.nexts or roles.states, strict=True)
     groups, cuts = [[column[i], column[j]] for i, j in twins], [bins.get(i) for i in roles.states]
-    space, (now, then) = encoded(groups, cuts, network.states if network else None)
+    space, (now, then) = indexed_variables(groups, cuts, network.states if network else None)
     action_space, taken = None, None
     if roles.actions:
         groups, cuts = [[column[i]] for i in roles.actions], [bins.get(i) for i in roles.actions]
-        action_space, (multi_indices,) = encoded(groups, cuts, network.actions if network else None)
+        action_space, (multi_indices,) = indexed_variables(
+            groups, cuts, network.actions if network else None
+        )
         taken = action_space.index(multi_indices)
     ended = total(roles.ends) > 0
     if roles.nexts:
@@ -149,7 +175,7 @@ def _log(
 
 
 def _roles(
-    table: Table,
+    records: Records,
     state: Names,
     next_state: Names,
     action: Names,
@@ -160,53 +186,53 @@ def _roles(
     """The columns named, or else those that are called as their part is."""
     if cost is not None and reward is not None:
         raise DataError("Name the costs or the rewards, not both.")
-    states, nexts = _state_columns(table, state, next_state)
-    rewards = reward is not None or (cost is None and not matches("cost", table.names))
+    states, nexts = _state_columns(records, state, next_state)
+    rewards = reward is not None or (cost is None and not matches("cost", records.names))
     named, usual = (reward, "reward") if rewards else (cost, "cost")
-    if not (totals := table.find_all(named) or matches(usual, table.names)):
-        raise DataError(f"Name the cost column (--cost) among: {_listing(table)}.")
+    if not (totals := records.find_all(named) or matches(usual, records.names)):
+        raise DataError(f"Name the cost column (--cost) among: {_listing(records)}.")
     return _Roles(
         states,
         nexts,
-        table.find_all(action) or _action_columns(table, states, totals, nexts),
+        records.find_all(action) or _action_columns(records, states, totals, nexts),
         totals,
-        table.find_all(terminated) or matches("terminated", table.names),
-        [] if nexts else matches("truncated", table.names),
-        [i for i, name in enumerate(table.names) if name.startswith("metric_")],
+        records.find_all(terminated) or matches("terminated", records.names),
+        [] if nexts else matches("truncated", records.names),
+        [i for i, name in enumerate(records.names) if name.startswith("metric_")],
         rewards,
     )
 
 
-def _is_saved(source: Any) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        return False
-    return Path(source).suffix.lower() not in WORKBOOKS and zipfile.is_zipfile(source)
+def _is_saved(path: str | os.PathLike[str]) -> bool:
+    return suffix(os.fspath(path)) not in WORKBOOKS and zipfile.is_zipfile(path)
 
 
-def _listing(table: Table) -> str:
-    return ", ".join(table.names[:40]) + ", ..." * (len(table.names) > 40)
+def _listing(records: Records) -> str:
+    return ", ".join(records.names[:40]) + ", ..." * (len(records.names) > 40)
 
 
-def _state_columns(table: Table, state: Names, next_state: Names) -> tuple[list[int], list[int]]:
-    twins = [matches(f"next_{name}", table.names) for name in table.names]
-    states = table.find_all(state) or [i for i, twin in enumerate(twins) if twin]
-    states = states or matches("state", table.names)
+def _state_columns(
+    records: Records, state: Names, next_state: Names
+) -> tuple[list[int], list[int]]:
+    twins = [matches(f"next_{name}", records.names) for name in records.names]
+    states = records.find_all(state) or [i for i, twin in enumerate(twins) if twin]
+    states = states or matches("state", records.names)
     if not states:
-        raise DataError(f"Name the state columns (--state) among: {_listing(table)}.")
-    nexts = table.find_all(next_state)
+        raise DataError(f"Name the state columns (--state) among: {_listing(records)}.")
+    nexts = records.find_all(next_state)
     if nexts and len(nexts) != len(states):
         raise DataError(f"There are {len(states)} state columns and {len(nexts)} for next states.")
     return states, nexts or ([twins[i][0] for i in states] if all(twins[i] for i in states) else [])
 
 
 def _action_columns(
-    table: Table, states: list[int], totals: list[int], nexts: list[int]
+    records: Records, states: list[int], totals: list[int], nexts: list[int]
 ) -> list[int]:
     """As `Log.save` lays them out, between the states and the cost; or else called "action"."""
     as_saved = states == list(range(len(states))) and nexts[:1] == [totals[0] + 1]
-    if as_saved and table.names[nexts[-1] + 1 :][:1] == ["terminated"]:
+    if as_saved and records.names[nexts[-1] + 1 :][:1] == ["terminated"]:
         return list(range(len(states), totals[0]))
-    return matches("action", table.names)
+    return matches("action", records.names)
 
 
 def _bins_by_name(bins: Mapping[str, Bins] | Names) -> Mapping[str, Bins]:
@@ -218,7 +244,7 @@ def _bins_by_name(bins: Mapping[str, Bins] | Names) -> Mapping[str, Bins]:
     return {name: each for name, _, each in parts}
 
 
-def _warn_if_confounded(actions: list[Column], runs: Runs) -> None:
+def _warn_if_confounded(actions: list[Measurements], runs: Runs) -> None:
     for column in actions:
         if not (np.abs(np.diff(column.values)[runs.linked]) > 0).any():
             warnings.warn(
@@ -230,7 +256,7 @@ def _warn_if_confounded(actions: list[Column], runs: Runs) -> None:
 
 
 def _complete(
-    usable: np.ndarray, then: np.ndarray, needed: list[Column], order: np.ndarray | None
+    usable: np.ndarray, then: np.ndarray, needed: list[Measurements], order: np.ndarray | None
 ) -> np.ndarray:
     """The usable rows that lack nothing."""
 

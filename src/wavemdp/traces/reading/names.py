@@ -5,8 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from wavemdp.core.support.errors import DataError, unknown
-
-Names = str | Sequence[str] | None
+from wavemdp.traces.reading.options import Names
 
 
 def listed(names: Names) -> list[str]:
@@ -39,9 +38,19 @@ def unitless(name: str) -> str:
     return squeezed(re.sub(r"\[.*?\]|\(.*?\)", "", name))
 
 
+def innermost(name: str) -> str:
+    """The letters and digits of the last word in a nested field's name.
+
+    >>> innermost("uplink.rx.1.rssi")
+    'rssi'
+    """
+    return squeezed(re.sub(r"(\.\d+)+$", "", name).rpartition(".")[2])
+
+
 def matches(name: str, names: Sequence[str]) -> list[int]:
     """The positions of the names most like `name`, if any is the same but for its spelling."""
-    for spell, wanted in ((str, name), (squeezed, squeezed(name)), (unitless, squeezed(name))):
+    for spell in (str, squeezed, unitless, innermost):
+        wanted = name if spell is str else squeezed(name)
         if wanted and (found := [i for i, each in enumerate(names) if spell(each) == wanted]):
             return found
     return []
@@ -56,3 +65,17 @@ def position(name: object, names: Sequence[str]) -> int:
         listed = " and ".join(f"{names[i]!r} (column {i + 1})" for i in found)
         raise DataError(f"The name {name!r} fits {listed}. Use the full name, or rename one.")
     return found[0]
+
+
+def natural_order(text: str) -> list[int | str]:
+    """A key that puts "16qam" before "256qam", and "drive2" before "drive10"."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d{1,18})", text))]
+
+
+def value_key(value: object) -> float | str:
+    """One key for True, 1, 1.0, "1" and "TRUE"."""
+    text = folded(str(value))
+    try:
+        return float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        return text

@@ -1,19 +1,20 @@
-"""A column of a user's table, once read."""
+"""A column of a user's file, once read."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from wavemdp.traces.cells import Kind
+from wavemdp.traces.reading.cells import Kind
 
 # Modems report "no measurement" as the limit of an integer type. A short type's limit can also
 # be a real value, so it counts only when it stands far from all other values.
 _LONG_LIMITS = {2.0**31 - 1, -(2.0**31), 1 - 2.0**31, 2.0**32 - 1, 2.0**63, -(2.0**63), 2.0**64}
 _SHORT_LIMITS = {255.0, 32767.0, -32768.0, 65535.0}
+_FAR = 8  # times the size of every other value
 
 
 @dataclass(frozen=True)
-class Column:
+class Measurements:
     """One column as floats, NaN where missing: numbers, seconds, or indices into `labels`."""
 
     name: str
@@ -36,7 +37,7 @@ def clear_placeholders(values: np.ndarray, exact: bool) -> int:
             hits = values == limit
             if limit in _SHORT_LIMITS:
                 others = np.abs(values[~hits & np.isfinite(values)])
-                if not (len(others) and others.min() < others.max() < abs(limit) / 8):
+                if not (len(others) and others.min() < others.max() < abs(limit) / _FAR):
                     break
             values[hits] = np.nan
             cleared += int(hits.sum())

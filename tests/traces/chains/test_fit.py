@@ -106,7 +106,7 @@ def test_rows_out_of_order_are_sorted(order):
         ({}, {"bins": 1}, "from 2 to"),
         ({"x": [0] * 6 + [1, 2, 3]}, {"bins": 3}, "collapse: 67%"),
         ({"x": [0, 0, 0, 1]}, {}, "end of a run"),
-        ({"x": np.arange(99) / 3}, {}, "Give it bins"),
+        ({"x": np.sin(np.arange(99))}, {}, "Give it bins"),
         ({"x": ["a", "b", "a"]}, {"bins": 2}, "holds text"),
         ({"x": ["-", "NA"]}, {"bins": 2}, "no values"),
         ({"x": [1, None, 1]}, {}, "no two consecutive"),

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from wavemdp.core.factors.tables import Values
 from wavemdp.core.language.space import Space
 from wavemdp.core.support.errors import DataError
-from wavemdp.traces.column import Column
 from wavemdp.traces.levels import Bins, Levels, find_levels
-from wavemdp.traces.names import matches
+from wavemdp.traces.reading.measurements import Measurements
+from wavemdp.traces.reading.names import matches
 
 MOST_VALUES = 1_000_000
 MOST_FRACTIONS = 64  # a column with more distinct fractional values is a measurement to bin
@@ -19,8 +19,8 @@ MOST_FRACTIONS = 64  # a column with more distinct fractional values is a measur
 _UNNAMED = re.compile(r"(state|action)(_\d+)?")
 
 
-def encoded(
-    groups: list[list[Column]], bins: Sequence[Bins], model: Space | None
+def indexed_variables(
+    groups: list[list[Measurements]], bins: Sequence[Bins], model: Space | None
 ) -> tuple[Space, list[np.ndarray]]:
     """The space of some variables, and value indices for each column of their groups."""
     names = [group[0].name for group in groups]
@@ -46,7 +46,7 @@ def encoded(
     return space, [np.column_stack(each) for each in columns]
 
 
-def _levels(group: list[Column], bins: Bins, declared: Any) -> Levels:
+def _levels(group: list[Measurements], bins: Bins, declared: Values | None) -> Levels:
     first = group[0]
     if first.kind == "text":
         labels = dict.fromkeys(label for column in group for label in column.labels)
@@ -67,7 +67,7 @@ def _levels(group: list[Column], bins: Bins, declared: Any) -> Levels:
     counted = all(type(value) is int and 0 <= value < MOST_VALUES for value in seen.values)
     if counted and _UNNAMED.fullmatch(first.name):
         if declared is None:
-            return Levels(tuple(range(seen.values[-1] + 1)))
+            return Levels(tuple(range(int(np.nanmax(whole.values)) + 1)))
         if not set(seen.values) <= set(declared):
             return Levels(tuple(range(len(declared))))
     return seen if declared is None else Levels(tuple(declared))

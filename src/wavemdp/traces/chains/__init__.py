@@ -1,0 +1,1 @@
+"""Markov chains fitted to traces, and the evidence for them."""

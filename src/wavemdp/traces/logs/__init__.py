@@ -1,0 +1,1 @@
+"""Logs of recorded decisions: states, actions and costs."""
