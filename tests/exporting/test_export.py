@@ -104,6 +104,55 @@ def test_json_and_csv_hold_the_policy(tmp_path, kind):
     pd.testing.assert_frame_equal(table, pd.DataFrame(rows))
 
 
+def test_names_in_any_script_give_distinct_constants_with_the_prefix(tmp_path):
+    m = wm.Model(discount=0.9)
+    m.chain("\u4fe1\u9053", np.eye(2), ["\u597d", "\u574f"])
+    m.action("?", ["+", "-"])
+    m.cost("c", lambda c, a: (c == "\u597d") == (a == "+"), inputs=["\u4fe1\u9053", "?"])
+    wm.export(wm.solve(m), tmp_path / "policy.h")
+    assert "NONE" not in (tmp_path / "policy.h").read_text("ascii").upper()
+    calls = [f"policy_lookup(POLICY_U4FE1_U9053_{value})" for value in ("U597D", "U574F")]
+    assert printed(tmp_path, [*calls, "POLICY_X", "POLICY_X_2"]) == [1, 0, 0, 1]
+
+
+def test_json_holds_infinite_values_as_text(tmp_path):
+    m = wm.Model(discount=0.9)
+    m.chain("deadline", np.eye(3), [-np.inf, 1, np.inf])
+    m.action("window", [(0, np.inf), (0, 1)])
+    m.cost("c", lambda deadline, window: (deadline == 1) != (window[1] == 1))
+    wm.export(wm.solve(m), tmp_path / "p.json")
+    saved = json.loads((tmp_path / "p.json").read_text("utf-8"), parse_constant=pytest.fail)
+    assert saved["states"] == {"deadline": ["-Infinity", 1, "Infinity"]}
+    assert saved["rows"][1:] == [
+        {"deadline": 1, "window": [0, 1]},
+        {"deadline": "Infinity", "window": [0, "Infinity"]},
+    ]
+
+
+def test_exports_number_only_the_joint_actions_within_the_limits(tmp_path):
+    m = wm.Model()
+    m.chain("turn", np.eye(12))
+    m.action("mode", ["idle", "busy"])
+    for name in "abc":
+        m.action(name, [0, 1, 5])
+    m.limit(["a", "b", "c"], at_most=5)
+    joint = [
+        (mode, *powers)
+        for mode in range(2)
+        for powers in itertools.product([0, 1, 5], repeat=3)
+        if sum(powers) <= 5
+    ]
+    choices = np.arange(12) * 2 % len(joint) + 1
+    policy = wm.Policy(Dense(m.network.states, choices), m.network.actions)
+    wm.export(policy, tmp_path / "policy.h")
+    wm.export(policy, tmp_path / "p.csv")
+    expected = [value for choice in choices for value in joint[choice]]
+    calls = [f"policy_action_{n}(policy_lookup({s}))" for s in range(12) for n in ["mode", *"abc"]]
+    assert printed(tmp_path, [*calls, f"policy_action_a({len(joint)})"]) == [*expected, -1]
+    table = pd.read_csv(tmp_path / "p.csv").assign(mode=lambda rows: rows["mode"] == "busy")
+    assert table[["mode", *"abc"]].to_numpy(int).ravel().tolist() == expected
+
+
 def test_what_cannot_be_exported_is_refused(tmp_path):
     policy = drawn_policy("plain")
     with pytest.raises(wm.DataError, match="must end in"):

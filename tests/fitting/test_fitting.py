@@ -3,8 +3,7 @@ import pytest
 from scipy.special import gammaln
 
 import wavemdp as wm
-from wavemdp.fitting.dataset import scrambled
-from wavemdp.fitting.dynamics.parents import Outcomes
+from wavemdp.fitting.dynamics.likelihood import Observations, tags_of
 from wavemdp.fitting.fit import Fitter
 from wavemdp.sampling.source import ModelSource
 
@@ -43,7 +42,7 @@ def test_the_score_is_the_dirichlet_marginal_likelihood():
     np.add.at(counts, (parent, codes), weights)
     expected = (gammaln(counts + 0.05) - gammaln(0.05)).sum()
     expected -= (gammaln(counts.sum(axis=1) + 0.15) - gammaln(0.15)).sum()
-    outcomes = Outcomes([scrambled(parent)], 0 * codes, codes, np.full(300, 3), weights)
+    outcomes = Observations([tags_of(parent)], 0 * codes, codes, np.full(300, 3), weights)
     assert outcomes.score(frozenset([0])) == pytest.approx(expected - 2)
 
 

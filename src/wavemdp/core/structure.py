@@ -1,26 +1,33 @@
 """What a learner may know of a network: its shape, and no probability or cost value."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from wavemdp.core.factors.blocks import Block, merge, sharing
-from wavemdp.core.factors.tables import Conditionals, Table, ancestry, inputs, stochastic
-from wavemdp.core.factors.tensor import Tensor, distinct_rows, ranges
-from wavemdp.core.language import checks
-from wavemdp.core.language.declarations import NEXT, Declarations
+from wavemdp.core.factors.tables import Conditionals, Table, closure, inputs, stochastic
+from wavemdp.core.factors.tensor import Tensor, distinct_rows
+from wavemdp.core.language import relations
+from wavemdp.core.language.builder import Builder
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.limits import ActionSpace, Constraint
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import STOP, Network
+from wavemdp.core.language.relations import Relation
 from wavemdp.core.language.space import Space
+from wavemdp.core.language.totals import Total, as_tables
 from wavemdp.core.log import Log
 from wavemdp.core.operator import Operator
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support.errors import DataError, ModelError, choose, instance
 
-_MOST_ENTRIES = 1 << 24
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_MOST_ENTRIES = 1 << 24  # of a listed support, which takes about 100 bytes for each on the way
 
 
 @dataclass(frozen=True)
@@ -34,63 +41,66 @@ class Group:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Structure(Decisions):
-    """Variables and allowed actions and, if `known`, what depends on what.
+    """Variables, limits and allowed actions and, if `known`, what depends on what.
 
-    Dependence is as declared, so it does not change with the values of a model's parameters.
+    Dependence is as declared. So the structure stays the same when a model's costs change, or its
+    probabilities, as long as the same outcomes are possible.
     """
 
     copies: list[list[list[str]]] = field(default_factory=list)  # part, copy, variable
-    cost_reads: Mapping[str, list[tuple[str, ...]]] = field(default_factory=dict)
+    nodes: Mapping[str, Table | Total] = field(default_factory=dict)  # the dynamics, made uniform
+    depends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each table's parents
+    factors: Mapping[str, list[str]] = field(default_factory=dict)  # each cost's or metric's tables
+    costs: tuple[str, ...] = ()
+    # State variables, each with the actions under which some cost reads it.
     cost_masks: list[tuple[str, Tensor]] = field(default_factory=list)
-    skeleton: Mapping[str, Table] = field(default_factory=dict)  # possible outcomes, made even
+
+    def __post_init__(self) -> None:
+        limits = self.actions.limits if isinstance(self.actions, ActionSpace) else ()
+        if by_state := [each for each in limits if each.reads_state(self.actions.variables)]:
+            object.__setattr__(self, "allowed", _WithLimits(self.allowed, by_state))
 
     @classmethod
     def of(cls, model: Model) -> "Structure":
-        """The structure of a model.
+        """The structure of a model, found in time linear in the number of its parts.
 
-        `cost_reads` gives, for each cost, the state and action variables of each of its factors.
-        `cost_masks` pairs a state variable with the actions under which some cost depends on it.
+        >>> import wavemdp as wm
+        >>> Structure.of(wm.models.multi_access()).parents("buffer_1")
+        ('buffer_1', 'send_1')
         """
         network = as_model(model).network
-        declared, tables = network.declared, network.tables
-        reads = {
-            name: [
-                _reads(tables, [key], network) for term in declared.measures[name] for key in term
-            ]
-            for name in declared.costs
-        }
-        masks = [
-            (name, _matters(factor, name, network.actions))
-            for term in network.terms()
-            for factor in term
-            for name in factor.axes
-            if name in declared.states
-        ]
-        skeleton = {n: _even(table) for n, table in ancestry(tables, network.outputs).items()}
-        given = network.states, network.actions, network.allowed, declared.groups
-        return cls(*given, declared.copies, reads, masks, skeleton)
+        declared, nodes = network.declared, _without_numbers(network)
+        depends = {key: node.parents for key, node in network.nodes.items()}
+        factors = {n: [key for term in t for key in term] for n, t in declared.measures.items()}
+        decisions = network.states, network.actions, network.allow_rules, declared.groups
+        masks = _cost_masks(network, depends, factors)
+        return cls(*decisions, declared.copies, nodes, depends, factors, (*declared.costs,), masks)
 
     @property
     def known(self) -> bool:
         """Whether this came from a model, and not just from the sizes of some spaces."""
-        return bool(self.skeleton)
+        return bool(self.nodes)
 
     @property
     def can_stop(self) -> bool:
-        return STOP in self.skeleton
+        return STOP in self.nodes
+
+    @cached_property
+    def skeleton(self) -> dict[str, Table]:
+        """The `nodes` as ordinary tables, in which all possible outcomes are equally likely."""
+        return as_tables(self.nodes)
 
     @cached_property
     def blocks(self) -> list[Group]:
         """The blocks, which move independently of each other given the state and the action."""
-        outputs = {NEXT + name: name for name in self.states.names}
-        random = stochastic(self.skeleton)
+        random, outputs = stochastic(self.skeleton), {NEXT + n: n for n in self.states.names}
         tables = {
-            n: t for n, t in self.skeleton.items() if n in random or n in outputs or n == STOP
+            k: t for k, t in self.skeleton.items() if k in random or k in outputs or k == STOP
         }
         return [
             Group(
-                tuple(name for key, name in outputs.items() if key in group),
-                _reads(self.skeleton, group, self),
+                self._in_order(outputs[key] for key in group if key in outputs),
+                self._in_order(_roots(self.depends, group.keys() & self.nodes.keys())),
                 STOP in group,
             )
             for group in sharing(tables, random)
@@ -98,57 +108,69 @@ class Structure(Decisions):
 
     def parents(self, name: str) -> tuple[str, ...]:
         """The state and action variables on which one variable's next value depends."""
-        return _reads(self.skeleton, [NEXT + name], self)
+        return self._in_order(_roots(self.depends, [NEXT + name])) if self.known else ()
+
+    def scopes(self, names: Iterable[str]) -> list[tuple[str, ...]]:
+        """The state and action variables that each factor of some costs or metrics reads."""
+        keys = (key for name in names for key in self.factors.get(name, ()))
+        return [self._in_order(read) for key in keys if (read := _roots(self.depends, [key]))]
 
     def support(self, names: Iterable[str], stop: bool = False) -> Block:
         """The possible joint next values of some variables, for each value of their parents.
 
-        With `stop`, a last column says whether the episode ends. Probabilities are made even.
+        With `stop`, a last column says whether the episode ends. All are made equally likely.
         """
         keys = [NEXT + name for name in names] + [STOP] * stop
-        block = merge(ancestry(self.skeleton, keys), keys, _MOST_ENTRIES)
+        block = merge(closure(self.skeleton, keys), keys, _MOST_ENTRIES)
         if block is None:
             raise ModelError(f"{', '.join(keys)} have too many possible transitions to list.")
-        even = _even(Table("", (), block.rows, block.conditionals))
-        return Block(block.names, block.outcomes, even.rows, even.distributions)
+        rows, conditionals = _uniform(block.rows.data, block.conditionals)
+        return Block(block.names, block.outcomes, Tensor(block.rows.axes, rows), conditionals)
 
     def moves(self, name: str) -> np.ndarray:
         """The boolean matrix of one variable's possible moves, under any allowed action."""
-        size = len(choose("variable", name, self.states.variables))
-        query = checks.Relation.where((name, NEXT + name), np.ones((size, size), np.bool_))
-        tests = [checks.Relation.where(t.axes, t.data) for t in (*self.states.valid, *self.allowed)]
-        tables = ancestry(self.skeleton, [NEXT + name])
-        variables = {**self.states.variables, **self.actions.variables}
-        sizes = {n: len(v) for n, v in variables.items()} | {
-            n: len(t.values) for n, t in tables.items()
-        }
-        supports = [checks.support(key, table) for key, table in tables.items()]
-        rows = checks.satisfying(query, tests + supports, sizes).rows
-        result = np.zeros((size, size), np.bool_)
-        result[rows[:, 0], rows[:, 1]] = True
-        return result
+        size, actions = len(choose("variable", name, self.states.variables)), self.actions
+        tables = closure(self.skeleton, [NEXT + name])
+        known = [Relation.where(t.axes, t.data) for t in (*self.states.valid, *self.allowed)]
+        if isinstance(actions, ActionSpace) and actions.limits and actions.numberable:
+            known.append(Relation(actions.names, actions.multi_indices()))
+        known += [relations.support(key, table) for key, table in tables.items()]
+        values = {**self.states.variables, **actions.variables}
+        values |= {key: table.values for key, table in tables.items()}
+        query = Relation.where((name, NEXT + name), np.ones((size, size), np.bool_))
+        found = relations.satisfying(query, known, {key: len(v) for key, v in values.items()})
+        possible = np.zeros((size, size), np.bool_)
+        possible[*found.rows.T] = True
+        return possible
 
-    def graph(self) -> Any:
+    def graph(self) -> "csr_array":
         """The sparse boolean matrix of possible transitions between whole states."""
-        declared = Declarations(dict(self.states.variables), dict(self.actions.variables))
-        declared.tables = dict(ancestry(self.skeleton, [NEXT + n for n in self.states.names]))
-        network = Network(declared, 1.0)
-        network.states = self.states
-        operator = Operator(network, reduce=False)
-        return operator.chain(self.mask().astype(np.float64)).matrix() > 0
+        builder = Builder.over(Space(self.states.variables), self.actions)
+        for key, table in closure(self.skeleton, [NEXT + n for n in self.states.names]).items():
+            builder.table(key, table)
+        network = builder.model.network
+        network.states = self.states  # its valid rules need no second check
+        return Operator(network, reduce=False).chain(self.mask().astype(np.float64)).matrix() > 0
 
     def check(self, log: Log, first_row: int = 0) -> None:
         """Raise for the first row of a log that the structure rules out."""
         instance("log", log, Log, "a Log")
-        actions = self.actions.multi_indices(log.choices)
-        columns = self.states.named(log.states) | self.actions.named(actions)
-        valid = np.ones(len(log), np.bool_)
-        for rule in self.states.valid:
-            valid &= rule.at(columns) & rule.at(self.states.named(log.next_states))
-        allowed = np.ones(len(log), np.bool_)
-        for rule in self.allowed:
-            allowed &= rule.at(columns)
-        possible = self._possible(log) if self.known else valid
+        states, actions = self.states, self.actions.multi_indices(log.choices)
+        columns, reached = (
+            states.named(log.states) | self.actions.named(actions),
+            states.named(log.next_states),
+        )
+        valid, allowed, possible = np.ones((3, len(log)), np.bool_)
+        for test in states.valid:
+            valid &= test.at(columns) & (test.at(reached) | log.terminated)
+        for test in self.allowed:
+            allowed &= test.at(columns)
+        columns |= {NEXT + name: column for name, column in reached.items()}
+        for block in (block for block in self.blocks if block.names):
+            following = [NEXT + name for name in block.names]
+            names = [*block.parents, *following]  # few rows differ in these, so each is traced once
+            distinct, ranks = distinct_rows(np.array([columns[name] for name in names]).T)
+            possible &= self._possible(dict(zip(names, distinct.T, strict=True)), following)[ranks]
         for good, problem in (
             (valid, "has a state that is not valid"),
             (allowed, "takes an action that is not allowed"),
@@ -156,76 +178,123 @@ class Structure(Decisions):
         ):
             if not good.all():
                 row = int(good.argmin())
-                under = (
-                    f" under {self.actions.describe(actions[row])}" if self.actions.names else ""
-                )
+                under = f" under {self.actions.describe(actions[row])}" * bool(self.actions.names)
                 raise DataError(
-                    f"Row {first_row + row} {problem}: from {self.states.describe(log.states[row])}"
-                    f"{under} to {self.states.describe(log.next_states[row])}."
+                    f"Row {first_row + row} {problem}: from {states.describe(log.states[row])}"
+                    f"{under} to {states.describe(log.next_states[row])}."
                 )
 
-    def _possible(self, log: Log) -> np.ndarray:
-        """Which rows can happen. Within a block, few differ, and only those are traced."""
-        columns = self.states.named(log.states) | self.actions.named(
-            self.actions.multi_indices(log.choices)
-        )
-        columns |= {NEXT + name: each for name, each in self.states.named(log.next_states).items()}
-        possible = np.ones(len(log), np.bool_)
-        for block in self.blocks:
-            seen = [NEXT + name for name in block.names]
-            names = [*block.parents, *seen]
-            if seen:
-                distinct, ranks = distinct_rows(np.array([columns[name] for name in names]).T)
-                possible &= self._traced(dict(zip(names, distinct.T, strict=True)), seen)[ranks]
-        return possible
+    def _possible(self, columns: Mapping[str, np.ndarray], following: list[str]) -> np.ndarray:
+        """Which rows can reach their `following` values, by some outcome of the slot's events.
 
-    def _traced(self, given: Mapping[str, np.ndarray], seen: list[str]) -> np.ndarray:
-        """Follow each row along every way that its slot can go, and see if one fits."""
-        count = len(given[seen[0]])
+        A *path* is a row together with values for the events so far that later tables still read.
+        """
+        count = len(columns[following[0]])
         rows, paths = np.arange(count), dict[str, np.ndarray]()
-        waiting = ancestry(self.skeleton, seen)
-        for name in list(waiting):
-            table = waiting.pop(name)
-            columns = {p: paths[p] if p in paths else given[p][rows] for p in table.parents}
+        waiting = closure(self.skeleton, following)
+        for key in list(waiting):
+            table = waiting.pop(key)
+            given = {p: paths[p] if p in paths else columns[p][rows] for p in table.parents}
             conditionals = table.distributions
-            picks = np.broadcast_to(table.rows.at(columns), len(rows))
-            counts = conditionals.counts[picks]
+            counts, entries = conditionals.entries(np.broadcast_to(table.rows.at(given), len(rows)))
             origins = np.arange(len(rows)).repeat(counts)
-            values = conditionals.outcomes[ranges(conditionals.starts[picks], counts)].astype(
-                np.int64
-            )
-            if name in seen:
-                fits = values == given[name][rows[origins]]
-                origins, values = origins[fits], values[fits]
+            values = conditionals.outcomes[entries].astype(np.int64)
+            if key in following:
+                agrees = values == columns[key][rows[origins]]
+                origins, values = origins[agrees], values[agrees]
             needed = inputs(waiting)
-            live = {key: path[origins] for key, path in paths.items() if key in needed}
-            live |= {name: values} if name in needed else {}
-            merged = distinct_rows(np.column_stack([rows[origins], *live.values()]))[0]
-            rows, paths = merged[:, 0], dict(zip(live, merged.T[1:], strict=True))
+            paths = {name: path[origins] for name, path in paths.items() if name in needed}
+            paths |= {key: values} if key in needed else {}
+            merged = distinct_rows(np.column_stack([rows[origins], *paths.values()]))[0]
+            rows, paths = merged[:, 0], dict(zip(paths, merged.T[1:], strict=True))
         return np.bincount(rows, minlength=count) > 0
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate((*self.states.names, *self.actions.names))}
 
-def _reads(tables: Mapping[str, Table], keys: Iterable[str], where: Any) -> tuple[str, ...]:
-    read = inputs(ancestry(tables, keys))
-    return tuple(name for name in (*where.states.names, *where.actions.names) if name in read)
-
-
-def _matters(factor: Tensor, name: str, actions: Space) -> Tensor:
-    """Under which actions a cost factor changes with one state variable."""
-    first = factor.data.take([0], axis=factor.axes.index(name))
-    differs = ~np.isclose(factor.data, first, rtol=1e-12, atol=0)
-    spots = tuple(i for i, axis in enumerate(factor.axes) if axis not in actions.variables)
-    return Tensor(tuple(a for a in factor.axes if a in actions.variables), differs.any(axis=spots))
+    def _in_order(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(names, key=self._places.__getitem__))
 
 
-def _even(table: Table) -> Table:
-    """The table with the same possible outcomes, all equally likely."""
-    if table.conditionals is None:
-        return Table(table.label, table.values, table.rows)
-    counts = table.conditionals.counts
-    conditionals, moved = Conditionals.of(
-        counts, table.conditionals.outcomes, (1 / counts).repeat(counts)
-    ).distinct()
-    return Table(
-        table.label, table.values, Tensor(table.parents, moved[table.rows.data]), conditionals
-    )
+class _WithLimits(Sequence[Tensor]):
+    """Allow rules, and then a mask for each limit. A mask can be huge, so it waits to be read."""
+
+    def __init__(self, rules: Sequence[Tensor], limits: Sequence[Constraint]) -> None:
+        self._rules, self._limits = rules, limits
+
+    @cached_property
+    def _tensors(self) -> list[Tensor]:
+        return [*self._rules, *(limit.mask({}) for limit in self._limits)]
+
+    def __len__(self) -> int:
+        return len(self._rules) + len(self._limits)
+
+    def __getitem__(self, place: int) -> Tensor:  # type: ignore[override]
+        return self._tensors[place]
+
+
+def _roots(depends: Mapping[str, tuple[str, ...]], keys: Iterable[str]) -> set[str]:
+    """The state and action variables that some tables read, directly or through others."""
+    found, waiting = set[str](), list(keys)
+    while waiting:
+        if (key := waiting.pop()) not in found:
+            found.add(key)
+            waiting += depends.get(key, ())
+    return {key for key in found if key not in depends}
+
+
+def _cost_masks(
+    network: Network, depends: Mapping[str, tuple[str, ...]], factors: Mapping[str, list[str]]
+) -> list[tuple[str, Tensor]]:
+    """Under which actions the costs read each state variable, judged without their values.
+
+    A cost reads its parents under every action. But a parent may be an event that the state and
+    the action settle, and that passes a state variable on under some actions only.
+    """
+    states, measured = network.states.variables, {key for keys in factors.values() for key in keys}
+    costs = [key for name in network.declared.costs for key in factors[name]]
+    masks, others = [], []
+    for key in dict.fromkeys(parent for cost in costs for parent in depends.get(cost, [cost])):
+        event = network.nodes.get(key)
+        if (
+            not isinstance(event, Table)
+            or key in measured
+            or event.conditionals
+            or any(parent in depends for parent in event.parents)
+        ):
+            others.append(key)
+            continue
+        state_axes = tuple(i for i, name in enumerate(event.parents) if name in states)
+        actions = tuple(name for name in event.parents if name not in states)
+        for axis in state_axes:
+            changes = np.diff(event.rows.data, axis=axis).any(axis=state_axes)
+            masks.append((event.parents[axis], Tensor(actions, np.asarray(changes))))
+    always = _roots(depends, others)
+    return masks + [(name, Tensor((), np.array(True))) for name in states if name in always]
+
+
+def _without_numbers(network: Network) -> dict[str, Table | Total]:
+    """The nodes behind the next state, with indices for values and with uniform distributions."""
+    nodes = closure(network.nodes, network.outputs)
+    done: dict[tuple[int, int], tuple[np.ndarray, Conditionals]] = {}  # copies share their arrays
+    for key, node in nodes.items():
+        indices = range(len(node.values))
+        if isinstance(node, Total):
+            nodes[key] = Total(node.label, indices, node.parents, node.steps)
+        elif node.conditionals is None:
+            nodes[key] = Table(node.label, indices, node.rows)
+        else:
+            if (arrays := (id(node.rows.data), id(node.conditionals))) not in done:
+                done[arrays] = _uniform(node.rows.data, node.conditionals)
+            rows, conditionals = done[arrays]
+            nodes[key] = Table(node.label, indices, Tensor(node.parents, rows), conditionals)
+    return nodes
+
+
+def _uniform(rows: np.ndarray, conditionals: Conditionals) -> tuple[np.ndarray, Conditionals]:
+    """The same possible outcomes, all equally likely. Distributions that become equal merge."""
+    counts = conditionals.counts
+    uniform = Conditionals.of(counts, conditionals.outcomes, (1 / counts).repeat(counts))
+    distinct, numbers = uniform.distinct()
+    return np.asarray(numbers[rows]), distinct

@@ -14,6 +14,11 @@ from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support.errors import ModelError
 from wavemdp.traces.chains.fitted import Origin
 
+_LONGEST_STEM = 56  # C99 tells identifiers apart by 63 characters, and a number may follow
+_LARGEST_VALUE = 2**30  # the difference of two smaller values fits an int32_t
+_LINE_WIDTH = 90
+_DRAWS = 2**32  # the number of values of a uint32_t
+
 
 class _Identifiers:
     """Distinct C identifiers for users' names, which may hold anything."""
@@ -23,14 +28,20 @@ class _Identifiers:
         self._taken: set[str] = set()
 
     def new(self, *words: object, prefix: str | None = None, upper: bool = False) -> str:
-        parts = re.findall("[A-Za-z0-9]+", " ".join(map(str, words)))
-        name = stem = "_".join([prefix or self.prefix, *parts])[:56] if parts else f"{prefix}_x"
+        """The prefix and the words, joined by underscores, and numbered if that is taken."""
+        parts = [part for word in words for part in _spelled(str(word))] or ["x"]
+        name = stem = "_".join([prefix or self.prefix, *parts])[:_LONGEST_STEM]
         copy = 1
         while name.upper() in self._taken:
             copy += 1
             name = f"{stem}_{copy}"
         self._taken.add(name.upper())
         return name.upper() if upper else name
+
+
+def _spelled(word: str) -> list[str]:
+    """A word's runs of ASCII letters and digits or, if it has none, its code points past ASCII."""
+    return re.findall("[A-Za-z0-9]+", word) or [f"u{ord(c):04x}" for c in word if not c.isascii()]
 
 
 def c_header(policy: Policy, name: str, binned: Mapping[str, Origin]) -> Iterator[str]:
@@ -42,10 +53,7 @@ def c_header(policy: Policy, name: str, binned: Mapping[str, Origin]) -> Iterato
     yield f"/* A policy for {policy.states.size} states, written by wavemdp. C99 or C++. */\n"
     yield f"#ifndef {guard}\n#define {guard}\n\n#include <stdint.h>\n"
     yield from _lookup(policy, lookup, names)
-    stride = policy.actions.size
-    for variable, values in policy.actions.variables.items():
-        stride //= len(values)
-        yield from _action_value(variable, values, stride, policy.actions.size, lookup, names)
+    yield from _action_values(policy.actions, lookup, names)
     for variable, origin in binned.items():
         yield from _level(variable, origin, names)
     yield f"\n#endif /* {guard} */\n"
@@ -59,20 +67,22 @@ def _comment(text: str) -> str:
 
 def _is_whole(values: Values) -> bool:
     """Whether C passes a variable by its value. Others go by their position, with a constant."""
-    return all(isinstance(v, numbers.Integral) and abs(int(v)) < 2**30 for v in values)
+    return all(isinstance(v, numbers.Integral) and abs(int(v)) < _LARGEST_VALUE for v in values)
 
 
 def _array(name: str, data: np.ndarray) -> Iterator[str]:
+    """A constant array of the smallest integer type that holds the data."""
     least = np.min_scalar_type(int(data.max()) if data.min() >= 0 else -int(abs(data).max()) - 1)
     suffix = "u" if least == np.uint32 else ""
     yield f"\nstatic const {least.name}_t {name}[{data.size}] = {{\n"
-    flat, each = data.reshape(-1).tolist(), 90 // (len(f"{abs(data).max()}{suffix}") + 2)
+    flat, each = data.reshape(-1).tolist(), _LINE_WIDTH // (len(f"{abs(data).max()}{suffix}") + 2)
     for low in range(0, len(flat), each):
         yield "    " + " ".join(f"{number}{suffix}," for number in flat[low : low + each]) + "\n"
     yield "};\n"
 
 
 def _constants(variable: str, values: Values, names: _Identifiers) -> Iterator[str]:
+    """A macro for the position of each value, unless C passes the values themselves."""
     if not _is_whole(values):
         yield f"\n/* The values of {_comment(repr(variable))} */\n"
         for position, value in enumerate(values):
@@ -115,6 +125,7 @@ def _numbering(
 
 
 def _lookup(policy: Policy, function: str, names: _Identifiers) -> Iterator[str]:
+    """The function from a state to the number of its joint action, after the arrays it reads."""
     space, count = policy.states, policy.actions.size
     arguments = [names.new(variable, prefix="in") for variable in space.names]
     parameters, body, notes = [], ["uint32_t entry = 0;"], []
@@ -132,14 +143,12 @@ def _lookup(policy: Policy, function: str, names: _Identifiers) -> Iterator[str]
     if policy.randomised:
         # Equal distributions are stored once, as actions with upper bounds for the draw.
         mixes, choices = np.unique(choices.reshape(-1, count), axis=0, return_inverse=True)
-        conditionals, bounds = (
-            Conditionals.from_dense(mixes),
-            np.round(mixes.cumsum(axis=1)[mixes > 0] * 2**32),
-        )
+        conditionals = Conditionals.from_dense(mixes)
+        bounds = np.round(mixes.cumsum(axis=1)[mixes > 0] * _DRAWS)
         starts, options, limits = (names.new(each) for each in ("starts", "options", "bounds"))
         yield from _array(starts, conditionals.starts)
         yield from _array(options, conditionals.outcomes.astype(np.int64))
-        yield from _array(limits, np.minimum(bounds, 2**32 - 1).astype(np.int64))
+        yield from _array(limits, np.minimum(bounds, _DRAWS - 1).astype(np.int64))
         parameters.append("uint32_t draw")
         notes.append("draw: a fresh random number, uniform over all 32 bits")
         body[0] = "uint32_t entry = 0, option, last;"
@@ -156,21 +165,29 @@ def _lookup(policy: Policy, function: str, names: _Identifiers) -> Iterator[str]
     yield _function([summary, *notes], function, parameters, body)
 
 
-def _action_value(
-    variable: str, values: Values, stride: int, count: int, lookup: str, names: _Identifiers
-) -> Iterator[str]:
-    yield from _constants(variable, values, names)
-    function, value = names.new("action", variable), f"action / {stride} % {len(values)}"
-    if _is_whole(values) and list(values) != list(range(len(values))):
-        table = names.new("values", variable)
-        yield from _array(table, np.array(values, np.int64))
-        value = f"(int32_t){table}[{value}]"
-    summary = f"{_comment(repr(variable))} in an action from {lookup}: {_meaning(values)}."
-    body = [f"if (action < 0 || action >= {count}) return -1;", f"return {value};"]
-    yield _function([summary], function, ["int32_t action"], body)
+def _action_values(actions: Space, lookup: str, names: _Identifiers) -> Iterator[str]:
+    """For each action variable, the function that gives its value in a joint action.
+
+    A joint action's number has one digit for each axis. Variables under a limit share an axis.
+    """
+    stride = actions.size
+    for axis in actions.axes:
+        stride //= len(axis.rows)
+        for position, column in zip(axis.positions, axis.rows.T, strict=True):
+            values = actions.variables[variable := actions.names[position]]
+            yield from _constants(variable, values, names)
+            function, value = names.new("action", variable), f"action / {stride} % {len(column)}"
+            passed = np.array(values, np.int64)[column] if _is_whole(values) else column
+            if passed.tolist() != list(range(len(column))):
+                yield from _array(table := names.new("values", variable), passed)
+                value = f"(int32_t){table}[{value}]"
+            note = f"{_comment(repr(variable))} in an action from {lookup}: {_meaning(values)}."
+            body = [f"if (action < 0 || action >= {actions.size}) return -1;", f"return {value};"]
+            yield _function([note], function, ["int32_t action"], body)
 
 
 def _level(variable: str, origin: Origin, names: _Identifiers) -> Iterator[str]:
+    """The function from a measurement to its level. Radios report INT32_MAX for no reading."""
     summary = (
         f"The level of {_comment(repr(variable))} for a measured {_comment(repr(origin.column))}, "
         "or -1 for NaN and INT32_MAX."

@@ -1,10 +1,11 @@
 """`export`: a policy as a table, as JSON, or as a C header."""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Result, require_policy
@@ -14,7 +15,9 @@ from wavemdp.core.support.files import PathLike, as_path, atomic
 from wavemdp.exporting.c_header import c_header
 from wavemdp.traces.chains.fitted import Origin, origins
 
-MOST_ENTRIES = 10_000_000
+MOST_ENTRIES = 10_000_000  # past this, a file of text runs to gigabytes
+_CHUNK = 1 << 16  # rows that are Python objects at one time
+_CELL_BYTES = 48  # for an index, its value and the copies that pandas makes
 
 
 def export(policy: Policy | Result, path: PathLike, *, name: str = "policy") -> None:
@@ -43,22 +46,18 @@ def export(policy: Policy | Result, path: PathLike, *, name: str = "policy") -> 
     if (entries := policy.states.size * (policy.horizon or 1)) > MOST_ENTRIES:
         raise ModelError(f"The policy has {entries:,} entries; export takes {MOST_ENTRIES:,}.")
     if suffix in frames.SUFFIXES:
-        import pandas as pd
-
-        frames.write_table(pd.DataFrame(_columns(policy)), path)
+        frames.write_table(_frame(policy), path)
         return
     binned = {n: each for n, each in measured.items() if each.levels.cuts is not None}
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(c_header(policy, name, binned) if suffix == ".h" else _json(policy, binned))
 
 
-def _columns(policy: Policy) -> dict[str, Any]:
-    """Values for each state and each action that is taken there."""
-    import pandas as pd
-
+def _frame(policy: Policy, written: Callable[[object], object] = lambda x: x) -> pd.DataFrame:
+    """A row of values, as `written`, for each state and each action that is taken there."""
     states, actions = policy.states, policy.actions
     width = len(states.names) + len(actions.names)
-    memory.require(48 * width * states.size * (policy.horizon or 1), "The policy's table")
+    memory.require(_CELL_BYTES * width * states.size * (policy.horizon or 1), "The policy's table")
     choices = np.asarray(policy.choices)
     if policy.randomised:
         choices = choices.reshape(-1, actions.size)
@@ -67,39 +66,43 @@ def _columns(policy: Policy) -> dict[str, Any]:
         entry, action = np.arange(choices.size), choices.reshape(-1)
     time, state = np.divmod(entry, states.size)
     taken = {*states.names, *actions.names}
-    columns: dict[str, Any] = {_free("time", taken): time} if policy.horizon else {}
+    columns: dict[str, object] = {_unused("time", taken): time} if policy.horizon else {}
     for space, flat in (states, state), (actions, action):
         for name, index in space.named(space.multi_indices(flat)).items():
-            values = pd.Index(list(space.variables[name]), tupleize_cols=False)
-            columns[_free(name, set(columns))] = values.take(index)
+            values = pd.Index(
+                [written(each) for each in space.variables[name]], tupleize_cols=False
+            )
+            columns[_unused(name, set(columns))] = values.take(index)
     if policy.randomised:
-        columns[_free("probability", taken)] = choices[entry, action]
-    return columns
+        columns[_unused("probability", taken)] = choices[entry, action]
+    return pd.DataFrame(columns, copy=False)
 
 
-def _free(name: str, taken: set[str]) -> str:
-    return _free(f"{name}_", taken) if name in taken else name
+def _unused(name: str, taken: set[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
 
 
-def _json(policy: Policy, binned: Mapping[str, Origin]) -> Any:
-    columns = _columns(policy)
+def _json(policy: Policy, binned: Mapping[str, Origin]) -> Iterator[str]:
+    """The text in pieces, with one row on each line."""
+    frame = _frame(policy, _plain)
     head = {
-        "states": {name: list(values) for name, values in policy.states.variables.items()},
-        "actions": {name: list(values) for name, values in policy.actions.variables.items()},
+        "states": {name: _plain(values) for name, values in policy.states.variables.items()},
+        "actions": {name: _plain(values) for name, values in policy.actions.variables.items()},
         "bins": {n: {"column": o.column, "cuts": o.levels.cuts} for n, o in binned.items()},
         "horizon": policy.horizon,
         "randomised": policy.randomised,
     }
-    encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
     yield encode(head)[:-1] + ', "rows": ['
-    for low in range(0, len(next(iter(columns.values()))), 1 << 16):
-        chunk = zip(
-            *(each[low : low + (1 << 16)].tolist() for each in columns.values()), strict=True
-        )
-        rows = (encode(dict(zip(columns, row, strict=True))) for row in chunk)
-        yield (",\n" if low else "\n") + ",\n".join(rows)
+    for low in range(0, len(frame), _CHUNK):
+        rows = frame.iloc[low : low + _CHUNK].to_dict("records")
+        yield (",\n" if low else "\n") + ",\n".join(map(encode, rows))
     yield "\n]}\n"
 
 
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else str(value)
+def _plain(value: object) -> object:
+    """A value that JSON can hold. It has no infinite number, so that is the text "Infinity"."""
+    if isinstance(value, tuple | list | range | np.ndarray):
+        return tuple(map(_plain, value))
+    value = value.item() if isinstance(value, np.generic) else value
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,1 +1,1 @@
-"""From counts to a `Model`."""
+"""Fitting a `Model` to recorded transitions. Start at `fit`; docs/fitting.md gives the outline."""

@@ -2,34 +2,49 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wavemdp.core.factors.tensor import Tensor, distinct_rows
+from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
 from wavemdp.core.support.errors import DataError
 
-ENDED = "ended#fit"  # the column that says whether the episode ended
-JOINT = "state#fit"  # the whole next state, where it does not split into parts
-MOST_CELLS = 1 << 22
-MOST_SEARCHED = 20_000  # rows on which a search runs; the numbers are fitted on all of them
+# Columns that the fit adds, under names that no variable can have.
+_private = Builder(Model()).private
+ENDED = _private("ended")  # whether the episode ended
+JOINT = _private("state")  # the whole next state, where it does not split into parts
+COPY = _private("copy")  # which copy of a part a row is about
+
+MOST_CELLS = 1 << 22  # of one fitted table: 32 MB of numbers
+MOST_SEARCHED = 20_000  # rows on which a greedy search runs, since it passes over them often
+
+Scope = tuple[str, ...]  # the columns that a table or a term reads
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Distinct rows of value indices. Each has a weight, a mean cost and a scatter around it."""
+    """Distinct rows of value indices, with sufficient statistics of the samples in each.
+
+    All arrays have shape (rows,).
+    """
 
     columns: Mapping[str, np.ndarray]
-    sizes: Mapping[str, int]
-    weights: np.ndarray
-    costs: np.ndarray
-    scatter: np.ndarray  # the weighted sum of squared deviations
+    sizes: Mapping[str, int]  # the number of values of each column
+    weights: np.ndarray  # the number of samples, or their total weight
+    costs: np.ndarray  # their mean cost
+    scatter: np.ndarray  # the weighted sum of their squared deviations from that mean
+    patched: bool = False  # whether some next states were replaced; see `of`
 
     @classmethod
     def of(cls, log: Log, weights: np.ndarray | None = None) -> "Dataset":
-        """The columns are the states, the actions, `next_x` for each state, and `ENDED`."""
+        """The columns are the states, the actions, `next_x` for each state, and `ENDED`.
+
+        An episode may end in a state that is not valid. It then counts as ending where it was.
+        """
         weights = np.ones(len(log)) if weights is None else np.asarray(weights, np.float64)
         if weights.shape != (len(log),) or not (np.isfinite(weights) & (weights >= 0)).all():
             raise DataError(f"Give {len(log):,} row weights, all finite and none negative.")
@@ -39,18 +54,27 @@ class Dataset:
             log, weights = log[weights > 0], weights[weights > 0]
         states, actions = log.space, log.action_space
         columns = states.named(log.states) | actions.named(actions.multi_indices(log.choices))
-        columns |= {NEXT + name: column for name, column in states.named(log.next_states).items()}
+        invalid = np.zeros(len(log), np.bool_)
+        for valid in states.valid:
+            invalid |= ~valid.at(states.named(log.next_states))
+        reached = (
+            np.where(invalid[:, None], log.states, log.next_states)
+            if invalid.any()
+            else log.next_states
+        )
+        columns |= {NEXT + name: column for name, column in states.named(reached).items()}
         columns[ENDED] = log.terminated.astype(np.int64)
         sizes = dict(zip(columns, (*states.sizes, *actions.sizes, *states.sizes, 2), strict=True))
-        return cls(columns, sizes, weights, log.costs, np.zeros(len(log))).merged(list(columns))
+        rows = cls(columns, sizes, weights, log.costs, np.zeros(len(log))).merged(list(columns))
+        return replace(rows, patched=bool(invalid.any()))
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def merged(self, names: Sequence[str]) -> "Dataset":
-        """The rows that remain distinct in some of the columns."""
-        table = np.array([self.columns[name] for name in names], np.int64).reshape(-1, len(self))
-        distinct, ranks = distinct_rows(table.T)
+        """Keep only some columns, and merge the rows that are then equal."""
+        indices = np.array([self.columns[name] for name in names], np.int64).reshape(-1, len(self))
+        distinct, ranks = distinct_rows(indices.T)
         weights = np.bincount(ranks, self.weights)
         costs = np.bincount(ranks, self.weights * self.costs) / weights
         scatter = self.scatter + self.weights * (self.costs - costs[ranks]) ** 2
@@ -58,46 +82,46 @@ class Dataset:
         return Dataset(columns, self.sizes, weights, costs, np.bincount(ranks, scatter))
 
     def picked(self, rows: np.ndarray) -> "Dataset":
+        """The rows with some numbers, or under a mask."""
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Dataset(
-            columns, self.sizes, self.weights[rows], self.costs[rows], self.scatter[rows]
-        )
+        statistics = self.weights[rows], self.costs[rows], self.scatter[rows]
+        return Dataset(columns, self.sizes, *statistics)
+
+    @property
+    def repeats(self) -> np.ndarray:
+        """Each row's samples after the first: the degrees of freedom of its scatter."""
+        return (self.weights - 1).clip(0)
+
+    @property
+    def noise(self) -> float:
+        """The pooled variance of the cost within rows; infinite if no row was repeated."""
+        repeats = self.repeats.sum()
+        return self.scatter.sum() / repeats if repeats else math.inf
 
     def table_size(self, names: Sequence[str]) -> int:
-        """The size of a table over some of the columns."""
+        """The number of cells of a table over some of the columns."""
         return math.prod(self.sizes[name] for name in names)
 
-    def places(self, names: Sequence[str]) -> np.ndarray:
-        """Each row's cell in a table over some of the columns."""
+    def cell_of(self, names: Sequence[str]) -> np.ndarray:
+        """Each row's cell in a table over some of the columns, numbered in C order."""
         flat = np.zeros(len(self), np.int64)
         for name in names:
             flat = flat * self.sizes[name] + self.columns[name]
         return flat
 
     def totals(self, names: Sequence[str], amounts: np.ndarray | None = None) -> Tensor:
-        """The sum of the rows' weights, or of other amounts, in each cell."""
+        """The sum of the rows' weights, or of other amounts, in each cell of a table."""
         amounts = self.weights if amounts is None else amounts
-        sums = np.bincount(self.places(names), amounts, self.table_size(names))
+        sums = np.bincount(self.cell_of(names), amounts, self.table_size(names))
         return Tensor(tuple(names), sums.reshape([self.sizes[name] for name in names]))
-
-    table, cells = totals, table_size
 
     def read(self, tensor: Tensor) -> np.ndarray:
         """A tensor's entry for each row."""
         return np.broadcast_to(tensor.at(self.columns), len(self))
 
 
-def searched(count: int) -> np.ndarray:
-    """The rows that a search looks at: all of them, or a fixed random choice."""
+def search_subset(count: int) -> np.ndarray:
+    """The numbers of the rows that a greedy search sees: all, or a fixed random choice."""
     if count <= MOST_SEARCHED:
         return np.arange(count)
     return np.sort(np.random.default_rng(0).choice(count, MOST_SEARCHED, replace=False))
-
-
-def scrambled(numbers: np.ndarray, salt: int = 0) -> np.ndarray:
-    """A random-looking 64-bit tag for each number (SplitMix64). Sums of tags name sets."""
-    x = (numbers.astype(np.int64) + ((salt + 1) << 40)).view(np.uint64)
-    x = x * np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))

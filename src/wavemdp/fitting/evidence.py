@@ -1,4 +1,4 @@
-"""Which actions are known to be available, and how many rows speak for each of them."""
+"""Which actions are known to be available, and how many samples speak for each of them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,89 +9,51 @@ import numpy as np
 from wavemdp.core.factors.tensor import Tensor, combine, distinct_rows, sizes_of
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support.errors import DataError
-from wavemdp.fitting.dataset import Dataset
-from wavemdp.fitting.dynamics.nodes import MOST_CELLS
+from wavemdp.fitting.dataset import MOST_CELLS, Dataset
 
-THIN = 5  # fewer rows than this are thin evidence
-_MOST_RULE_CELLS = 1 << 25
-_MOST_CHECKED = 1 << 18  # pairs; past this, shares come from a random choice of states
-
-
-def allowed_by_masks(decisions: Decisions, masks: Mapping[int, np.ndarray]) -> list[Tensor]:
-    """An allow rule that gives the action masks seen, and reads as few variables as it can."""
-    table = np.array(list(masks.values()))
-    if table.all():  # or empty
-        return []
-    states, actions = decisions.states, decisions.actions
-    multi_indices, kinds = (
-        states.multi_indices(list(masks)),
-        distinct_rows(table.astype(np.int64))[1],
-    )
-    kept = list(range(len(states.names)))
-    for spot in sorted(kept, key=lambda spot: -states.sizes[spot]):
-        rest = [each for each in kept if each != spot]
-        with_kinds = np.column_stack([multi_indices[:, rest], kinds])
-        if len(distinct_rows(with_kinds)[0]) == len(distinct_rows(multi_indices[:, rest])[0]):
-            kept = rest
-    shape = [states.sizes[spot] for spot in kept]
-    _check_size(math.prod(shape) * actions.size, "The action masks")
-    rule = np.ones((math.prod(shape), actions.size), np.bool_)
-    rule[np.ravel_multi_index(multi_indices[:, kept].T, shape) if kept else [0] * len(table)] = (
-        table
-    )
-    names = (*(states.names[spot] for spot in kept), *actions.names)
-    return [Tensor(names, rule.reshape(*shape, *actions.sizes))]
+THIN = 5  # fewer samples than this are thin evidence, as in the rule for a chi-squared test
+_MOST_MASK_CELLS = 1 << 25  # of a table of allowed pairs: 256 MB once it is in a model
+_MOST_SAMPLED_PAIRS = 1 << 18  # past this, a share of the states is estimated from a sample
+_FEWEST_SAMPLED_STATES = 1000  # which gives that share within about 3%
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """A pair's evidence is the least number of rows that agree with it on one of some scopes."""
+    """How many samples stand behind the fit at each pair of a state and an action.
+
+    A pair's evidence is the least, over some scopes, of the samples that agree with it there.
+    """
 
     decisions: Decisions
-    counts: Sequence[Tensor]
+    counts: Sequence[Tensor]  # one for each scope
     final: Tensor | None = None  # the states in which episodes end, so that nothing is chosen
 
     @classmethod
-    def of(cls, decisions: Decisions, rows: Dataset, scopes: Sequence[Sequence[str]]) -> "Evidence":
-        """The joint action is one scope. The others are taken with each action variable in turn:
-        where a log's actions follow from its states, none may seem to matter.
+    def of(
+        cls,
+        decisions: Decisions,
+        allowed: Sequence[Tensor],
+        rows: Dataset,
+        scopes: Sequence[Sequence[str]],
+        final: Tensor | None,
+    ) -> "Evidence":
+        """Count over the joint action, and over each scope with each action variable in turn.
+
+        The action is added even to a scope that lacks it. If a log's actions follow from its
+        states, the fit cannot tell whether they matter.
         """
-        actions = decisions.actions.names
-        given = *decisions.states.names, *actions
-        names = {actions} | {
-            tuple(name for name in given if name in scope or name == action)
+        states, actions = decisions.states, decisions.actions
+        widened = {
+            tuple(name for name in (*states.names, *actions.names) if name in (*scope, action))
             for scope in scopes
-            for action in actions or [""]
+            for action in actions.names or [None]
         }
-        small = [
-            each for each in sorted(names) if each == actions or rows.table_size(each) <= MOST_CELLS
-        ]
-        return cls(decisions, [rows.totals(each) for each in small])
-
-    def rule(self) -> list[Tensor]:
-        """An allow rule that keeps the actions with evidence.
-
-        A state that has none keeps those that were taken anywhere or, failing that, all.
-        """
-        gaps = [Tensor(each.axes, each.data > 0) for each in self.counts if not each.data.all()]
-        if not gaps:
-            return []
-        actions, allowed = self.decisions.actions.names, list(self.decisions.allowed)
-        sizes = sizes_of(gaps + allowed)
-        _check_size(math.prod(sizes.values()), "The gaps in the samples")
-        axes = tuple(sizes)
-        spots = tuple(axes.index(name) for name in actions)
-        anywhere = [Tensor(actions, c.data > 0) for c in self.counts if c.axes == actions]
-        keep = np.ones(tuple(sizes.values()), np.bool_)
-        for tests in anywhere, gaps:
-            passes = combine(np.logical_and, tests + allowed).filled(sizes)
-            keep = np.where(passes.any(axis=spots, keepdims=True), passes, keep)
-        if allowed:  # what is forbidden anyway need not be forbidden again
-            keep |= ~combine(np.logical_and, allowed).on(axes)
-        return [] if keep.all() else [Tensor(axes, keep).trimmed()]
+        kept = {actions.names, *(each for each in widened if rows.table_size(each) <= MOST_CELLS)}
+        decisions = Decisions(states, actions, [*decisions.allowed, *allowed])
+        return cls(decisions, [rows.totals(scope) for scope in sorted(kept)], final)
 
     def at(self, multi_indices: np.ndarray) -> np.ndarray:
-        """The evidence for each action in some states; infinite where it is not allowed."""
+        """The (states, actions) evidence in some states; infinite where there is no such choice."""
         states, actions = self.decisions.states, self.decisions.actions
         columns = states.named(multi_indices[:, None]) | actions.named(actions.multi_indices())
         least = np.full((len(multi_indices), actions.size), np.inf)
@@ -102,19 +64,68 @@ class Evidence:
         return np.where(self.decisions.mask(multi_indices), least, np.inf)
 
     def sample_states(self) -> np.ndarray:
-        """The states over which shares are taken."""
+        """The value indices of all states or, if they are many, of a fixed random sample."""
         states = self.decisions.states
-        most = max(_MOST_CHECKED // self.decisions.actions.size, 1000)
+        most = max(_MOST_SAMPLED_PAIRS // self.decisions.actions.size, _FEWEST_SAMPLED_STATES)
         if states.size <= most:
             return states.multi_indices()
         return states.multi_indices(np.random.default_rng(0).integers(states.size, size=most))
 
     checked = sample_states
 
+    def supported(self) -> list[Tensor]:
+        """A boolean tensor that allows only the pairs with evidence, unless all have some.
+
+        A state with no such pair keeps the actions that were taken anywhere or, failing that, all.
+        """
+        within_limits = self.decisions.actions.columns
+        seen = [
+            Tensor(c.axes, c.data > 0) for c in self.counts if not c.take(within_limits).data.all()
+        ]
+        if not seen:
+            return []
+        actions, allowed = self.decisions.actions.names, list(self.decisions.allowed)
+        sizes = sizes_of(seen + allowed)
+        _check_size(math.prod(sizes.values()), "The gaps in the samples")
+        axes = tuple(sizes)
+        action_axes = tuple(axes.index(name) for name in actions)
+        anywhere = [Tensor(actions, c.data > 0) for c in self.counts if c.axes == actions]
+        keep = np.ones(tuple(sizes.values()), np.bool_)
+        for tests in anywhere, seen:  # each overrules the last, in the states where it leaves any
+            passes = combine(np.logical_and, tests + allowed).filled(sizes)
+            keep = np.where(passes.any(axis=action_axes, keepdims=True), passes, keep)
+        if allowed:  # what is forbidden anyway need not be forbidden again
+            keep |= ~combine(np.logical_and, allowed).on(axes)
+        return [] if keep.all() else [Tensor(axes, keep).trimmed()]
+
+
+def allowed_by_masks(decisions: Decisions, masks: Mapping[int, np.ndarray]) -> list[Tensor]:
+    """A boolean tensor that agrees with an environment's action masks, unless they forbid nothing.
+
+    `masks` has one for each flat state seen. To carry over to other states, the tensor reads few
+    variables: each is dropped, the largest first, if the rest still determine the mask.
+    """
+    seen = np.array(list(masks.values()))  # (states seen, actions)
+    if seen.all():
+        return []
+    states, actions = decisions.states, decisions.actions
+    where, kinds = states.multi_indices(list(masks)), distinct_rows(seen.astype(np.int64))[1]
+    kept = list(range(len(states.names)))
+    for variable in sorted(kept, key=lambda each: -states.sizes[each]):
+        rest = [each for each in kept if each != variable]
+        with_kinds = np.column_stack([where[:, rest], kinds])
+        if len(distinct_rows(with_kinds)[0]) == len(distinct_rows(where[:, rest])[0]):
+            kept = rest
+    shape = (*(states.sizes[each] for each in kept), *actions.sizes)
+    _check_size(math.prod(shape), "The action masks")
+    allowed, (state, action) = np.ones(shape, np.bool_), np.nonzero(seen == 0)
+    allowed[(*where[state][:, kept].T, *actions.multi_indices(action).T)] = False
+    return [Tensor((*(states.names[each] for each in kept), *actions.names), allowed)]
+
 
 def _check_size(cells: int, what: str) -> None:
-    if cells > _MOST_RULE_CELLS:
+    if cells > _MOST_MASK_CELLS:
         raise DataError(
             f"{what} span {cells:,} pairs of state and action, and the limit is "
-            f"{_MOST_RULE_CELLS:,}. Use fewer variables or levels."
+            f"{_MOST_MASK_CELLS:,}. Use fewer variables or levels."
         )

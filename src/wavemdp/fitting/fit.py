@@ -1,40 +1,35 @@
 """From recorded transitions to a `Model`: the one fit behind `learn` and `estimate`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from wavemdp.core.factors.expectation import Term
-from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.model import Model
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.operator.bellman import MOST_PAIRS
-from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.structure import Structure
-from wavemdp.core.support import progress
 from wavemdp.core.support.errors import ModelError
-from wavemdp.fitting.assembly import assembled, start_of
-from wavemdp.fitting.costs import selection
-from wavemdp.fitting.costs.regression import CostShape
-from wavemdp.fitting.dataset import ENDED, JOINT, Dataset
-from wavemdp.fitting.dynamics.nodes import MOST_CELLS, Child, children, free
-from wavemdp.fitting.dynamics.pooling import Counts, Shape
+from wavemdp.fitting.assembly import assembled, deferred, start_distribution
+from wavemdp.fitting.costs.selection import fit_form, select_form
+from wavemdp.fitting.costs.terms import CostForm
+from wavemdp.fitting.dataset import ENDED, Dataset
+from wavemdp.fitting.dynamics.network import BayesianNetwork
 from wavemdp.fitting.evidence import Evidence
 from wavemdp.fitting.notes import cost_note, dynamics_notes
-
-_MOST_CHAINED = 1 << 18  # cells of a table that reads everything; a joint one is then cheaper
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted model, what was found in words, and how well the rows cover it."""
+    """A fitted model, what was found in words, and how many samples stand behind each pair."""
 
-    model: Model
+    model: Model  # it has the total cost alone, which is all that solving it needs
+    full_model: Model  # the same with the log's named costs and metrics, fitted on first use
     notes: tuple[str, ...]
     evidence: Evidence
 
@@ -60,17 +55,14 @@ class Fitter:
                 f"solve: the limit is {MOST_PAIRS:,} pairs. Use fewer variables or levels."
             )
         self.structure = structure
-        self._given = (*states.names, *actions.names)
-        self._children = children(structure)
-        self._shapes: dict[Child, Shape] = {}
-        self._cost: CostShape | None = None
-        self.tabular = (
-            False  # whether the dynamics showed no parts, so that each pair needs its rows
-        )
+        self._network = BayesianNetwork(structure)
+        self._form: CostForm | None = None
+        self.dynamics = self._network.fit  # all that exploration needs
 
     @property
-    def flat(self) -> bool:
-        return self.tabular
+    def tabular(self) -> bool:
+        """Whether the dynamics showed no parts, so that each pair needs samples of its own."""
+        return self._network.tabular
 
     def fit(
         self,
@@ -80,104 +72,64 @@ class Fitter:
         discount: float | None = None,
         search: bool = True,
         allowed: Sequence[Tensor] = (),
-        caution: Literal["never", "if flat", "always"] = "never",
+        caution: Literal["never", "if tabular", "always"] = "never",
         starts: np.ndarray | None = None,
     ) -> Fit:
         """Fit a model to rows that each count by their weight.
 
         Without `search`, the last parents and cost terms are kept and only the numbers change.
-        `allowed` adds allow rules. `caution` says when actions on no evidence are forbidden too.
-        `starts` are states in which episodes begin; by default the log shows them.
+        `allowed` holds boolean tensors that forbid further pairs. `caution` says when actions with
+        no evidence are forbidden too. `starts` are states in
+        which episodes begin; by default the log shows them.
         """
-        structure = self.structure
-        rows = Dataset.of(replace(log, space=structure.states), weights)
+        structure, log = self.structure, replace(log, space=self.structure.states)
+        rows = Dataset.of(log, weights)
         tables = self.dynamics(rows, search)
-        if search or self._cost is None:
-            self._cost = selection.search(structure, rows)
-        fitted = selection.Costs(structure, rows, self._cost.ahead, self._cost.base)
-        terms, single = fitted.whole(self._cost, self.tabular)
-        scopes = [*self._scopes(), *self._cost.tables]
-        for scope in self._cost.scopes():  # a monomial carries over to any mix of levels seen
-            scopes += [[name, *set(scope).intersection(structure.actions.names)] for name in scope]
-        decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
-        # A cost that only single pairs explain says nothing about the pairs never seen.
-        read = {name for scope in self._cost.scopes() for name in scope}
-        by_pair = self.tabular or (single and read.isdisjoint(structure.states.names))
-        evidence = Evidence.of(decisions, rows, scopes + [self._given] * by_pair)
-        wary = caution == "always" or (caution == "if flat" and self.tabular)
-        rules = [*allowed, *(evidence.rule() if wary else ())]
-        if self.tabular:
-            final, terms = _unvisited(structure.states, rows, terms, wary)
-            if final.data.any():
-                stops = Tensor(final.axes, final.data.astype(np.int64))
-                tables[f"{ENDED}.final"] = Table("The final states", (False, True), stops)
-                evidence = replace(evidence, final=final)
-        sign = -1.0 if log.rewards else 1.0
-        signed = [
-            [Tensor(first.axes, np.asarray(sign * first.data)), *rest] for first, *rest in terms
-        ]
-        model = assembled(structure, tables, signed, rules, log.rewards, discount)
-        model.declared.start = start_of(
+        declared = structure.scopes(structure.costs)
+        if search or self._form is None:
+            self._form = select_form(structure, declared, rows)
+        cost, per_pair = fit_form(structure, declared, rows, self._form)
+
+        final = _final_states(structure.states, rows) if self.tabular else None
+        scopes = self._evidence_scopes(self._form, per_pair)
+        evidence = Evidence.of(structure, allowed, rows, scopes, final)
+        if cautious := caution == "always" or (caution == "if tabular" and self.tabular):
+            allowed = [*allowed, *evidence.supported()]
+        if cautious and self.tabular:  # a state that no sample leaves gets the worst cost seen
+            unvisited = rows.totals(structure.states.names).data == 0
+            cost = _overridden(cost, Tensor(structure.states.names, unvisited), rows.costs.max())
+        start = start_distribution(
             structure.states, episode_starts(log) if starts is None else starts
         )
-        notes = dynamics_notes(structure, self._shapes, tables)
-        notes.append(cost_note(structure, self._cost, single, log.rewards))
-        return Fit(model, tuple(notes), evidence)
 
-    def dynamics(self, rows: Dataset, search: bool = True) -> dict[str, Table]:
-        """The fitted tables of the next variables and, if episodes end, of `ENDED`."""
-        states = self.structure.states
-        fitted = list(self._children)
-        if rows.columns[ENDED].any() and not self.structure.can_stop:
-            fitted.append(
-                free(ENDED, (False, True), [*self._given, *(NEXT + n for n in states.names)])
+        def build(metrics: dict[str, list[Term]]) -> Model:
+            return assembled(
+                structure,
+                tables,
+                _overridden(cost, final, 0.0),
+                allowed,
+                metrics={name: _overridden(terms, final, 0.0) for name, terms in metrics.items()},
+                final=final,
+                start=start,
+                discount=discount,
+                rewards=log.rewards,
             )
-        reached = np.column_stack([rows.columns[NEXT + name] for name in states.names])
-        columns = {**rows.columns, JOINT: states.index(reached)}
-        rows = replace(rows, columns=columns, sizes={**rows.sizes, JOINT: states.size})
-        ending = any(child.key == ENDED for child in self._shapes)
-        if not search and self._shapes and ending == (fitted[-1].key == ENDED):
-            found = [Counts(child, rows).tables(shape) for child, shape in self._shapes.items()]
-        else:
-            found = self._search(fitted, rows)
-        tables = {key: table for each in found for key, table in each.items()}
-        if JOINT in tables:
-            for name, column in states.named(states.multi_indices()).items():
-                tables[NEXT + name] = Table(name, states.variables[name], Tensor((JOINT,), column))
-        return tables
 
-    def _search(self, fitted: Sequence[Child], rows: Dataset) -> list[dict[str, Table]]:
-        shapes, tables = dict[Child, Shape](), dict[Child, dict[str, Table]]()
-        for child in fitted:
-            progress.report("Fitting", len(shapes), len(fitted))
-            counts = Counts(child, rows)
-            shapes[child] = counts.search()
-            tables[child] = counts.tables(shapes[child])
-        self._shapes, states = shapes, self.structure.states
-        if rows.table_size(self._given) > MOST_CELLS:
-            return list(tables.values())
-        varying = {name for name in states.names if rows.sizes[name] > 1}
-        revisited = bool(rows.weights.sum() >= 2 * len(rows.merged(self._given)))
-        chain = [child for child in fitted if child.key != ENDED]
-        widest = max(table.rows.data.size for child in chain for table in tables[child].values())
-        if len(varying) > 1 and (revisited or widest > _MOST_CHAINED):
-            counts = Counts(joint := free(JOINT, range(states.size), self._given), rows)
-            shape = counts.search()
-            if shape.score > sum(shapes[child].score for child in chain):
-                self._shapes = {joint: shape} | {c: s for c, s in shapes.items() if c not in chain}
-                tables[joint] = counts.tables(shape)
-        self.tabular = (len(varying) <= 1 and not self.structure.known) or (
-            revisited and any(varying <= shape.split for shape in self._shapes.values())
-        )
-        return [tables[child] for child in self._shapes]
+        model = build({})
+        full = deferred(model, lambda: build(_fit_metrics(structure, log, weights)))
+        notes = dynamics_notes(structure, self._network.learned, tables)
+        notes.append(cost_note(structure, self._form, per_pair, log.rewards))
+        return Fit(model, full if log.metrics else model, tuple(notes), evidence)
 
-    def _scopes(self) -> Iterable[Sequence[str]]:
-        """For each table, the parents whose values share no counts; and each other one alone."""
-        for child, shape in self._shapes.items():
-            apart = shape.strong.union(() if shape.increments else child.support.where.axes)
-            for names in child.copies:
-                yield [names.get(name, name) for name in apart]
-                yield from ([names.get(name, name)] for name in shape.split)
+    def _evidence_scopes(self, form: CostForm, per_pair: bool) -> list[Sequence[str]]:
+        """The sets of variables whose values must have been seen together to trust the fit."""
+        states, actions = self.structure.states.names, self.structure.actions.names
+        scopes = [*self._network.evidence_scopes(), *form.tables]
+        for scope in form.scopes():  # a monomial carries over to any mix of the levels seen
+            scopes += [[name, *set(scope).intersection(actions)] for name in scope]
+        # A cost that only pair effects explain says nothing about the pairs never seen.
+        only_pairs = per_pair and all(set(scope).isdisjoint(states) for scope in form.scopes())
+        return [*scopes, (*states, *actions)] if self.tabular or only_pairs else scopes
 
 
 def episode_starts(log: Log) -> np.ndarray:
@@ -186,22 +138,32 @@ def episode_starts(log: Log) -> np.ndarray:
     return log.states[np.append(True, broken)]
 
 
-beginnings = episode_starts
+def _fit_metrics(
+    structure: Structure, log: Log, weights: np.ndarray | None
+) -> dict[str, list[Term]]:
+    """The terms of each named cost and metric of a log, found as those of the total cost are."""
+    fitted, total = {}, -log.costs if log.rewards else log.costs
+    for name, column in log.metrics.items():
+        if name == ("reward" if log.rewards else "cost") and np.allclose(column, total, atol=0):
+            continue  # it is the total, which has that name already
+        rows, declared = Dataset.of(replace(log, costs=column), weights), structure.scopes([name])
+        form = select_form(structure, declared, rows)
+        fitted[name] = fit_form(structure, declared, rows, form)[0]
+    return fitted
 
 
-def _unvisited(
-    states: Space, rows: Dataset, terms: list[Term], wary: bool
-) -> tuple[Tensor, list[Term]]:
-    """The states in which episodes have only ended, and the cost where no row leaves a state.
-
-    Those final states cost nothing. If `wary`, the others have the worst cost seen.
-    """
-    names, following = states.names, [NEXT + name for name in states.names]
-    left = rows.totals(names).data > 0
+def _final_states(states: Space, rows: Dataset) -> Tensor | None:
+    """The states that no sample leaves, and that were reached only as an episode ended."""
+    following = [NEXT + name for name in states.names]
     ended = rows.totals(following, rows.weights * rows.columns[ENDED]).data
-    final = ~left & (ended > 0) & (ended == rows.totals(following).data)
-    unknown = ~left & ~final & wary
-    if (final | unknown).any():
-        usual, worst = Tensor(names, 1.0 * ~(final | unknown)), unknown * rows.costs.max()
-        terms = [*([*term, usual] for term in terms), [Tensor(names, worst)]]
-    return Tensor(names, final), terms
+    only_ended = (ended > 0) & (ended == rows.totals(following).data)
+    final = only_ended & (rows.totals(states.names).data == 0)
+    return Tensor(states.names, final) if final.any() else None
+
+
+def _overridden(terms: list[Term], where: Tensor | None, value: float) -> list[Term]:
+    """The same sum of products, except that it has one value where a boolean tensor holds."""
+    if where is None or not where.data.any():
+        return terms
+    elsewhere = Tensor(where.axes, 1.0 * ~where.data)
+    return [*([*term, elsewhere] for term in terms), [Tensor(where.axes, value * where.data)]]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from wavemdp.core.source import LogSource, Source
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import DataError, ModelError
 
-FEWEST_SAMPLES = 10
+FEWEST_SAMPLES = 10  # a smaller budget is surely a slip
+_BYTES_PER_VALUE = 100  # of a sample: the log is kept, and each refit makes a few copies of it
 
 
 class History:
@@ -21,8 +21,7 @@ class History:
     def __init__(self, source: Source, budgets: Sequence[int], resume: Learned | None) -> None:
         self._source, self._logs, self._earlier = source, list[Log](), 0
         self.masks = source.masks
-        # The samples are kept, and each refit makes a few copies of them.
-        each = 100 * (len(source.structure.states.names) + 2)
+        each = _BYTES_PER_VALUE * (len(source.structure.states.names) + 2)
         memory.require(
             each * budgets[-1], f"Fitting {budgets[-1]:,} samples", "Use fewer, or the method 'q'."
         )
@@ -51,12 +50,12 @@ class History:
         """Every real transition so far, rollouts too."""
         return self._earlier + self._source.samples
 
-    def kept(self) -> dict[str, Any]:
+    def kept(self) -> dict[str, object]:
         """The details that let a result be resumed."""
         masks = [np.array(list(self.masks)), np.array(list(self.masks.values()))]
         return {"log": self.log} | ({"masks": masks} if self.masks else {})
 
-    def _resume(self, result: Any) -> None:
+    def _resume(self, result: object) -> None:
         if not isinstance(result, Learned) or "log" not in result.details:
             kind = f"one of {result.method!r}" if isinstance(result, Learned) else f"{result!r:.60}"
             raise ModelError(f"resume takes a result of the method 'auto', not {kind}.")

@@ -5,17 +5,18 @@ from collections.abc import Collection, Mapping
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.structure import Structure
-from wavemdp.fitting.costs.regression import CostShape
-from wavemdp.fitting.dataset import ENDED, JOINT
-from wavemdp.fitting.dynamics.nodes import Child
-from wavemdp.fitting.dynamics.pooling import COPY, Shape
+from wavemdp.fitting.costs.terms import CostForm
+from wavemdp.fitting.dataset import COPY, ENDED, JOINT
+from wavemdp.fitting.dynamics.nodes import Node
+from wavemdp.fitting.dynamics.search import LocalStructure
 from wavemdp.fitting.evidence import THIN
 
-_MOST_TERMS = 12
+_MOST_TERMS = 12  # listed in one note
+_NEARLY_ALL = 0.9  # of the states
 
 
 def dynamics_notes(
-    structure: Structure, shapes: Mapping[Child, Shape], tables: Mapping[str, Table]
+    structure: Structure, learned: Mapping[Node, LocalStructure], tables: Mapping[str, Table]
 ) -> list[str]:
     """Each variable's parents, and what shares its counts."""
     titles = {NEXT + name: name for name in structure.states.names if JOINT not in tables}
@@ -25,24 +26,24 @@ def dynamics_notes(
         for key, title in titles.items()
         if key in tables
     ]
-    for child, shape in shapes.items():
-        names = [titles[copy.get(child.key, child.key)] for copy in child.copies]
+    for node, local in learned.items():
+        names = [titles[copy.get(node.key, node.key)] for copy in node.copies]
         if len(names) > 1:
-            verb = "differ in" if COPY in shape.split else "share"
+            verb = "differ in" if COPY in local.parents else "share"
             notes.append(f"{', '.join(names)} {verb} their probabilities")
-        if shape.increments and names[0] not in shape.strong:
+        if local.increments and names[0] not in local.strong:
             notes.append(f"levels of {', '.join(names)} share their increments")
     return notes
 
 
-def cost_note(structure: Structure, shape: CostShape, single: bool, rewards: bool) -> str:
+def cost_note(structure: Structure, form: CostForm, per_pair: bool, rewards: bool) -> str:
     """What the widest terms of the cost read."""
-    scopes = {frozenset(scope) for scope in shape.scopes()} - {frozenset()}
+    scopes = {frozenset(scope) for scope in form.scopes()} - {frozenset()}
     widest = sorted(f"({_listed(structure, s)})" for s in scopes if not any(s < t for t in scopes))
     if len(widest) > _MOST_TERMS:
         widest[_MOST_TERMS - 1 :] = [f"{len(widest) - _MOST_TERMS + 1} more"]
     parts = [f"terms in {', '.join(widest)}"] if widest else []
-    parts += ["a value for each pair"] if single else []
+    parts += ["a value for each pair"] if per_pair else []
     return f"the {'reward' if rewards else 'cost'} has {' and '.join(parts) or 'one value'}"
 
 
@@ -51,7 +52,7 @@ def evidence_notes(thin_share: float, rows: int) -> list[str]:
     if not thin_share:
         return []
     note = f"evidence is thin (an action with under {THIN} samples) in {thin_share:.1%} of states"
-    return [note] + [f"too few samples ({rows:,}) to say much"] * (thin_share > 0.9)
+    return [note] + [f"too few samples ({rows:,}) to say much"] * (thin_share > _NEARLY_ALL)
 
 
 def _listed(structure: Structure, names: Collection[str]) -> str:

@@ -6,13 +6,17 @@ Equation and theorem numbers are those of Levorato, Mitra and Goldsmith (2012).
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wavemdp.core.support.errors import ModelError, number, whole
-from wavemdp.graphs.wavelets import finite_array
+from wavemdp.graphs.wavelets import Matrix, finite_array
+
+_Item = TypeVar("_Item")
+_MOST_ENTRIES = 10**8  # of a matrix that is made dense: 800 MB
+_MOST_PROJECTIONS = 10_000  # rows of the dense random matrix
 
 
 class Coherence(NamedTuple):
@@ -24,7 +28,7 @@ class Coherence(NamedTuple):
     largest_cosine: float  # between two different columns: the mutual coherence
 
 
-def natural_walk(graph: Any) -> NDArray[np.float64]:
+def natural_walk(graph: Matrix) -> NDArray[np.float64]:
     """The chain that takes each possible transition with equal probability (equation 12).
 
     >>> natural_walk([[1, 1], [0, 1]]).tolist()
@@ -36,10 +40,10 @@ def natural_walk(graph: Any) -> NDArray[np.float64]:
     return possible / possible.sum(axis=1, keepdims=True)
 
 
-def coherence(*chains: Any) -> Coherence:
+def coherence(*chains: Matrix) -> Coherence:
     """The column coherence of one matrix, or of the Kronecker product of several (equation 13).
 
-    The product is never built.
+    The product is never built: its Gram matrix is the Kronecker product of the factors' own.
 
     >>> walk = [[0.5, 0.5], [0.5, 0.5]]
     >>> coherence(walk, walk).mean_product
@@ -64,7 +68,7 @@ def coherence(*chains: Any) -> Coherence:
 
 
 def isometry_constant(
-    matrix: Any,
+    matrix: Matrix,
     sparsity: int,
     *,
     projection: int | None = None,
@@ -74,6 +78,7 @@ def isometry_constant(
 ) -> float:
     """The restricted-isometry constant (equation 30), measured on sets of `sparsity` columns.
 
+    That is the largest |eigenvalue - 1| of A_S^T A_S over the column sets S of the matrix A.
     It is exact when there are at most `trials` such sets, and otherwise a lower bound from that
     many random ones. Columns are scaled to unit norm unless `normalize=False`; `projection=K` then
     applies the paper's random matrix of K rows.
@@ -90,17 +95,19 @@ def isometry_constant(
         columns = _unit_columns(columns)
     if projection is not None:
         columns = random_signs(rng, projection, len(columns)) @ columns
-    supports: Iterable[Any] = (rng.choice(count, sparsity, replace=False) for _ in range(trials))
+    supports: Iterable[Iterable[int]]
     if math.comb(count, sparsity) <= trials:
         supports = itertools.combinations(range(count), sparsity)
+    else:
+        supports = (rng.choice(count, sparsity, replace=False) for _ in range(trials))
     chosen = (columns[:, list(support)] for support in supports)
     return max(float(np.abs(np.linalg.eigvalsh(part.T @ part) - 1).max()) for part in chosen)
 
 
 def random_signs(rng: np.random.Generator, rows: int, columns: int) -> NDArray[np.float64]:
     """The paper's random projection: entries of +-1 / sqrt(rows)."""
-    if (rows := whole("projection", rows)) > 10_000:
-        raise ModelError(f"projection must be at most 10,000 rows, not {rows:,}.")
+    if (rows := whole("projection", rows)) > _MOST_PROJECTIONS:
+        raise ModelError(f"projection must be at most {_MOST_PROJECTIONS:,} rows, not {rows:,}.")
     return rng.choice(np.array([-1, 1]) / math.sqrt(rows), (rows, columns))
 
 
@@ -121,10 +128,11 @@ def sample_bound(states: int, sparsity: int, delta: float, *, c1: float = 0.0) -
 
 
 def support_thresholds(
-    matrix: Any, costs: ArrayLike, support: Sequence[int]
+    matrix: Matrix, costs: ArrayLike, support: Sequence[int]
 ) -> NDArray[np.float64]:
     """For each atom k of `support`, the sqrt(Gamma_k) of Theorem 1, corrected.
 
+    That is the length of column k projected on the span of the costs and the other atoms.
     `matrix` and `costs` include the newly seen rows. The square-root LASSO (equation 23) cannot
     keep `support` once its penalty exceeds the least of these.
 
@@ -156,8 +164,8 @@ def support_changes(supports: Iterable[Iterable[int]]) -> NDArray[np.float64]:
     return np.array([len(old ^ new) / max(len(old | new), 1) for old, new in pairs])
 
 
-def _matrix(name: str, value: Any) -> NDArray[np.float64]:
-    if math.prod(shape := getattr(value, "shape", ())) > 10**8:
+def _matrix(name: str, value: Matrix) -> NDArray[np.float64]:
+    if math.prod(shape := getattr(value, "shape", ())) > _MOST_ENTRIES:
         raise ModelError(f"{name} of shape {shape} is too large. Pass its sub-chains instead.")
     matrix = finite_array(name, value)
     if matrix.ndim != 2:
@@ -165,7 +173,7 @@ def _matrix(name: str, value: Any) -> NDArray[np.float64]:
     return matrix
 
 
-def _items(name: str, value: Any) -> Iterable[Any]:
+def _items(name: str, value: Iterable[_Item]) -> Iterable[_Item]:
     if not np.iterable(value):
         raise ModelError(f"{name} must be a list, not {value!r:.80}.")
     return value

@@ -1,8 +1,8 @@
 """Wavelet bases on a state space: of its whole graph, or a product over its sub-chains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,10 +12,13 @@ from wavemdp.core.language.space import Space
 from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.core.support.storage import saved
 from wavemdp.graphs.lookup import Lookup, States, StateSet
-from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, finite_array
+from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, Matrix, finite_array
 
 Atoms = NDArray[np.intp]
-PRODUCT_ATOMS = 1000
+PRODUCT_ATOMS = 1000  # the defaults: enough for smooth values, and few enough for a dense fit
+GRAPH_ATOMS = 400
+_BLOCK = 2048  # states whose products stay in the cache
+_COUPLING_WEIGHT = 4  # coupling one more variable costs as much as this many finer wavelets
 
 
 @runtime_checkable
@@ -47,7 +50,12 @@ class GraphBasis:
     """
 
     def __init__(
-        self, tree: DiffusionWavelets, states: States, sizes: Sequence[int], *, atoms: int = 400
+        self,
+        tree: DiffusionWavelets,
+        states: States,
+        sizes: Sequence[int],
+        *,
+        atoms: int = GRAPH_ATOMS,
     ) -> None:
         if not isinstance(tree, DiffusionWavelets):
             raise ModelError(f"tree must be a DiffusionWavelets, not {tree!r:.80}.")
@@ -57,24 +65,24 @@ class GraphBasis:
         if not len(self._nodes) == len(states) == len(tree):
             raise ModelError(f"states must hold {len(tree)} distinct rows, one for each node.")
         columns = tree.select(atoms) * np.sqrt(len(tree))
-        self._table = np.zeros((len(tree) + 1, columns.shape[1]))  # the last row is "elsewhere"
-        self._table[self._nodes.numbers] = columns
-        self._table[:, 0] = 1
+        self._values = np.zeros((len(tree) + 1, columns.shape[1]))  # the last row is "elsewhere"
+        self._values[self._nodes.numbers] = columns
+        self._values[:, 0] = 1
         self.orders = np.minimum(np.arange(len(self)), 1)
 
     def __len__(self) -> int:
-        return self._table.shape[1]
+        return self._values.shape[1]
 
     def __repr__(self) -> str:
         return f"GraphBasis({len(self)} atoms on {len(self.tree):,} states)"
 
     def at(self, states: States, atoms: Atoms) -> NDArray[np.float64]:
         """The `(states, atoms)` matrix of values."""
-        return self._table[:, atoms][self._nodes.find(states)]
+        return self._values[:, atoms][self._nodes.find(states)]
 
     def combine(self, space: Space, coefficients: NDArray[np.float64]) -> StateArray:
         """The sum of the atoms with these coefficients, as a lazy array."""
-        values = self._table @ coefficients
+        values = self._values @ coefficients
         return Lookup(space, self._nodes.states, values[:-1], float(values[-1]))
 
 
@@ -90,7 +98,7 @@ class ProductBasis:
     (2, 1000)
     """
 
-    def __init__(self, graphs: Sequence[Any], *, atoms: int = PRODUCT_ATOMS) -> None:
+    def __init__(self, graphs: Sequence[Matrix], *, atoms: int = PRODUCT_ATOMS) -> None:
         if not isinstance(graphs, Sequence) or not graphs:
             raise ModelError("graphs must be a list with one square matrix for each variable.")
         if whole("atoms", atoms) > MAX_NODES:
@@ -128,7 +136,12 @@ class ProductBasis:
         grid = self._along_axes("coefficients", coefficients, DiffusionWavelets.synthesize)
         return grid * np.sqrt(grid.size)
 
-    def _along_axes(self, name: str, value: ArrayLike, transform: Any) -> NDArray[np.float64]:
+    def _along_axes(
+        self,
+        name: str,
+        value: ArrayLike,
+        transform: Callable[[DiffusionWavelets, np.ndarray], np.ndarray],
+    ) -> NDArray[np.float64]:
         grid = finite_array(name, value)
         if grid.shape != self.sizes:
             raise ModelError(f"{name} must have shape {self.sizes}, not {grid.shape}.")
@@ -153,8 +166,8 @@ class ProductSum(StateArray):
 
     def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
         values = np.empty(len(multi_indices))
-        for start in range(0, len(multi_indices), 2048):  # blocks that stay in the cache
-            block = slice(start, start + 2048)
+        for start in range(0, len(multi_indices), _BLOCK):
+            block = slice(start, start + _BLOCK)
             values[block] = (
                 _products(self.factors, self.ranks, multi_indices[block]) @ self.coefficients
             )
@@ -164,7 +177,10 @@ class ProductSum(StateArray):
 def _products(
     factors: Sequence[NDArray[np.float64]], ranks: NDArray[np.intp], states: States
 ) -> NDArray[np.float64]:
-    """The `(states, atoms)` values, in one pass for each sub-chain that an atom may couple."""
+    """The `(states, atoms)` matrix of prod_v factors[v][states[s, v], ranks[k, v]].
+
+    Rank 0 is the constant 1, and most ranks are 0. Only the other factors are multiplied.
+    """
     wavelets, places, offset = [np.ones((len(states), 1))], np.zeros_like(ranks), 0
     for variable, (factor, own) in enumerate(zip(factors, ranks.T, strict=True)):
         top = own.max(initial=0)
@@ -182,7 +198,7 @@ def _simplest(sizes: Sequence[int], count: int) -> NDArray[np.intp]:
     """The `count` tuples of ranks with the least product of weights: a hyperbolic cross."""
     ranks, weights = np.zeros((1, 0), np.intp), np.ones(1)
     for size in sizes:
-        own = np.r_[1, 4 + np.arange(1, size)]
+        own = np.r_[1, _COUPLING_WEIGHT + np.arange(1, size)]
         # Weights only grow, so a prefix that misses the cut cannot come back.
         joint = np.outer(weights, own).ravel()
         kept = np.argsort(joint, kind="stable")[:count]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 from operator import matmul
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +15,10 @@ from scipy import sparse
 from wavemdp.core.language.rules import as_floats
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ModelError, whole
+from wavemdp.graphs.wavelets import Matrix
 
-HIGHEST_ORDER = 32
+HIGHEST_ORDER = 32  # far past the orders that the paper uses; the work grows with its square
+_Square = TypeVar("_Square", np.ndarray, sparse.csr_array)
 
 
 def walks(order: int) -> list[str]:
@@ -29,25 +31,26 @@ def walks(order: int) -> list[str]:
     return [x * out + y * back for out, back in pairs for x, y in ("><", "<>")] or [">"]
 
 
-def along(P: Any, walk: str) -> Any:
+def along(P: _Square, walk: str) -> _Square:
     """The product of P and its transpose that a walk stands for."""
     return reduce(matmul, (P if hop == ">" else P.T for hop in walk))
 
 
-def colink(P: Any, order: int, *, normalise: bool = True) -> np.ndarray:
+def colink(P: Matrix, order: int, *, normalise: bool = True) -> np.ndarray:
     """L(order) of a dense or sparse matrix (equation 3), with rows that sum to one (equation 8).
 
-    L(1) is P itself.
+    L(n) is the sum over k from 1 to n - 1 of P^(n-k) (P^T)^k + (P^T)^(n-k) P^k, and L(1) is P.
 
     >>> colink([[0.5, 0.5], [0, 1]], 2, normalise=False).tolist()
     [[0.75, 0.75], [0.75, 2.25]]
     """
     matrix = _square(P)
     similarity = reduce(np.add, (along(matrix, walk) for walk in walks(order)))
-    return _normalised(similarity) if normalise else similarity
+    totals = similarity.sum(axis=1, keepdims=True)
+    return similarity / np.where(totals > 0, totals, 1) if normalise else similarity
 
 
-def block_circulant(P: Any, block: int = 1, rows: Sequence[int] | None = None) -> np.ndarray:
+def block_circulant(P: Matrix, block: int = 1, rows: Sequence[int] | None = None) -> np.ndarray:
     """The block-circulant matrix that repeats the mean of some representative block-rows of P.
 
     By default that is the middle one. No other row of P is used, so the rest need no samples.
@@ -67,7 +70,7 @@ def block_circulant(P: Any, block: int = 1, rows: Sequence[int] | None = None) -
     return np.vstack([np.roll(first, row * block, axis=1) for row in range(count)])
 
 
-def decomposed(B: Any, H: Any, order: int) -> np.ndarray:
+def decomposed(B: Matrix, H: Matrix, order: int) -> np.ndarray:
     """Equation 6: the normalised L(order) of `kron(B, H)`, from that of each factor.
 
     It is exact when the buffer's B is circulant and the rows of the channel's H are all equal.
@@ -94,17 +97,13 @@ def pascal(order: int) -> list[int]:
     return [sum(math.comb(order, move + k) for k in range(1, order)) for move in range(order + 1)]
 
 
-def _square(P: Any) -> np.ndarray:
-    if sparse.issparse(P):
+def _square(P: Matrix) -> np.ndarray:
+    if isinstance(P, sparse.sparray | sparse.spmatrix):
         memory.require(40 * math.prod(P.shape), f"A dense matrix of shape {P.shape}")
-    matrix = as_floats("P", P.toarray() if sparse.issparse(P) else P)
+        P = P.toarray()
+    matrix = as_floats("P", P)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise ModelError(f"P must be a square matrix, not one of shape {matrix.shape}.")
     if not (np.isfinite(matrix) & (matrix >= 0)).all():
         raise ModelError("P must hold finite numbers of at least 0.")
     return matrix
-
-
-def _normalised(matrix: np.ndarray) -> np.ndarray:
-    totals = matrix.sum(axis=1, keepdims=True)
-    return matrix / np.where(totals > 0, totals, 1)

@@ -5,9 +5,10 @@ to its row sum, and then moves every part on its own by that term's normalised r
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from wavemdp.core.factors.tables import Conditionals
 from wavemdp.core.support import memory
@@ -30,7 +31,9 @@ class Chain(NamedTuple):
 
 
 def compile_chain(
-    matrices: Sequence[Any], shares: Sequence[np.ndarray], walks: Sequence[str]
+    matrices: Sequence[np.ndarray | sparse.csr_array],
+    shares: Sequence[np.ndarray],
+    walks: Sequence[str],
 ) -> Chain:
     """The chain whose matrix is the sum over `walks` of the Kronecker product of the parts' walks.
 
@@ -57,15 +60,20 @@ def compile_chain(
 def _dense(
     builder: AliasBuilder, matrix: np.ndarray, share: np.ndarray, walks: Sequence[str]
 ) -> tuple[list[list[int]], np.ndarray]:
+    """One hop for each walk, drawn from its whole product. Also the (rows, walks) row sums."""
     products = np.array([along(matrix, walk) for walk in walks])
     first = builder.add(Conditionals.from_dense(products.reshape(-1, len(matrix))), share)
     return [[first + term * len(matrix)] for term in range(len(walks))], products.sum(axis=2).T
 
 
 def _sparse(
-    builder: AliasBuilder, matrix: Any, share: np.ndarray, walks: Sequence[str]
+    builder: AliasBuilder, matrix: sparse.csr_array, share: np.ndarray, walks: Sequence[str]
 ) -> tuple[list[list[int]], np.ndarray]:
-    """Weighting each hop by the row sums of the hops after it gives the product's own law."""
+    """One hop for each factor of each walk. Also the (rows, walks) row sums.
+
+    To draw from a row of A B, hop from i to j with a chance proportional to A[i, j] (B 1)[j], and
+    go on with B. A *tail* is what remains of a walk; walks that end alike share its tables.
+    """
     tails = sorted(
         {walk[i:] for walk in walks for i in range(len(walk))}, key=lambda t: (len(t), t)
     )
@@ -85,7 +93,7 @@ def _sparse(
 
 @piece
 def move(chain: Chain, registers: np.ndarray) -> np.int64:
-    """The flat state after one step from `chain.rows`."""
+    """The flat state after one step from `chain.rows`: draw a term, then move each part."""
     parts, total = len(chain.rows), 0.0
     for term in range(len(chain.totals)):
         mass = 1.0

@@ -40,6 +40,7 @@ class StateSet:
         return np.where(self._keys[places] == keys, places, -1)
 
     def _key(self, states: States) -> np.ndarray:
+        """One sortable item for each state."""
         if math.prod(self.sizes) < 2**63:
             return states @ np.cumprod((1, *self.sizes[:0:-1]))[::-1]
         # Too many states for an integer: big-endian bytes sort in the same order.

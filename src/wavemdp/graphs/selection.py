@@ -1,20 +1,19 @@
 """The wavelet basis of a network, from its structure or else from the transitions seen."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from wavemdp.core.language.model import as_model
+from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.log import Log
 from wavemdp.core.structure import Structure
 from wavemdp.core.support.errors import DataError, ModelError, choose
-from wavemdp.graphs.basis import PRODUCT_ATOMS, Basis, GraphBasis, ProductBasis
+from wavemdp.graphs.basis import GRAPH_ATOMS, PRODUCT_ATOMS, Basis, GraphBasis, ProductBasis
 from wavemdp.graphs.lookup import StateSet
 from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, check_size
 
 
-def wavelet_basis(source: Any, kind: str = "product", *, atoms: int | None = None) -> Basis:
+def wavelet_basis(source: Model | Log, kind: str = "product", *, atoms: int | None = None) -> Basis:
     """The basis that the estimators use for a `Model`, or for a `Log` with no structure.
 
     `kind` is "product", over the sub-chains, or "graph", the paper's basis on the whole graph.
@@ -32,7 +31,7 @@ def wavelet_basis(source: Any, kind: str = "product", *, atoms: int | None = Non
     return basis_for(Structure.of(as_model(source)), None, kind, atoms)
 
 
-def sub_chains(model: Any) -> dict[str, np.ndarray]:
+def sub_chains(model: Model) -> dict[str, np.ndarray]:
     """For each state variable of a model, the boolean matrix of its possible moves.
 
     >>> import wavemdp as wm
@@ -42,7 +41,7 @@ def sub_chains(model: Any) -> dict[str, np.ndarray]:
     return _sub_chains(Structure.of(as_model(model)), None)
 
 
-def basis_for(structure: Structure, log: Log | None, kind: Any, atoms: int | None) -> Basis:
+def basis_for(structure: Structure, log: Log | None, kind: str | Basis, atoms: int | None) -> Basis:
     """Build a basis, or check the user's. `log` stands in for a structure that is not known."""
     sizes = structure.states.sizes
     if isinstance(kind, Basis):
@@ -53,15 +52,17 @@ def basis_for(structure: Structure, log: Log | None, kind: Any, atoms: int | Non
         return kind
     product = choose("basis", kind, {"product": True, "graph": False})
     log = None if structure.known else log
-    count = {} if atoms is None else {"atoms": atoms}
+    if atoms is None:
+        atoms = PRODUCT_ATOMS if product else GRAPH_ATOMS
     if product and (log is None or len(sizes) > 1):
-        return ProductBasis(list(_sub_chains(structure, log).values()), **count)
+        return ProductBasis(list(_sub_chains(structure, log).values()), atoms=atoms)
     if log is not None:  # with one variable, the product is this graph too
-        return _seen_graph(log, **({"atoms": PRODUCT_ATOMS} if product else {}) | count)
+        return _seen_graph(log, atoms)
     if not structure.known:
         raise ModelError("basis='graph' needs a model, to tell which transitions are possible.")
     check_size(structure.states.size)
-    return GraphBasis(_tree(structure.graph()), structure.states.multi_indices(), sizes, **count)
+    tree = _tree(structure.graph().toarray())
+    return GraphBasis(tree, structure.states.multi_indices(), sizes, atoms=atoms)
 
 
 def _sub_chains(structure: Structure, log: Log | None) -> dict[str, np.ndarray]:
@@ -86,18 +87,18 @@ def _sub_chains(structure: Structure, log: Log | None) -> dict[str, np.ndarray]:
     return graphs
 
 
-def _seen_graph(log: Log, **count: int) -> GraphBasis:
+def _seen_graph(log: Log, atoms: int) -> GraphBasis:
+    """The basis of the graph whose nodes and edges are the states and moves of a log."""
     nodes = StateSet(np.concatenate([log.states, log.next_states]), log.sizes)
     check_size(len(nodes))
     graph = np.zeros((len(nodes),) * 2, np.bool_)
     graph[tuple(np.split(nodes.numbers, 2))] = True
-    return GraphBasis(_tree(graph), nodes.states, log.sizes, **count)
+    return GraphBasis(_tree(graph), nodes.states, log.sizes, atoms=atoms)
 
 
-def _tree(graph: Any) -> DiffusionWavelets:
+def _tree(graph: np.ndarray) -> DiffusionWavelets:
     """The tree of a boolean graph. Runs on one network share it, since it takes seconds."""
-    dense = graph if isinstance(graph, np.ndarray) else graph.toarray()
-    return _last_tree(dense.tobytes(), len(dense))
+    return _last_tree(graph.tobytes(), len(graph))
 
 
 @lru_cache(maxsize=1)

@@ -1,14 +1,19 @@
 """Diffusion wavelets on a connectivity graph (Coifman and Maggioni, 2006)."""
 
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wavemdp.core.support.errors import ModelError, number, whole
 
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
 MAX_NODES = 4096  # the tree takes cubic time: a minute or more at this size
-_MAX_SQUARINGS = 40
+_MAX_SQUARINGS = 40  # 2^40 steps smooth any graph of that size
+_TIE_BREAK = 1e-7  # far above rounding, and far below any real difference between pivots
 
 
 class DiffusionWavelets:
@@ -32,14 +37,15 @@ class DiffusionWavelets:
     True
     """
 
-    def __init__(self, graph: Any, *, precision: float = 1e-3) -> None:
+    def __init__(self, graph: Matrix, *, precision: float = 1e-3) -> None:
         precision = number("precision", precision, 1e-12, 0.1)
         links = _links(graph)
         self._degrees = links.sum(axis=1)
         root = np.sqrt(self._degrees)
-        # Equation 9 is not symmetric; this similar matrix is.
-        bands, scales, self.levels = _split(links / np.outer(root, root), precision)
-        atoms = _lead_with(np.hstack(bands), root / np.linalg.norm(root)) / root[:, None]
+        # The random walk D^-1 A on links A with degrees D is not symmetric. D^-1/2 A D^-1/2 is,
+        # and has the same powers up to the factor D^1/2, which is divided out of the atoms.
+        bands, scales, self.levels = _wavelet_bands(links / np.outer(root, root), precision)
+        atoms = _starting_with(np.hstack(bands), root / np.linalg.norm(root)) / root[:, None]
         self._norms = np.linalg.norm(atoms, axis=0)
         self.atoms: NDArray[np.float64] = atoms / self._norms
         self.scales = np.repeat(scales, [band.shape[1] for band in bands])
@@ -75,7 +81,7 @@ def check_size(nodes: int) -> None:
         )
 
 
-def finite_array(name: str, value: Any) -> NDArray[np.float64]:
+def finite_array(name: str, value: Matrix) -> NDArray[np.float64]:
     """`value`, dense or sparse, as a dense array of finite numbers."""
     try:
         array = np.asarray(value.toarray() if hasattr(value, "toarray") else value, dtype=float)
@@ -93,7 +99,7 @@ def _one_per_node(name: str, value: ArrayLike, nodes: int) -> NDArray[np.float64
     return array
 
 
-def _links(graph: Any) -> NDArray[np.float64]:
+def _links(graph: Matrix) -> NDArray[np.float64]:
     """sign(P + P^T), with a loop on each node that has no other link."""
     check_size(max(getattr(graph, "shape", ()), default=0))  # before a sparse one is made dense
     linked = finite_array("graph", graph) != 0
@@ -104,12 +110,17 @@ def _links(graph: Any) -> NDArray[np.float64]:
     return (linked | np.diag(~linked.any(axis=1))).astype(float)
 
 
-def _split(
+def _wavelet_bands(
     diffusion: NDArray[np.float64], precision: float
 ) -> tuple[list[NDArray[np.float64]], list[float], list[int]]:
-    """Orthonormal bands from coarse to fine, the scale of each, and the sizes of the levels."""
+    """Orthonormal bands from coarse to fine, the scale of each, and the sizes of the levels.
+
+    Level j factors the compressed power T^(2^j) = Q R. The columns of Q with |R[i, i]| above the
+    precision are the next scaling functions, and the others span that level's wavelets. Then T
+    becomes (Q^T T Q)^2 on the columns kept. `scaling` holds them, as (nodes, rank).
+    """
     scaling = np.eye(len(diffusion))
-    roots = _lasting(diffusion)
+    roots = _undamped_count(diffusion)
     bands, scales, levels = [], [], []
     for squarings in range(_MAX_SQUARINGS):
         q, strengths = _pivoted_qr(diffusion)
@@ -128,7 +139,7 @@ def _split(
     return [scaling, *bands[::-1]], [np.inf, *scales[::-1]], levels
 
 
-def _lasting(diffusion: NDArray[np.float64]) -> int:
+def _undamped_count(diffusion: NDArray[np.float64]) -> int:
     """How many functions never decay: one per component, and one more if it is bipartite."""
     from scipy.sparse import csr_array, kron
     from scipy.sparse.csgraph import connected_components
@@ -139,16 +150,17 @@ def _lasting(diffusion: NDArray[np.float64]) -> int:
 
 
 def _pivoted_qr(matrix: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Q and |diag R| of a QR factorisation with column pivoting, the same on every machine."""
     from scipy.linalg import qr
 
-    # Regular graphs are full of ties. The tilt gives them to the first column, not to rounding.
-    tilt = np.linspace(1, 1 - 1e-7, matrix.shape[1])
+    # Regular graphs have many equal pivots. Shrinking later columns makes the first one win.
+    tilt = np.linspace(1, 1 - _TIE_BREAK, matrix.shape[1])
     q, r, _ = qr(matrix * tilt, pivoting=True, overwrite_a=True, check_finite=False)
     return q * np.where(np.diag(r) < 0, -1, 1), np.abs(np.diag(r))
 
 
-def _lead_with(basis: NDArray[np.float64], first: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Reflect an orthonormal basis so that it starts with `first`, which its root nearly spans."""
+def _starting_with(basis: NDArray[np.float64], first: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Make `first` the first column of an orthonormal basis, by a Householder reflection."""
     mirror = basis[:, 0] + np.copysign(1, basis[:, 0] @ first) * first
     basis -= np.outer(mirror, mirror @ basis * (2 / (mirror @ mirror)))
     basis[:, 0] = first

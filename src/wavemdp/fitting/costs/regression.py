@@ -1,116 +1,92 @@
-"""The weights of a cost's terms, once they are chosen."""
+"""The coefficients of a cost's terms, once the terms are chosen."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
 
-from wavemdp.core.factors.expectation import Term
-from wavemdp.core.factors.tensor import Tensor, compact, sizes_of
-from wavemdp.core.language.declarations import NEXT
-from wavemdp.fitting.costs.polynomial import EXACT, Monomial
-from wavemdp.fitting.dataset import ENDED, Dataset
+from wavemdp.core.factors.tensor import Tensor, compact
+from wavemdp.fitting.costs.terms import EXACT, CostForm, Scales, evaluate
+from wavemdp.fitting.dataset import Dataset
 
-Scope = tuple[str, ...]
-
-
-@dataclass(eq=False)
-class CostShape:
-    """The terms of a cost. Each table has a ridge, which shrinks its cells towards zero.
-
-    `base` is a part whose numbers are settled; the other terms fit what it leaves.
-    """
-
-    monomials: list[Monomial] = field(default_factory=lambda: [Monomial()])
-    tables: dict[Scope, float] = field(default_factory=dict)
-    base: Sequence[Term] = ()
-
-    def scopes(self) -> list[Scope]:
-        """What each term reads."""
-        read = [(*term.powers, *dict(term.gate)) for term in self.monomials]
-        read += [tuple(sizes_of(term)) for term in self.base]
-        return [*(tuple(dict.fromkeys(names)) for names in read), *self.tables]
-
-    @property
-    def ahead(self) -> bool:
-        """Whether a term reads where the slot leads."""
-        return any(n.startswith(NEXT) or n == ENDED for scope in self.scopes() for n in scope)
+_RANK_CUTOFF = 1e-14  # a smaller relative eigenvalue of X^T X is rounding
+_TUNING_ROUNDS = 4  # the penalties need only be roughly right
+_PENALTY_RANGE = 1e-9, 1e12  # keeps the system definite and finite
+_IDLE = 1e-5  # a table with no larger entry holds only the error of the iterative solution
 
 
 class Regression:
-    """Weighted least squares for the monomials, jointly with ridge regression for the tables."""
+    """Minimises |y - X b - Z u|^2 + sum_i penalty[i] u[i]^2, with rows scaled by sqrt(weight).
 
-    def __init__(
-        self,
-        shape: CostShape,
-        rows: Dataset,
-        scales: Mapping[str, np.ndarray],
-        target: np.ndarray,
-        weights: np.ndarray,
-    ) -> None:
-        from scipy import sparse
+    y is the (rows,) costs. X is the dense (rows, monomials) design, and Z the sparse (rows, cells)
+    indicator of the tables' cells. With Q an orthonormal basis of X, b is eliminated, and
 
-        self._shape, self._rows, self._root = shape, rows, np.sqrt(weights)
-        self._target = target * self._root
-        design = np.array([term.column(rows, scales) * self._root for term in shape.monomials]).T
-        squares, axes = np.linalg.eigh(design.T @ design)
-        clear = squares > 1e-14 * squares[-1]
-        self._whitening = axes[:, clear] / np.sqrt(squares[clear])
-        self._basis = design @ self._whitening
-        self._scopes = list(shape.tables)
-        found = [compact(rows.places(scope), rows.table_size(scope)) for scope in self._scopes]
-        self._cells = [cells for cells, _ in found]
-        self._owners = np.arange(len(found)).repeat([len(cells) for cells in self._cells])
-        blocks = [sparse.csr_array((self._root, r, np.arange(len(rows) + 1))) for _, r in found]
-        self._design = sparse.hstack([sparse.csr_array((len(rows), 0)), *blocks], format="csr")
-        self._gram = (self._design.T @ self._design).tocsr()
-        self._overlap = self._design.T @ self._basis
-        self._entries = np.zeros(len(self._owners))
+        (Z^T Z - Z^T Q Q^T Z + diag(penalty)) u = Z^T (y - Q Q^T y)
+
+    is solved by conjugate gradients.
+    """
+
+    def __init__(self, form: CostForm, rows: Dataset, scales: Scales) -> None:
+        self._form, self._rows, self._root = form, rows, np.sqrt(rows.weights)
+        x = np.array([evaluate(m.factors(scales), rows) * self._root for m in form.monomials]).T
+        eigenvalues, vectors = np.linalg.eigh(x.T @ x)
+        kept = eigenvalues > _RANK_CUTOFF * eigenvalues[-1]
+        self._whitening = vectors[:, kept] / np.sqrt(eigenvalues[kept])
+        self._q = x @ self._whitening
+        self._scopes = list(form.tables)
+        seen = [compact(rows.cell_of(scope), rows.table_size(scope)) for scope in self._scopes]
+        self._cells = [cells for cells, _ in seen]
+        self._table_of = np.arange(len(seen)).repeat([len(cells) for cells in self._cells])
+        blocks = [sparse.csr_array((self._root, r, np.arange(len(rows) + 1))) for _, r in seen]
+        self._z = sparse.hstack([sparse.csr_array((len(rows), 0)), *blocks], format="csr")
+        self._zz, self._zq = (self._z.T @ self._z).tocsr(), self._z.T @ self._q
         self._solve()
 
-    def tuned(self, floor: float) -> "Regression":
-        """Set each ridge to the noise over its table's variance (MacKay 1992); drop idle tables.
+    def tune(self) -> None:
+        """Set the form's penalties by empirical Bayes (MacKay 1992), and drop its idle tables.
 
-        The noise is at least `floor`, however well the tables fit.
+        A table's penalty is the noise variance over the variance of its entries. A cell of weight
+        w uses up w / (w + penalty) degrees of freedom.
         """
-        for _ in range(4 if self._scopes else 0):
-            mass = self._gram.diagonal()
-            freedom = np.bincount(self._owners, mass / (mass + self._ridges()))
-            spare = max(len(self.left) - freedom.sum(), len(self.left) / 10)
-            noise = max(((self.left * self._root) ** 2).sum() / spare, floor)
-            ridges = noise * freedom / np.bincount(self._owners, self._entries**2).clip(1e-30)
-            self._shape.tables.update(zip(self._scopes, ridges.clip(1e-9, 1e12), strict=True))
+        rows, tables, weights = self._rows, self._form.tables, self._zz.diagonal()
+        for _ in range(_TUNING_ROUNDS if tables else 0):
+            freedom = np.bincount(self._table_of, weights / (weights + self._penalties()))
+            squares = rows.weights @ self.residuals**2 + rows.scatter.sum()
+            noise = squares / max(len(rows) + rows.repeats.sum() - freedom.sum(), 1)
+            variances = np.bincount(self._table_of, self._u**2) / freedom
+            penalties = (noise / variances.clip(EXACT**2)).clip(*_PENALTY_RANGE)
+            tables.update(zip(self._scopes, penalties, strict=True))
             self._solve()
-        for place, scope in enumerate(self._scopes):
-            size = (self._entries[self._owners == place] ** 2).max()
-            if size < max(1e-4 * (self.left**2).mean(), 1e3 * EXACT):
-                del self._shape.tables[scope]
-        return self
+        for table in self.tables():
+            if abs(table.data).max() < _IDLE:
+                del tables[table.axes]
 
     def tables(self) -> Iterator[Tensor]:
+        """The fitted tables. A cell never seen is zero."""
         for place, (scope, cells) in enumerate(zip(self._scopes, self._cells, strict=True)):
             data = np.bincount(
-                cells, self._entries[self._owners == place], self._rows.table_size(scope)
+                cells, self._u[self._table_of == place], self._rows.table_size(scope)
             )
             yield Tensor(scope, data.reshape([self._rows.sizes[name] for name in scope]))
 
-    def _ridges(self) -> np.ndarray:
-        return np.array([self._shape.tables[scope] for scope in self._scopes])[self._owners]
+    def _penalties(self) -> np.ndarray:
+        return np.array([self._form.tables[scope] for scope in self._scopes])[self._table_of]
 
     def _solve(self) -> None:
-        from scipy.sparse import diags_array
-        from scipy.sparse.linalg import LinearOperator, cg
-
+        y, zz, zq, self._u = self._rows.costs * self._root, self._zz, self._zq, np.zeros(0)
         if self._scopes:
-            gram, overlap, ridges = self._gram, self._overlap, self._ridges()
+            penalties = self._penalties()
             system = LinearOperator(
-                gram.shape, lambda x: gram @ x - overlap @ (x @ overlap) + ridges * x, dtype=float
+                zz.shape, lambda u: zz @ u - zq @ (u @ zq) + penalties * u, dtype=float
             )
-            right = self._design.T @ self._target - overlap @ (self._target @ self._basis)
-            inverse = diags_array(1 / (gram.diagonal() + ridges))
-            self._entries = cg(system, right, rtol=1e-8, atol=1e-10, maxiter=400, M=inverse)[0]
-        tabled = self._design @ self._entries
-        along = (self._target - tabled) @ self._basis
-        self.weights, self.tabled = self._whitening @ along, tabled / self._root
-        self.left = (self._target - tabled - self._basis @ along) / self._root
-        self.exact = bool((self.left**2).mean() <= 10 * EXACT)
+            right = self._z.T @ y - zq @ (y @ self._q)
+            jacobi = sparse.diags_array(1 / (zz.diagonal() + penalties))
+            # These tolerances leave a squared error under EXACT.
+            self._u = cg(system, right, rtol=1e-8, atol=1e-10, maxiter=400, M=jacobi)[0]
+        rest = y - self._z @ self._u
+        projection = rest @ self._q
+        self.coefficients = self._whitening @ projection  # b
+        self.less_tables = rest / self._root  # y - Z u, unscaled like the next
+        self.residuals = (rest - self._q @ projection) / self._root
+        self.exact = bool((self.residuals**2).mean() <= EXACT)

@@ -1,1 +1,5 @@
-"""Fitting each next state variable: its parents and its conditional table."""
+"""The transition law as a dynamic Bayesian network, with one node for each next state variable.
+
+In reading order: `network`, `nodes`, `pooling`, `search`, `likelihood`, `probabilities`.
+A *row* is a row of data. A *context* is one combination of values of a node's parents.
+"""

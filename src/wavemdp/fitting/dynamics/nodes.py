@@ -1,6 +1,7 @@
-"""What is to be fitted: each next variable, what it may read, and which values it may take.
+"""The nodes of the Bayesian network: what each may read, and which values it may take.
 
-The joint next state is a chain of single variables, each given those before it.
+By the chain rule, P(next state | state, action) is a product with one factor for each next
+variable, given the state, the action and the next variables before it. Each factor is a node.
 """
 
 import contextlib
@@ -10,182 +11,105 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wavemdp.core.factors.tables import Conditionals
-from wavemdp.core.factors.tensor import Tensor, combine, compact
 from wavemdp.core.language.declarations import NEXT
-from wavemdp.core.language.space import Space, Values
+from wavemdp.core.language.space import Values
 from wavemdp.core.structure import Structure
 from wavemdp.core.support.errors import ModelError
-from wavemdp.fitting.dataset import ENDED, scrambled
-from wavemdp.fitting.dataset import MOST_CELLS as MOST_CELLS
+from wavemdp.fitting.dataset import ENDED, MOST_CELLS, Scope
+from wavemdp.fitting.dynamics.supports import Support
 
-_MOST_JOINT_CELLS = 1 << 16  # past this, a block's variables are given their supports one by one
-
-
-@dataclass(frozen=True, eq=False)
-class Support:
-    """The possible values: `where` picks one of the `options`, whose outcomes are in order."""
-
-    where: Tensor
-    options: Conditionals
-
-    @classmethod
-    def of(cls, where: Tensor, matrix: object) -> "Support":
-        """From the non-zeros of a matrix with no empty row. Equal rows are merged."""
-        from scipy import sparse
-
-        rows = sparse.csr_array(matrix)
-        rows.sum_duplicates()
-        options = Conditionals(rows.indptr, rows.indices, np.ones(rows.nnz))
-        _, firsts, ranks = np.unique(signatures(options), return_index=True, return_inverse=True)
-        where = Tensor(where.axes, np.asarray(ranks[where.data]))
-        return cls(where.trimmed(), options.picked(firsts))
-
-    def tags(self) -> Tensor:
-        return Tensor(self.where.axes, np.asarray(signatures(self.options)[self.where.data]))
+_MOST_JOINT_CELLS = 1 << 16  # past this, a joint support is slow to list, and marginal ones serve
 
 
 @dataclass(eq=False)
-class Child:
-    """One next variable. Each of `copies` renames it and its candidates for one copy of a part."""
+class Node:
+    """One next variable, which stands for its twins in the other copies of a part too."""
 
-    key: str
+    key: str  # its column in the dataset
     values: Values
-    candidates: tuple[str, ...]
+    candidates: Scope  # the columns that may be its parents
     support: Support
-    declared: bool  # whether a structure gave the support
-    copies: list[dict[str, str]] = field(default_factory=lambda: [{}])
+    declared: bool = False  # whether a structure gave the support
+    copies: list[dict[str, str]] = field(default_factory=lambda: [{}])  # each one's column names
+
+    @classmethod
+    def unrestricted(cls, key: str, values: Values, candidates: Sequence[str]) -> "Node":
+        """A node that may always take any of its values."""
+        return cls(key, values, tuple(candidates), Support.full(len(values)))
 
 
-def signatures(options: Conditionals, origins: np.ndarray | None = None) -> np.ndarray:
-    """A tag for each set of outcomes or, given `origins`, of the increments from them."""
-    outcomes = options.outcomes.astype(np.int64)
-    steps = outcomes if origins is None else outcomes - origins.repeat(options.counts)
-    return np.add.reduceat(scrambled(steps), options.starts[:-1])
-
-
-def free(key: str, values: Values, candidates: Sequence[str]) -> Child:
-    """A child that may take any of its values."""
-    support = Support.of(Tensor((), np.array(0)), np.ones((1, len(values))))
-    return Child(key, values, tuple(candidates), support, False)
-
-
-def children(structure: Structure) -> list[Child]:
+def nodes_of(structure: Structure) -> list[Node]:
     """The next variables in order and then, if the structure has one, the end of an episode."""
-    states = structure.states
-    given = [*states.names, *structure.actions.names]
-    found = []
+    states, nodes = structure.states, []
     for place, name in enumerate(states.names):
-        earlier = [NEXT + each for each in states.names[:place]]
-        child = free(NEXT + name, states.variables[name], given + earlier)
+        earlier = states.names[:place]
+        candidates = [*states.names, *structure.actions.names, *(NEXT + each for each in earlier)]
+        node = Node.unrestricted(NEXT + name, states.variables[name], candidates)
         if structure.known:
             (block,) = (block for block in structure.blocks if name in block.names)
-            siblings = [each for each in states.names[:place] if each in block.names]
-            child = _declared(child, structure, siblings, [name])
-        if (valid := _valid(states, name)) is not None:
-            child.support = _within(child.support, valid, len(child.values))
-        found.append(child)
-    for block in structure.blocks if structure.can_stop else ():
+            siblings = [each for each in earlier if each in block.names]
+            _restrict(node, structure, structure.parents(name), siblings)
+        node.support = node.support.kept_valid(states, name)
+        nodes.append(node)
+    for block in structure.blocks:
         if block.stops:
-            child = free(ENDED, (False, True), block.parents)
-            found.append(_declared(child, structure, list(block.names), []))
-    return _tied(found, structure.copies)
+            nodes.append(Node.unrestricted(ENDED, (False, True), ()))
+            _restrict(nodes[-1], structure, block.parents, list(block.names))
+    return _tie_copies(nodes, structure.copies)
 
 
-def _declared(child: Child, structure: Structure, siblings: list[str], own: list[str]) -> Child:
-    """The child with the candidates and the support that a structure gives it."""
-    variables = {**structure.states.variables, **structure.actions.variables}
-    direct = structure.parents(own[0]) if own else child.candidates
-    read = {*direct, *(parent for name in siblings for parent in structure.parents(name))}
-    parents = [name for name in variables if name in read]
-    child.candidates = (*parents, *(NEXT + name for name in siblings))
-    if math.prod(len(variables[name]) for name in parents + siblings) > _MOST_JOINT_CELLS:
+def _restrict(node: Node, structure: Structure, parents: Scope, siblings: list[str]) -> None:
+    """Give a node the candidates and the support that a structure declares.
+
+    `siblings` are the earlier variables that share a random event with it. Their next values
+    reveal that event, but only together with their own parents.
+    """
+    sizes = {
+        n: len(v) for n, v in {**structure.states.variables, **structure.actions.variables}.items()
+    }
+    read = set(parents).union(*map(structure.parents, siblings))
+    current = [name for name in sizes if name in read]
+    node.candidates = (*current, *(NEXT + name for name in siblings))
+    if math.prod(sizes[name] for name in current + siblings) > _MOST_JOINT_CELLS:
         siblings = []
-    if math.prod(len(variables[name]) for name in direct) <= MOST_CELLS:
+    if math.prod(sizes[name] for name in parents) <= MOST_CELLS:
         with contextlib.suppress(ModelError):  # too many to list: the data must show them
-            child.support = _possible(structure, siblings, own, len(child.values))
-            child.declared = True
-    return child
+            own = [] if node.key == ENDED else [node.key.removeprefix(NEXT)]
+            block = structure.support(siblings + own, stop=not own)
+            shape = [*(sizes[name] for name in siblings), len(node.values)]
+            node.support, node.declared = Support.conditional(block, shape), True
 
 
-def _possible(structure: Structure, siblings: list[str], own: list[str], width: int) -> Support:
-    from scipy import sparse
-
-    block = structure.support(siblings + own, stop=not own)
-    shape = [len(structure.states.variables[name]) for name in siblings]
-    count, conditionals = math.prod(shape), block.conditionals
-    outcomes = block.outcomes[conditionals.outcomes]
-    owners, ones = np.arange(len(conditionals)).repeat(conditionals.counts), np.ones(len(outcomes))
-    rows = owners * count + (np.ravel_multi_index(outcomes.T[:-1], shape) if shape else 0)
-    given = sparse.csr_array((ones, (rows, outcomes[:, -1])), (len(conditionals) * count, width))
-    alone = sparse.csr_array((ones, (owners, outcomes[:, -1])), (len(conditionals), width))
-    # Next values that the siblings cannot take still need a row: any that is possible will do.
-    spots = np.arange(len(conditionals) * count)
-    picks = np.where(np.diff(given.indptr) > 0, spots, len(spots) + spots // count)
-    where = Tensor(
-        (*block.rows.axes, *(NEXT + name for name in siblings)),
-        np.asarray(spots.reshape(len(conditionals), *shape)[block.rows.data]),
-    )
-    return Support.of(where, sparse.vstack([given, alone], format="csr")[picks])
-
-
-def _valid(states: Space, name: str) -> Support | None:
-    """The values that can complete the earlier next values to a valid state, if not all can."""
-    position = states.names.index(name)
-    (axis,) = (axis for axis in states.axes if position in axis.positions)
-    if axis.name in states.variables:
-        return None
-    place = position - axis.positions.start
-    fits = (axis.ranks >= 0).any(axis=tuple(range(place + 1, axis.ranks.ndim)))
-    rows = fits.reshape(-1, fits.shape[-1])
-    rows = rows | ~rows.any(axis=1, keepdims=True)
-    earlier = tuple(NEXT + each for each in states.names[axis.positions.start : position])
-    return Support.of(Tensor(earlier, np.arange(len(rows)).reshape(fits.shape[:-1])), rows)
-
-
-def _within(support: Support, valid: Support, width: int) -> Support:
-    """The possible values that are valid; where there is none, the valid ones."""
-    from scipy import sparse
-
-    count = len(valid.options)
-    keys = combine(np.add, [Tensor(support.where.axes, support.where.data * count), valid.where])
-    used, ranks = compact(keys.data, len(support.options) * count)
-    fallback = valid.options.matrix(width)[used % count]
-    both = support.options.matrix(width)[used // count].multiply(fallback).tocsr()
-    empty = sparse.diags_array((np.diff(both.indptr) == 0).astype(np.float64))
-    return Support.of(Tensor(keys.axes, ranks), both + empty @ fallback)
-
-
-def _tied(found: list[Child], parts: Sequence[Sequence[Sequence[str]]]) -> list[Child]:
-    """Fold each child into that of the first copy, if both read and can do the same."""
-    by_key = {child.key: child for child in found}
+def _tie_copies(nodes: list[Node], parts: Sequence[Sequence[Sequence[str]]]) -> list[Node]:
+    """Fold each node into its twin of the first copy, if both have equal candidates and support."""
+    by_key = {node.key: node for node in nodes}
     for first, *others in parts:
         for other in others:
-            own = dict(zip(first, other, strict=True))
-            own |= {NEXT + name: NEXT + twin for name, twin in own.items()}
-            for key, twin in own.items():
+            inside = dict(zip(first, other, strict=True))
+            inside |= {NEXT + name: NEXT + twin for name, twin in inside.items()}
+            for key, twin in inside.items():
                 if key in by_key and twin in by_key and len(by_key[twin].copies) == 1:
-                    names = _matching(by_key[key], by_key[twin], own)
+                    names = _renaming(by_key[key], by_key[twin], inside)
                     if names is not None:
                         by_key[key].copies.append(names)
                         del by_key[twin]
     return list(by_key.values())
 
 
-def _matching(child: Child, twin: Child, own: Mapping[str, str]) -> dict[str, str] | None:
-    """The twin's name for all that a child reads. What lies outside a copy matches in order."""
-    outside = [name for name in child.candidates if name not in own]
-    theirs = [name for name in twin.candidates if name not in own.values()]
-    if len(outside) != len(theirs):
+def _renaming(node: Node, twin: Node, inside: Mapping[str, str]) -> dict[str, str] | None:
+    """The twin's name for each column that a node reads; None if the two are not alike.
+
+    `inside` renames the part's own variables. Others match in order, if only their numbers differ.
+    """
+    outside = [name for name in node.candidates if name not in inside]
+    theirs = [name for name in twin.candidates if name not in inside.values()]
+    if [n.rpartition("_")[0] for n in outside] != [n.rpartition("_")[0] for n in theirs]:
         return None
-    names = dict(zip(outside, theirs, strict=True))
-    if any(a.rpartition("_")[0] != b.rpartition("_")[0] for a, b in names.items()):
-        return None
-    names |= own
-    mine, other = child.support.tags().renamed(names), twin.support.tags()
-    same = (
-        {names[name] for name in child.candidates} == set(twin.candidates)
+    names = dict(zip(outside, theirs, strict=True)) | dict(inside)
+    mine, other = node.support.tags().renamed(names), twin.support.tags()
+    alike = (
+        {names[name] for name in node.candidates} == set(twin.candidates)
         and mine.sizes == other.sizes
         and np.array_equal(mine.data, other.on(mine.axes))
     )
-    return names if same else None
+    return names if alike else None

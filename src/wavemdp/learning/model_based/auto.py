@@ -66,7 +66,7 @@ def learn_structured(
             log,
             discount=discount,
             allowed=allowed_by_masks(structure, history.masks),
-            caution="if flat" if explorer else "always",
+            caution="if tabular" if explorer else "always",
             starts=np.array(starts) if starts else None,
         )
         try:
@@ -97,7 +97,7 @@ def learn_structured(
             policy=replace(require_policy(solution), guessed=not structure.known),
             values=solution.values,
             q=solution.q,
-            model=fit.model,
+            model=fit.full_model,
             details=details | history.kept(),
             notes=tuple(notes),
         )

@@ -1,0 +1,93 @@
+"""The whole Bayesian network: a node for each next variable, or one for the whole next state."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from wavemdp.core.factors.tables import Table
+from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.structure import Structure
+from wavemdp.core.support import progress
+from wavemdp.fitting.dataset import ENDED, JOINT, MOST_CELLS, Dataset
+from wavemdp.fitting.dynamics.nodes import Node, nodes_of
+from wavemdp.fitting.dynamics.pooling import NodeData
+from wavemdp.fitting.dynamics.probabilities import fit_tables
+from wavemdp.fitting.dynamics.search import LocalStructure, learn_local_structure
+
+_MOST_CHAINED = 1 << 18  # cells of one node's table; past this, a joint node is cheaper to solve
+
+
+class BayesianNetwork:
+    """Fits the transition law, and keeps the structure that its last search found."""
+
+    def __init__(self, structure: Structure) -> None:
+        self._structure, self._nodes = structure, nodes_of(structure)
+        self._pair = (*structure.states.names, *structure.actions.names)
+        self.learned: dict[Node, LocalStructure] = {}
+        self.tabular = False  # whether no parts were found, so that each pair needs its own samples
+
+    def fit(self, rows: Dataset, search: bool = True) -> dict[str, Table]:
+        """The tables of the next variables and, if episodes end, of `ENDED`.
+
+        Without `search`, only the probabilities are fitted anew.
+        """
+        if rows.patched and self._structure.known:  # the declared supports exclude those rows
+            self._structure = replace(self._structure, nodes={})
+            self._nodes, self.learned = nodes_of(self._structure), {}
+        states, nodes = self._structure.states, list(self._nodes)
+        following = [NEXT + name for name in states.names]
+        if rows.columns[ENDED].any() and not self._structure.can_stop:
+            nodes.append(Node.unrestricted(ENDED, (False, True), [*self._pair, *following]))
+        reached = states.index(np.column_stack([rows.columns[name] for name in following]))
+        columns, sizes = {**rows.columns, JOINT: reached}, {**rows.sizes, JOINT: states.size}
+        rows = replace(rows, columns=columns, sizes=sizes)
+        had_end = any(node.key == ENDED for node in self.learned)
+        if search or not self.learned or had_end != (nodes[-1].key == ENDED):
+            found = self._search(nodes, rows)
+        else:
+            found = [fit_tables(NodeData(node, rows), each) for node, each in self.learned.items()]
+        tables = {key: table for each in found for key, table in each.items()}
+        if JOINT in tables:
+            for name, column in states.named(states.multi_indices()).items():
+                tables[NEXT + name] = Table(name, states.variables[name], Tensor((JOINT,), column))
+        return tables
+
+    def evidence_scopes(self) -> Iterator[Sequence[str]]:
+        """What must have been seen for a table to be trusted.
+
+        That is its strong parents together, and each of its other parents alone.
+        """
+        for node, local in self.learned.items():
+            together = local.strong.union(() if local.increments else node.support.index.axes)
+            for names in node.copies:
+                yield [names.get(name, name) for name in together]
+                yield from ([names.get(name, name)] for name in local.parents)
+
+    def _search(self, nodes: Sequence[Node], rows: Dataset) -> list[dict[str, Table]]:
+        """Learn each node. A joint node replaces the state's nodes if it outscores their sum."""
+        learned, tables = dict[Node, LocalStructure](), dict[Node, dict[str, Table]]()
+        for node in nodes:
+            progress.report("Fitting", len(learned), len(nodes))
+            data = NodeData(node, rows)
+            learned[node] = learn_local_structure(data)
+            tables[node] = fit_tables(data, learned[node])
+        self.learned, states = learned, self._structure.states
+        if rows.table_size(self._pair) > MOST_CELLS:
+            return list(tables.values())
+        varying = {name for name in states.names if rows.sizes[name] > 1}
+        # Until pairs are seen twice on average, a table over whole pairs cannot be judged.
+        revisited = bool(rows.weights.sum() >= 2 * len(rows.merged(self._pair)))
+        chain = [node for node in nodes if node.key != ENDED]
+        largest = max(table.rows.data.size for node in chain for table in tables[node].values())
+        if len(varying) > 1 and (revisited or largest > _MOST_CHAINED):
+            data = NodeData(Node.unrestricted(JOINT, range(states.size), self._pair), rows)
+            joint = learn_local_structure(data)
+            if joint.score > sum(learned[node].score for node in chain):
+                self.learned = {data.node: joint} | {n: learned[n] for n in nodes if n not in chain}
+                tables[data.node] = fit_tables(data, joint)
+        self.tabular = (len(varying) <= 1 and not self._structure.known) or (
+            revisited and any(varying <= local.parents for local in self.learned.values())
+        )
+        return [tables[node] for node in self.learned]

@@ -1,0 +1,187 @@
+"""Structure learning for one node: its strong parents, their exceptions, and its weak parents."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.fitting.dataset import MOST_CELLS
+from wavemdp.fitting.dynamics.likelihood import PARENT_PENALTY, Observations, Parents, tags_of
+from wavemdp.fitting.dynamics.pooling import NodeData, Pooling
+
+_EXCEPTION_ROUNDS = 3  # each finds all the exceptions over one set of features
+_CONCENTRATIONS = 4.0 ** np.arange(5, -5, -1)  # of a weak parent's prior: 1,024 samples to none
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """Features that split each context so far into finer ones.
+
+    A fine context's prior is worth `concentration` samples of the coarse context's distribution.
+    """
+
+    features: tuple[int, ...]
+    concentration: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class LocalStructure:
+    """The form of one node's conditional probability table, without its numbers."""
+
+    increments: bool  # which of the two poolings it uses
+    features: Sequence[Tensor]
+    refinements: Sequence[Refinement]  # from the strongest to the weakest
+    score: float
+    strong: frozenset[str]  # the parents whose values share no counts
+    parents: frozenset[str]  # those, the weak parents, and what the exceptions read
+
+
+def learn_local_structure(data: NodeData) -> LocalStructure:
+    """The better of the structures found under each pooling."""
+    by_value = _Search(data, data.by_value)
+    found = by_value.run(start=Parents(range(len(data.variables))))
+    if data.by_increment is None:
+        return found
+    by_increment, none = _Search(data, data.by_increment), Parents()
+    if not data.node.declared and by_increment.seen.score(none) < by_value.seen.score(none):
+        return found  # the increments are harder to predict than the values themselves
+    return max(found, by_increment.run(start=by_value.strong), key=lambda each: each.score)
+
+
+class _Search:
+    """One search, under one pooling. Features are known by their place in `features`."""
+
+    def __init__(self, data: NodeData, pooling: Pooling) -> None:
+        self.data, self.pooling = data, pooling
+        self.seen: Observations = data.observations(pooling)
+        self.features = list(data.features)
+        self.strong = Parents()
+        self._affordable = cache(self._is_affordable)
+        # What may be added in one step: a feature, the whole state and action, or all variables.
+        current = (i for i, name in enumerate(data.variables) if not name.startswith(NEXT))
+        self._additions = [Parents([feature]) for feature in range(len(self.features))]
+        self._additions += [Parents(current), Parents(range(len(data.variables)))]
+
+    def run(self, start: Parents) -> LocalStructure:
+        """Climb from no parents and from `start`; then add exceptions, and then weak parents."""
+        sample = self.seen.thinned()
+        ends = [self._climb(sample, each) for each in (Parents(), start)]
+        parents = read = self.strong = strong = max(ends, key=sample.score)
+        strongest_first = sorted(strong, key=lambda feature: sample.score(strong - {feature}))
+        refinements = [Refinement((feature,)) for feature in strongest_first]
+        for _ in range(_EXCEPTION_ROUNDS):
+            scope, contexts = self._exceptions(parents)
+            if not scope:
+                break
+            feature = self._add_indicator(scope, contexts)
+            parents, read = parents | {feature}, read | scope
+            refinements.append(Refinement((feature,)))
+        weak, gain = self._weak_parents(parents)
+        read = read.union(*(each.features for each in weak))
+        increments, score = self.pooling is self.data.by_increment, self.seen.score(parents) + gain
+        names = self._names(strong), self._names(read)
+        return LocalStructure(increments, self.features, refinements + weak, score, *names)
+
+    def _climb(self, sample: Observations, parents: Parents) -> Parents:
+        """Backward elimination, then hill climbing that adds, drops or swaps one parent.
+
+        Starting from all variables finds parents that matter only together, as in a parity.
+        """
+        while parents:
+            fewer = max((parents - {each} for each in sorted(parents)), key=sample.score)
+            if self._affordable(parents) and sample.score(fewer) <= sample.score(parents):
+                break
+            parents = fewer
+        while True:
+            inside = sorted(parents)
+            outside = [each for each in range(len(self.features)) if each not in parents]
+            steps = [parents ^ {each} for each in inside + outside]
+            swaps = [parents ^ {old, new} for old in inside for new in outside]
+            for moves in steps, swaps:
+                best = max([parents, *filter(self._affordable, moves)], key=sample.score)
+                if best != parents:
+                    break
+            else:
+                return parents
+            parents = best
+
+    def _exceptions(self, parents: Parents) -> tuple[Parents, np.ndarray]:
+        """Some features, and the sorted tags of their contexts that need a distribution each.
+
+        A door in a wall is such a context: pooled with the wall, it would make all of it leak.
+        Its Bayes factor must pay for a parent and for the number of contexts tried (Bonferroni).
+        """
+        coarse = self.seen.grouped(parents)
+        most, found = 0.0, (Parents(), np.zeros(0, np.int64))
+        for more in self._extensions(parents):
+            fine = self.seen.grouped(parents | more)
+            rows = fine[0].first_rows
+            penalty = PARENT_PENALTY + math.log(1 + len(rows) * len(self._additions))
+            gains = (self.seen.split_evidence(fine, coarse) - penalty).clip(0)
+            if gains.sum() > most:
+                tags = self.seen.context_tags(parents | more)[rows[gains > 0]]
+                most, found = gains.sum(), (parents | more, np.unique(tags))
+        return found
+
+    def _add_indicator(self, scope: Parents, contexts: np.ndarray) -> int:
+        """Add a feature that is 1, 2, ... in the given contexts and 0 elsewhere; give its place."""
+
+        def numbered(tags: np.ndarray) -> np.ndarray:
+            return np.isin(tags, contexts) * (1 + contexts.searchsorted(tags))
+
+        place, features = len(self.features), self.features
+        tagged = [Tensor(features[each].axes, tags_of(features[each].data, each)) for each in scope]
+        grid = combine(np.add, tagged)
+        features.append(Tensor(grid.axes, numbered(grid.data)))
+        self.seen.tags.append(tags_of(numbered(self.seen.context_tags(scope)), place))
+        return place
+
+    def _weak_parents(self, parents: Parents) -> tuple[list[Refinement], float]:
+        """Forward selection under a hierarchical prior (MacKay and Peto 1995), and its gain.
+
+        A prior centred on the fit so far detects effects too small to pay for separate contexts.
+        """
+        seen, refinements, gained = self.seen, list[Refinement](), 0.0
+        contexts, cells = seen.grouped(parents)
+        outcomes_seen = np.bincount(contexts.of_row[cells.first_rows])[contexts.of_row]
+        means = seen.posterior_means(parents)
+        threshold = PARENT_PENALTY + math.log(2 + 2 * len(self._additions))  # Bonferroni, as above
+        while True:
+            most, best, before = threshold, None, seen.weights @ np.log(means)
+            for more in self._extensions(parents):
+                contexts, cells = seen.grouped(parents | more)
+                if outcomes_seen[contexts.first_rows].sum() > MOST_CELLS:
+                    continue  # each fine context would store all the outcomes of its coarse one
+                last = -math.inf
+                for concentration in _CONCENTRATIONS:
+                    gain = seen.centred_likelihood(contexts, cells, means, concentration) - before
+                    if gain < last:  # past the one peak
+                        break
+                    last = gain
+                    if gain > most:
+                        most, best = gain, Refinement(tuple(sorted(more)), concentration)
+            if best is None:
+                return refinements, gained
+            parents, gained = parents.union(best.features), gained + most - PARENT_PENALTY
+            means = seen.posterior_means(parents, means, best.concentration)
+            # The weakest prior stands for none, which keeps certain transitions certain.
+            weakest = best.concentration == _CONCENTRATIONS[-1]
+            refinements.append(Refinement(best.features) if weakest else best)
+
+    def _extensions(self, parents: Parents) -> list[Parents]:
+        """The distinct, affordable sets of features that one step can add."""
+        distinct = dict.fromkeys(each - parents for each in self._additions)
+        return [more for more in distinct if more and self._affordable(parents | more)]
+
+    def _is_affordable(self, parents: Parents) -> bool:
+        read = [self.pooling.support.index, *(self.features[each] for each in parents)]
+        return not parents or math.prod(sizes_of(read).values()) <= MOST_CELLS
+
+    def _names(self, features: Iterable[int]) -> frozenset[str]:
+        """The variables among some features."""
+        variables = self.data.variables
+        return frozenset(variables[each] for each in features if each < len(variables))

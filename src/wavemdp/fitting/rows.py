@@ -1,5 +1,0 @@
-"""Old name."""
-
-from wavemdp.fitting.dataset import Dataset
-
-Rows = Dataset
