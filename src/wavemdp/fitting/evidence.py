@@ -71,8 +71,6 @@ class Evidence:
             return states.multi_indices()
         return states.multi_indices(np.random.default_rng(0).integers(states.size, size=most))
 
-    checked = sample_states
-
     def supported(self) -> list[Tensor]:
         """A boolean tensor that allows only the pairs with evidence, unless all have some.
 

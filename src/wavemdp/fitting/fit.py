@@ -33,10 +33,6 @@ class Fit:
     notes: tuple[str, ...]
     evidence: Evidence
 
-    @property
-    def coverage(self) -> Evidence:
-        return self.evidence
-
 
 class Fitter:
     """Fits models to logs of one source. It keeps what its last search found.
