@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from operator import mul
+from itertools import chain
+from operator import itemgetter, mul
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +101,8 @@ class Source(ABC):
         states, actions = self.structure.states, self.structure.actions
 
         def column(field: int, width: int, dtype: type = np.int64) -> np.ndarray:
-            return np.array([step[field] for step in steps], dtype).reshape(len(steps), width)
+            numbers = chain.from_iterable(map(itemgetter(field), steps))
+            return np.fromiter(numbers, dtype).reshape(len(steps), width)
 
         costs, *metrics = column(2, 1 + len(self.metrics), np.float64).T
         named = zip(self.metrics, metrics, strict=True)

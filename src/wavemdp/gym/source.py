@@ -21,8 +21,9 @@ from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import DataError
 from wavemdp.gym.spaces import Translator, numberable
 
-_STEPS_PER_REPORT = 4096  # about 40 ms of a quick environment
+_STEPS_PER_REPORT = 4096  # about 30 ms of a quick environment
 _TRUE_PROBABILITY = "prob"  # where Gymnasium's toy environments give away their transitions
+_NUMBERS = int, np.int64  # observations that can be looked up in a dict, unlike arrays
 _NO_SAMPLE = -1, 0, 0.0, 0, False
 
 
@@ -41,9 +42,10 @@ class GymSource(Source):
         super().__init__(structure or Structure(self._states.space, self._actions.space), True)
         self._env, self._rng, self._first_info = env, rng, True
         self._listed = numberable(self.structure.actions)
-        self._numbered = self._listed and self.structure.states.size < 1 << 63
+        self._numbered = self.structure.states.size < 1 << 63
         states = self.structure.states
         self._is_valid = lru_cache(REMEMBERED)(partial(_is_valid, states)) if states.valid else None
+        self._known: dict[object, tuple[Indices, np.ndarray | None]] = {}  # state and mask
         self._reset(int(rng.integers(1 << 31)))
 
     @property
@@ -59,7 +61,7 @@ class GymSource(Source):
                 name for name in numbers if isinstance(name, str) and name != _TRUE_PROBABILITY
             )
             self._first_info = False
-        measures = cost, *map(_or_nan, map(info.get, self.metrics))
+        measures = (cost, *map(_or_nan, map(info.get, self.metrics))) if self.metrics else (cost,)
         return Step(state, action, measures, reached, terminated, truncated)
 
     def restart(self, true_start: bool = True) -> None:
@@ -87,25 +89,24 @@ class GymSource(Source):
 
     def drive(self, learner: tuple, steps: int) -> None:
         """Stops early to let progress be reported, and once every state has shown its mask."""
-        number, masks = self.state_number, self.masks
+        number, masks, advance = self.state_number, self.masks, self._advance
         elements = list(map(self._actions.write, self.joint_actions))
         respond = stepping.bound(stepping.respond, (learner,), (_NO_SAMPLE, 0))
-        end = self.samples + min(steps, _STEPS_PER_REPORT)
         complete = -1 if len(masks) == self.structure.states.size else self.structure.states.size
         state = number(self._state)
         action = respond(_NO_SAMPLE, state)
-        while action >= 0 and state >= 0:
-            cost, reached, ended, _, _ = self._advance(elements[action])
-            sample = state, action, cost, number(reached), ended
-            state = -1 if self.samples == end or len(masks) == complete else number(self._state)
-            action = respond(sample, state)
+        for left in reversed(range(min(steps, _STEPS_PER_REPORT))):
+            cost, indices, ended, _, _ = advance(elements[action])
+            sample = state, action, cost, (reached := number(indices)), ended
+            state = number(self._state) if self._fresh else reached
+            if not left or len(masks) == complete:
+                respond(sample, -1)
+                return
+            if (action := respond(sample, state)) < 0:
+                return
 
     def allowed(self) -> np.ndarray:
-        if self._mask is None:
-            return super().allowed()
-        shown = self.masks.get(self.state_number(self._state)) if self._numbered else None
-        shown = self._joint_mask() if shown is None else shown
-        return super().allowed() & shown if shown.any() else super().allowed()
+        return super().allowed() if self._mask is None else super().allowed() & self._mask
 
     @cached_property
     def banned(self) -> np.ndarray:
@@ -141,7 +142,7 @@ class GymSource(Source):
 
     def _sampled(self) -> Indices:
         """A uniformly drawn action, where there are too many joint actions to list."""
-        return self._actions.read(self._own_action_space.sample(self._mask))
+        return self._actions.read(self._own_action_space.sample(self._given))
 
     @cached_property
     def _own_action_space(self) -> gymnasium.Space:
@@ -170,6 +171,9 @@ class GymSource(Source):
 
         The `final` state of an episode need not be valid, since no step is taken from it.
         """
+        if type(observation) in _NUMBERS and (known := self._known.get(observation)):
+            self._state, self._mask = known
+            return
         try:
             self._state = self._states.read(observation)
         except (LookupError, OverflowError, TypeError, ValueError):
@@ -181,26 +185,37 @@ class GymSource(Source):
             if final:
                 return
             raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
-        self._mask = info.get("joint_action_mask", info.get("action_mask")) if info else None
-        if self._mask is None or not self._numbered:
-            return
-        state = self.state_number(self._state)
-        # A terminal state may allow nothing.
-        if state not in self.masks and (mask := self._joint_mask()).any():
-            self.masks[state] = mask
-            if "banned" in vars(self):
-                self.banned[state] |= ~mask
+        given = info.get("joint_action_mask", info.get("action_mask")) if info else None
+        self._given = given
+        self._mask = self._joint_mask(given) if self._listed else None
+        # An environment that has masks may leave one out, as `reset` often does, and give it later.
+        settled = self._mask is not None or (given is None and self.samples and not self.masks)
+        if type(observation) in _NUMBERS and settled and len(self._known) < REMEMBERED:
+            self._known[observation] = self._state, self._mask
 
-    def _joint_mask(self) -> np.ndarray:
-        """The current mask over `joint_actions`. A tuple holds one mask per action variable."""
-        parts = self._mask if isinstance(self._mask, tuple) else [self._mask]
+    def _joint_mask(self, given: object) -> np.ndarray | None:
+        """The current state's mask over `joint_actions`, if it has shown one now or before.
+
+        A tuple holds one mask per action variable.
+        """
+        if given is None and not self.masks:
+            return None
+        state = self.state_number(self._state) if self._numbered else -1
+        if given is None or state in self.masks:
+            return self.masks.get(state)
+        parts = given if isinstance(given, tuple) else [given]
         mask = reduce(np.logical_and.outer, [np.asarray(part) != 0 for part in parts]).reshape(-1)
         if len(mask) != self._actions.theirs.size:
             raise DataError(
-                f"Step {self.samples}: the action mask {self._mask!r} does not fit the action "
-                "space."
+                f"Step {self.samples}: the action mask {given!r} does not fit the action space."
             )
-        return mask[self._actions.their_numbers]
+        if not (mask := mask[self._actions.their_numbers]).any():  # as in a terminal state
+            return None
+        if self._numbered:
+            self.masks[state] = mask
+            if "banned" in vars(self):
+                self.banned[state] |= ~mask
+        return mask
 
 
 def _is_valid(states: Space, state: Indices) -> bool:

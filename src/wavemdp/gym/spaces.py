@@ -13,8 +13,6 @@ from wavemdp.core.language.space import Space
 from wavemdp.core.source import REMEMBERED, Indices
 from wavemdp.core.support.errors import ModelError
 
-_NUMBERS = int, np.int64  # elements that can be looked up in a cache, unlike arrays
-
 
 class Translator:
     """Turns the elements of a Gymnasium space into value indices of `space`, and back.
@@ -38,7 +36,6 @@ class Translator:
             raise ModelError(f"The {what} space {theirs} does not match the structure's {ours}.")
         self._ranges = list(codec.variables.values())
         self.write = lru_cache(REMEMBERED)(self._write)
-        self._read_number = lru_cache(REMEMBERED)(self._read)
         self._adopted = lru_cache(REMEMBERED)(self._adopt)
 
     @cached_property
@@ -46,15 +43,12 @@ class Translator:
         """For each member of `space` in turn, its flat number among `theirs`."""
         return self.theirs.index(self._as_theirs(self.space.multi_indices()))
 
-    def _read(self, element: object) -> Indices:
+    def read(self, element: object) -> Indices:
+        """The value indices of an element. Raises ValueError or the like if it is none."""
         if len(values := self._codec.read(element)) != len(self._ranges):
             raise ValueError(element)
         indices = tuple(map(range.index, self._ranges, values))
         return indices if self._same else self._adopted(indices)
-
-    def read(self, element: object) -> Indices:
-        """The value indices of an element. Raises ValueError or the like if it is none."""
-        return (self._read_number if type(element) in _NUMBERS else self._read)(element)
 
     def _write(self, indices: Indices) -> object:
         theirs = indices if self._same else self._as_theirs(np.array([indices], np.int64))[0]

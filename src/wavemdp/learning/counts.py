@@ -25,7 +25,7 @@ class TransitionCounts(NamedTuple):
 
     def with_room(self, more: int) -> "TransitionCounts":
         """The table or a larger copy, which `more` new entries leave at most half full."""
-        most = min(self.rows * self.columns, int(np.count_nonzero(self.counts)) + more)
+        most = min(self.rows * self.columns, int(np.count_nonzero(self.keys != FREE)) + more)
         if len(self.keys) >= 2 * most:
             return self
         memory.require(48 * most, f"Counting {most:,} distinct transitions")
@@ -41,10 +41,11 @@ class TransitionCounts(NamedTuple):
 
     def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The row, the column and the count of each entry, in C order."""
-        slots = np.flatnonzero(self.counts)
+        slots = np.flatnonzero(self.keys != FREE)
         slots = slots[self.keys[slots].argsort()]
-        rows, columns = np.divmod(self.keys[slots], self.columns)
-        return rows, columns, self.counts[slots]
+        keys = self.keys[slots]
+        rows = keys // self.columns
+        return rows, keys - rows * self.columns, self.counts[slots]
 
 
 @piece

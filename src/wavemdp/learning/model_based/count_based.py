@@ -36,10 +36,11 @@ class CountBasedExplorer:
         self._visits = np.zeros((self._end + 1, actions))
         self._visits_at_plan = self._visits.copy()
         self._counts = TransitionCounts(self._visits.size, self._end + 1)
-        self._pending: list[tuple[int, int, int]] = []  # transitions not yet in `_counts`
+        self._pending: list[int] = []  # state, action and next state of what `_counts` lacks
         self._q = np.full(self._visits.shape, _UNTRIED)  # minus infinity where banned
         self._q[self._end, 1:] = -np.inf
         self._values = np.full(self._end + 1, _UNTRIED)
+        self._masked: set[int] = set()  # the states whose action mask is in `_q`
         self._samples, self._work_left, self._steady = 0, 0, False
 
     def collect(self, steps: int, history: Log) -> Log:
@@ -61,18 +62,17 @@ class CountBasedExplorer:
     def _explore(self, steps: int) -> Log:
         """Step by step, planning again when counts have doubled or the samples grew by a tenth."""
         source, taken, stale, since_plan = self._source, [], 0, 0
-        self._steady = steps > _LONG_STRETCH
+        number, self._steady = source.state_number, steps > _LONG_STRETCH
         draws = iter(self._rng.random((steps, 2)).tolist())
         for step in source.play(steps, lambda state: self._choose(state, *next(draws))):
             taken.append(step)
-            pair = source.state_number(step.state), source.action_number(step.action)
-            self._note(*pair, self._end if step.terminated else source.state_number(step.reached))
+            reached = self._end if step.terminated else number(step.reached)
+            stale += self._note(number(step.state), source.action_number(step.action), reached)
             if step.terminated:
-                self._note(self._end, 0, source.state_number(source.state))
+                self._note(self._end, 0, number(source.state))
             self._samples += 1
             self._work_left += _WORK_PER_STEP
             since_plan += 1
-            stale += self._visits[pair] > 2 * self._visits_at_plan[pair]
             if self._work_left > 0 and (stale >= _STALE_VISITS or 10 * since_plan > self._samples):
                 self._steady &= stale < _STALE_VISITS
                 stale = since_plan = 0
@@ -82,19 +82,22 @@ class CountBasedExplorer:
     def _choose(self, indices: Indices, explore: float, spot: float) -> Indices:
         """A best action or, with probability EPSILON, any allowed one. Two uniform draws decide."""
         source = self._source
-        row = self._q[state := source.state_number(indices)]
-        if state in source.masks:  # it may be new since `_catch_up`
-            row[source.banned[state]] = -np.inf
-        values = row.tolist()
+        state = source.state_number(indices)
+        if state in source.masks and state not in self._masked:
+            self._masked.add(state)
+            self._q[state, source.banned[state]] = -np.inf
+        values = self._q[state].tolist()
         floor = -1.0 if explore < EPSILON else max(values)
         options = [action for action, value in enumerate(values) if value >= floor]
         return source.joint_actions[options[int(spot * len(options))]]
 
-    def _note(self, state: int, action: int, reached: int) -> None:
-        self._pending.append((state, action, reached))
-        if not self._visits[state, action]:  # until the next plan, it ranks below the untried
+    def _note(self, state: int, action: int, reached: int) -> bool:
+        """Count a transition. Returns whether its pair's count has doubled since the last plan."""
+        self._pending += state, action, reached
+        self._visits[state, action] = visits = self._visits.item(state, action) + 1
+        if visits == 1:  # until the next plan, it ranks below the untried pairs
             self._q[state, action] -= 1
-        self._visits[state, action] += 1
+        return visits > 2 * self._visits_at_plan.item(state, action)
 
     def _catch_up(self, history: Log) -> None:
         """Count the rows that were collected some other way."""
