@@ -6,6 +6,7 @@ from .core.language.distributions import bernoulli, poisson
 from .core.language.model import Model, product, total
 from .core.log import Log
 from .core.policies.policy import Policy
+from .core.policies.priorities import priority
 from .core.results import Learned, Score, Solution
 from .core.structure import Structure
 from .core.support.errors import ConvergenceError, DataError, ModelError
@@ -14,16 +15,17 @@ from .estimation.approximation import approximate
 from .estimation.online import OnlineEstimator
 from .experiments.comparison import compare
 from .experiments.papers.reproduction import reproduce
-from .experiments.summaries import summarise
 from .experiments.sweeps import sweep
 from .exporting.formats import export
 from .gym.environment import to_gymnasium
 from .gym.tabular import from_gymnasium
 from .models.matrices import from_matrices, to_matrices
 from .named import open_model
+from .sampling.monte_carlo import Simulated, monte_carlo
 from .sampling.simulator import simulate
 from .solvers.budgets.frontier import Frontier, frontier
 from .solvers.exact import evaluate, score, solve
+from .summaries import summarise
 from .traces.chains.fit import fit_chain
 from .traces.chains.fitted import FittedChain
 from .traces.describe import describe_trace
@@ -43,6 +45,7 @@ __all__ = [
     "OnlineEstimator",
     "Policy",
     "Score",
+    "Simulated",
     "Solution",
     "Structure",
     "approximate",
@@ -63,9 +66,11 @@ __all__ = [
     "learning_curve",
     "load",
     "models",
+    "monte_carlo",
     "open_model",
     "plots",
     "poisson",
+    "priority",
     "product",
     "read_log",
     "replay",

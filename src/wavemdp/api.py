@@ -33,6 +33,7 @@ _STORING = [
     "graphs.basis",
     "graphs.lookup",
     "learning.cells",
+    "sampling.monte_carlo",
     "solvers.exact",
     "traces.chains.fitted",
 ]

@@ -1,20 +1,59 @@
 """Arrays over states that are computed on demand."""
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
 from wavemdp.core.language.space import Space
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.core.support.storage import saved
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 16  # states whose value indices are listed at once, which bounds the memory
+
+
+@lru_cache(maxsize=8)
+def copies_of(space: Space) -> dict[str, list[str]]:
+    """The numbered variables of a space by their bare name: `age` for `age_0`, `age_1`, ..."""
+    found: dict[str, list[str]] = {}
+    for name in space.names:
+        if (bare := re.sub(r"(_\d+)+$", "", name)) not in space.variables:
+            found.setdefault(bare, []).append(name)
+    return found
+
+
+def spelled_out(space: Space, values: Mapping[str, object]) -> dict[str, object]:
+    """The values by variable, where a copied name may give a sequence for all its copies."""
+    found, copies = dict[str, object](), copies_of(space)
+    for name, value in values.items():
+        if name in copies:
+            each = value.tolist() if isinstance(value, np.ndarray) else value
+            if not isinstance(each, list | tuple | range) or len(each) != len(copies[name]):
+                raise ModelError(
+                    f"{name} takes a sequence of {len(copies[name]):,} values, one for each copy, "
+                    f"not {value!r:.80}."
+                )
+            found.update(zip(copies[name], each, strict=True))
+        else:
+            found[name] = value
+    return found
+
+
+def state_and_time(
+    states: Space, horizon: int | None, values: Mapping[str, object], time: int
+) -> tuple[np.ndarray, int]:
+    """The value indices of a state given by its values, and the time, which may be among them."""
+    values = spelled_out(states, values)
+    given = time if "time" in states.variables else values.pop("time", time)
+    return states.encode(values), whole("time", given, 0, 2**62 if horizon is None else horizon - 1)
 
 
 class StateArray(NDArrayOperatorsMixin, ABC):
@@ -45,12 +84,10 @@ class StateArray(NDArrayOperatorsMixin, ABC):
             result[low : low + _CHUNK] = self.at(self.states.multi_indices(flat), time)
         return result
 
-    def entry(self, values: dict[str, Any], time: int = 0) -> np.ndarray:
+    def entry(self, values: Mapping[str, object], time: int = 0) -> np.ndarray:
         """The entry of one state, given by its values. `time=` may stand among them."""
-        if "time" not in self.states.variables:
-            time = values.pop("time", time)
-        last = 2**62 if self.horizon is None else self.horizon - 1
-        return self.at(self.states.encode(values)[None], whole("time", time, 0, last))[0]
+        state, time = state_and_time(self.states, self.horizon, values, time)
+        return self.at(state[None], time)[0]
 
     def mean_over(self, distributions: Mapping[str, np.ndarray]) -> float:
         """The mean at time 0, given an independent distribution for each axis of the states."""
@@ -70,7 +107,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
         times = () if self.horizon is None else (self.horizon,)
         return (*times, self.states.size, *self._sample().shape[1:])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if self.horizon is None:
             return np.asarray(self.full(), dtype)
         self._require(16 * math.prod(self.shape))
@@ -85,7 +122,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
     def __len__(self) -> int:
         return self.horizon or self.states.size
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return iter(np.asarray(self))
 
     def __getitem__(self, key: Any) -> Any:

@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from wavemdp.core.language.limits import ActionSpace
 from wavemdp.core.language.space import Space
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import DataError, instance
 from wavemdp.core.support.files import PathLike, as_path
 
-_MOST_VALUES = 100_000_000
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_VALUES = 100_000_000  # of one variable, as in a model
 
 
 @storage.saved("log")
@@ -19,10 +24,13 @@ _MOST_VALUES = 100_000_000
 class Log:
     """Transitions, one a row. Rows need not be consecutive.
 
-    States are `(rows, variables)` value indices, actions are flat joint indices or `None`, and
-    costs are as realised. `sizes` gives each variable's number of values; by default the largest
-    index seen decides. `space` and `action_space` name the variables instead. With
-    `rewards=True`, the costs are negated rewards and results are reported in rewards.
+    States are `(rows, variables)` value indices, and costs are as realised. Actions are flat joint
+    numbers, `(rows, variables)` value indices, or `None`. `actions` holds the flat numbers unless
+    the joint actions are too many to number; `action_indices` always has the columns.
+
+    `sizes` gives each state variable's number of values; by default the largest index seen
+    decides. `space` and `action_space` name the variables instead. With `rewards=True`, the costs
+    are negated rewards and results are reported in rewards.
 
     >>> log = Log([[0], [1]], [1, 0], [0.5, 2.0], [[1], [0]])
     >>> len(log), log.sizes
@@ -43,14 +51,14 @@ class Log:
 
     def __init__(
         self,
-        states: Any,
-        actions: Any,
-        costs: Any,
-        next_states: Any,
+        states: ArrayLike,
+        actions: ArrayLike | None,
+        costs: ArrayLike,
+        next_states: ArrayLike,
         *,
         sizes: Sequence[int] | None = None,
-        terminated: Any = None,
-        metrics: Mapping[str, Any] | None = None,
+        terminated: ArrayLike | None = None,
+        metrics: Mapping[str, ArrayLike] | None = None,
         space: Space | None = None,
         action_space: Space | None = None,
         discount: float | None = None,
@@ -71,10 +79,7 @@ class Log:
         if actions is None:
             action_space = Space({})
         else:
-            actions = _indices("action", actions, rows)
-            action_space = action_space or Space.anonymous("action", [actions.max(initial=0) + 1])
-            _check_inside("action", actions, [action_space.size])
-            actions = actions[:, 0]
+            actions, action_space = _actions(actions, action_space, rows)
         instance("metrics", metrics, Mapping | None, "a dict of columns")
         ended = np.zeros(rows) if terminated is None else _numbers("terminated", terminated, rows)
         self.__dict__.update(
@@ -96,13 +101,22 @@ class Log:
 
     @property
     def choices(self) -> np.ndarray:
-        """The actions, with zeros where there are none."""
-        return np.zeros(len(self), np.int64) if self.actions is None else self.actions
+        """The flat action numbers, with zeros where there are no actions."""
+        if self.actions is None:
+            return np.zeros(len(self), np.int64)
+        return self.actions if self.actions.ndim == 1 else self.action_space.index(self.actions)
+
+    @property
+    def action_indices(self) -> np.ndarray:
+        """The actions as `(rows, action variables)` value indices, on a model of any size."""
+        if self.actions is not None and self.actions.ndim == 2:
+            return self.actions
+        return self.action_space.multi_indices(self.choices)
 
     def __len__(self) -> int:
         return len(self.costs)
 
-    def __getitem__(self, rows: Any) -> "Log":
+    def __getitem__(self, rows: int | slice | np.ndarray | list[int]) -> "Log":
         """The rows picked by a slice, a mask or an array of numbers."""
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         columns = {name: column[rows] for name, column in self._columns().items()}
@@ -125,7 +139,7 @@ class Log:
         metrics = {name: np.concatenate([log.metrics[name] for log in logs]) for name in shared}
         return replace(logs[0], metrics=metrics, **columns)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """A pandas data frame of values: states, actions, cost, next states, then the rest."""
         import pandas as pd
 
@@ -138,7 +152,7 @@ class Log:
             }
 
         columns = decoded(self.space, self.states)
-        columns |= decoded(self.action_space, self.action_space.multi_indices(self.choices))
+        columns |= decoded(self.action_space, self.action_indices)
         total = {"reward": 0.0 - self.costs} if self.rewards else {"cost": self.costs}
         rest = total | decoded(self.space, self.next_states, "next_")
         rest["terminated"] = self.terminated
@@ -169,7 +183,23 @@ class Log:
         }
 
 
-def _array(kind: str, given: Any, rows: int | None) -> np.ndarray:
+def _actions(given: ArrayLike, space: Space | None, rows: int) -> tuple[np.ndarray, Space]:
+    """The actions as a log holds them, and their space."""
+    actions = _indices("action", given, rows)
+    space = space or Space.anonymous("action", actions.max(axis=0, initial=0) + 1)
+    if actions.shape[1] == 1 and (np.ndim(given) == 1 or len(space.names) != 1):
+        _check_inside("action", actions, [space.size])
+        return actions[:, 0], space
+    _check_inside("action", actions, space.sizes)
+    if not (space.numberable if isinstance(space, ActionSpace) else space.size < 1 << 63):
+        return actions, space
+    if (numbers := space.index(actions)).min(initial=0) < 0:
+        row = numbers.argmin()
+        raise DataError(f"Row {row}: the action {space.describe(actions[row])} breaks a limit.")
+    return numbers, space
+
+
+def _array(kind: str, given: ArrayLike, rows: int | None) -> np.ndarray:
     try:
         data = np.array(given)
     except ValueError as error:
@@ -181,7 +211,7 @@ def _array(kind: str, given: Any, rows: int | None) -> np.ndarray:
     return data
 
 
-def _numbers(kind: str, given: Any, rows: int | None) -> np.ndarray:
+def _numbers(kind: str, given: ArrayLike, rows: int | None) -> np.ndarray:
     data = _array(kind, given, rows).astype(np.float64, copy=False)
     if data.ndim != 1:
         raise DataError(f"The {kind} column must be flat; its shape is {data.shape}.")
@@ -191,7 +221,7 @@ def _numbers(kind: str, given: Any, rows: int | None) -> np.ndarray:
     return data
 
 
-def _indices(kind: str, given: Any, rows: int | None) -> np.ndarray:
+def _indices(kind: str, given: ArrayLike, rows: int | None) -> np.ndarray:
     data = _array(kind, given, rows)
     data = data[:, None] if data.ndim == 1 else data
     if data.ndim != 2 or not data.shape[1]:

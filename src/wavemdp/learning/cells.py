@@ -13,8 +13,9 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import generic, version
 from wavemdp.core.support.errors import ModelError, count, number
+from wavemdp.core.support.flat import strides
 from wavemdp.core.support.storage import saved
-from wavemdp.sampling.stages import indices, strides
+from wavemdp.sampling.stages import indices
 from wavemdp.sampling.sums import Sums, sum_at, tabulate_sums
 
 MOST_CELLS = (1 << 32) - 1  # and states: kernels number both in 32 bits

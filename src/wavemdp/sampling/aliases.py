@@ -8,6 +8,7 @@ from wavemdp.core.factors.tables import Conditionals
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece
 
+# Unsigned, since Numba makes a float of an unsigned number combined with a signed one.
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 _ONE, _TWO, _THREE = np.uint64(1), np.uint64(2), np.uint64(3)
 
@@ -73,7 +74,11 @@ def pick(aliases: Aliases, row: np.uint64, bits: np.uint64) -> np.uint64:
 
 @kernel
 def _pair_cells(starts: np.ndarray, cuts: np.ndarray, cells: np.ndarray, work: np.ndarray) -> None:
-    """Vose's alias method. `work` holds the light cells from its front, the heavy from its back."""
+    """Vose's alias method (1991): give each of a row's n cells probability 1/n, on two outcomes.
+
+    A cell with less than that is light, and is filled up from a heavy one. `work` holds the light
+    cells from its front, and the heavy ones from its back.
+    """
     for row in range(len(starts) - 1):
         light, heavy, total = 0, len(work), 0.0
         for cell in range(starts[row], starts[row + 1]):

@@ -23,6 +23,7 @@ from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.network import STOP, Network
 from wavemdp.core.stepping import Outcome, take_step
 from wavemdp.core.support.dispatch import piece, version
+from wavemdp.core.support.flat import strides
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 from wavemdp.sampling.sampler import (
     AGE,
@@ -32,7 +33,7 @@ from wavemdp.sampling.sampler import (
     merged,
     start_blocks,
 )
-from wavemdp.sampling.stages import bits, strides
+from wavemdp.sampling.stages import bits
 
 WORD = STATE  # while a packed loop runs, this register holds the word
 _WORD_BITS = 63  # registers are signed

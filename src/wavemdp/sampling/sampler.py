@@ -1,8 +1,8 @@
 """One slot of any model, as kernels that learners build their own loops from."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,18 @@ from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.network import STOP, Network
 from wavemdp.core.support.compiling import inlined
-from wavemdp.core.support.dispatch import generic, version
+from wavemdp.core.support.dispatch import piece
+from wavemdp.core.support.flat import ArrayPool
 from wavemdp.sampling.stages import Stages, compile_stages, draw, indices
 
 # After the generator's, registers hold: the steps since the last restart, the step at which the
-# next one is forced (0: never), that limit for later episodes, and whether the episode ended.
-# Then come the state variables, their next values, the action variables and the rest.
-AGE, DEADLINE, TRAJECTORY, ENDED, STATE = 1, 2, 3, 4, 5
+# next one is forced (0: never), that limit for later episodes, whether the episode ended, and the
+# phase of a policy's schedule. Then come the state variables, their next values, the action
+# variables and the rest.
+AGE, DEADLINE, TRAJECTORY, ENDED, PHASE, STATE = range(1, 7)
+TIME, PHASE_NAME = "#time", "#phase"  # what a policy's table calls AGE and PHASE
 _MOST_CELLS = 1 << 12  # of a merged stage, which then stays in the first-level cache
+Measure = list[tuple[float, tuple[str, ...]]]  # a sum of weights times products of tables
 
 
 class Sampler(NamedTuple):
@@ -30,16 +34,17 @@ class Sampler(NamedTuple):
     factors: np.ndarray  # (factors, 3): register, where its values begin, whether it ends a term
     measures: np.ndarray  # where each measure's factors begin; the first is the cost
     values: np.ndarray
-    digits: np.ndarray  # (variables, 3): size; if it ends an axis, the axis's size and ranks
+    digits: np.ndarray  # (variables, 3): size; if it ends an axis, its size and first rank
     ranks: np.ndarray
     actions: np.ndarray  # (joint actions, action variables) value indices
 
 
-def register_names(network: Network) -> dict[str, int]:
-    """The register of every variable and table."""
-    states = network.states.names
-    names = [*states, *(NEXT + name for name in states), *network.actions.names, *network.tables]
-    return {name: STATE + i for i, name in enumerate(dict.fromkeys(names))} | {STOP: ENDED}
+def register_names(network: Network, tables: Iterable[str] | None = None) -> dict[str, int]:
+    """The register of every variable, and of some tables: by default all of `network.tables`."""
+    states, tables = network.states.names, network.tables if tables is None else tables
+    names = [*states, *(NEXT + name for name in states), *network.actions.names, *tables]
+    places = {name: STATE + i for i, name in enumerate(dict.fromkeys(names))}
+    return places | {STOP: ENDED, TIME: AGE, PHASE_NAME: PHASE}
 
 
 def compile_sampler(network: Network, anywhere: bool, metrics: Sequence[str] = ()) -> Sampler:
@@ -49,52 +54,89 @@ def compile_sampler(network: Network, anywhere: bool, metrics: Sequence[str] = (
 
 def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sampler:
     registers, space = register_names(network), network.states
-    factors, values, bounds = [], [np.empty(0)], [0]
-    needed = list(network.outputs)
-    for weights in network.objective, *({name: 1.0} for name in metrics):
-        for name, weight in weights.items():
-            for term in network.declared.measures[name]:
-                needed += term
-                for place, key in enumerate(term, start=1):
-                    factors.append((registers[key], sum(map(len, values)), place == len(term)))
-                    values.append(
-                        np.multiply(network.tables[key].values, weight if place == 1 else 1)
-                    )
-        bounds.append(len(factors))
-    dynamics = ancestry(network.lean, network.outputs)
-    rest = {n: table for n, table in ancestry(network.lean, needed).items() if n not in dynamics}
-    digits, begin = [], 0
+    measures = weighted_terms(network, metrics)
+    needed = {*network.outputs, *(key for each in measures for _, term in each for key in term)}
+    digits, first = [], 0
     for axis in space.axes:
         digits += [(space.sizes[position], 0, 0) for position in axis.positions[:-1]]
-        digits.append((axis.ranks.shape[-1], len(axis.rows), begin))
-        begin += axis.ranks.size
+        digits.append((axis.ranks.shape[-1], len(axis.rows), first))
+        first += axis.ranks.size
+    actions = network.actions
     return Sampler(
-        compile_stages(merged(dynamics | rest, set(needed)), registers),
-        compile_stages(start_blocks(network, anywhere), registers),
-        indices(factors).reshape(-1, 3),
-        indices(bounds),
-        np.concatenate(values),
+        compile_slot(network, needed),
+        network.derived(compile_restart, anywhere),
+        *compile_measures(network, measures, registers),
         indices(digits),
         indices(np.concatenate([np.maximum(axis.ranks, 0).reshape(-1) for axis in space.axes])),
-        indices(network.actions.multi_indices()),
+        indices(
+            actions.multi_indices() if actions.numberable else np.empty((0, len(actions.names)))
+        ),
     )
+
+
+def weighted_terms(network: Network, metrics: Sequence[str]) -> list[Measure]:
+    """The cost to minimise, and then some metrics."""
+    terms = network.declared.measures
+    return [
+        [(weight, tuple(term)) for name, weight in weights.items() for term in terms[name]]
+        for weights in (network.objective, *({name: 1.0} for name in metrics))
+    ]
+
+
+def compile_measures(
+    network: Network, measures: Sequence[Measure], registers: Mapping[str, int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `factors`, `measures` and `values` of a `Sampler`."""
+    factors, bounds, values = list[tuple[int, int, bool]](), [0], ArrayPool()
+    for each in measures:
+        for weight, term in each:
+            for place, key in enumerate(term, start=1):
+                numbers = np.asarray(network.nodes[key].values, np.float64)
+                first = values.add(numbers * weight if place == 1 and weight != 1 else numbers)
+                factors.append((registers[key], first, place == len(term)))
+        bounds.append(len(factors))
+    return indices(factors).reshape(-1, 3), indices(bounds), values.joined(np.float64)
+
+
+def compile_slot(network: Network, needed: Collection[str]) -> Stages:
+    """Stages that draw the `needed` tables. Those that move the state come first."""
+    return network.derived(_compile_slot, frozenset(needed))
+
+
+def _compile_slot(network: Network, needed: frozenset[str]) -> Stages:
+    tables = ancestry(network.lean, network.outputs) | ancestry(network.lean, needed)
+    return compile_stages(merged(tables, set(needed)), register_names(network))
+
+
+def compile_restart(network: Network, anywhere: bool) -> Stages:
+    """The stages of `start_blocks`."""
+    return compile_stages(start_blocks(network, anywhere), register_names(network, ()))
 
 
 def start_blocks(network: Network, anywhere: bool) -> list[Block]:
     """Blocks that draw the model's start or, if `anywhere`, any state with equal chances."""
-    space, blocks = network.states, list[Block]()
+    space, fixed = network.states, dict[str, int]()
+    runs: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]]  # names, values, chances
+    runs = [((), np.empty((1, 0), np.int64), np.ones(1))]
     for axis in space.axes:
         chances = np.ones(len(axis.rows)) if anywhere else network.start[axis.name]
-        names = tuple(space.names[position] for position in axis.positions)
-        rows, chances = axis.rows[chances > 0], chances[chances > 0] / chances.sum()
-        if blocks and len(blocks[-1].outcomes) * len(rows) <= _MOST_CELLS:
-            last = blocks.pop()
-            old, new = np.divmod(np.arange(len(last.outcomes) * len(rows)), len(rows))
-            names, rows = last.names + names, np.hstack([last.outcomes[old], rows[new]])
-            chances = last.conditionals.probabilities[old] * chances[new]
-        conditionals = Conditionals.of(np.array([len(rows)]), np.arange(len(rows)), chances)
-        blocks.append(Block(names, rows, Tensor((), np.array(0)), conditionals))
-    return blocks
+        names, (used,) = space.names[axis.positions.start : axis.positions.stop], chances.nonzero()
+        if len(used) == 1:
+            fixed.update(zip(names, axis.rows[used[0]].tolist(), strict=True))
+            continue
+        rows, chances = axis.rows[used], chances[used] / chances.sum()
+        if len(runs[-1][1]) * len(rows) <= _MOST_CELLS:
+            old_names, old_rows, old_chances = runs.pop()
+            old, new = np.divmod(np.arange(len(old_rows) * len(rows)), len(rows))
+            names, rows = old_names + names, np.hstack([old_rows[old], rows[new]])
+            chances = old_chances[old] * chances[new]
+        runs.append((names, rows, chances))
+    runs.append((tuple(fixed), np.array([list(fixed.values())], np.int64), np.ones(1)))
+    return [
+        Block(names, rows, Tensor((), np.array(0)), Conditionals.from_dense(chances[None]))
+        for names, rows, chances in runs
+        if names
+    ]
 
 
 def merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
@@ -110,16 +152,17 @@ def merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
         rest = {other: each for other, each in run.items() if other not in own}
         apart = _cells(own) <= _MOST_CELLS and own.keys().isdisjoint(inputs(rest))
         runs[-1:] = [rest, own] if apart else [runs[-1], {name: table}]
-    blocks = []
+    blocks, needed = [], set(needed)
     for run in filter(None, reversed(runs)):
         block = merge(run, [name for name in run if name in needed], _MOST_CELLS)
         assert block is not None
         blocks.append(block)
-        needed = needed | inputs(run).keys()
+        needed.update(inputs(run))
     return blocks[::-1]
 
 
 def _cells(tables: Mapping[str, Table]) -> int:
+    """A bound on the size of the block that the tables would merge into."""
     branches = (
         int(t.conditionals.counts.max()) for t in tables.values() if t.conditionals is not None
     )
@@ -152,11 +195,9 @@ def flat_state(sampler: Sampler, registers: np.ndarray) -> np.int64:
     return np.int64(flat)
 
 
-@inlined
-def move(sampler: Sampler, registers: np.ndarray) -> None:
-    """Draw a slot under the action in the registers, and enter the next state."""
-    draw(sampler.slot, registers)
-    count = len(sampler.digits)
+@piece
+def enter(registers: np.ndarray, count: int) -> None:
+    """Make the next values of the `count` state variables the current ones."""
     variable, end = np.uint64(STATE), np.uint64(STATE + count)
     while variable < end:
         registers[variable] = registers[variable + np.uint64(count)]
@@ -165,10 +206,23 @@ def move(sampler: Sampler, registers: np.ndarray) -> None:
 
 
 @inlined
+def move(sampler: Sampler, registers: np.ndarray) -> None:
+    """Draw a slot under the action in the registers, and enter the next state."""
+    draw(sampler.slot, registers)
+    enter(registers, len(sampler.digits))
+
+
+@inlined
+def begin_from(restart: Stages, registers: np.ndarray) -> None:
+    """Begin an episode in a state that `restart` draws."""
+    draw(restart, registers)
+    registers[AGE], registers[DEADLINE] = 0, registers[TRAJECTORY]
+
+
+@inlined
 def begin(sampler: Sampler, registers: np.ndarray) -> None:
     """Begin an episode."""
-    draw(sampler.restart, registers)
-    registers[AGE], registers[DEADLINE] = 0, registers[TRAJECTORY]
+    begin_from(sampler.restart, registers)
 
 
 @inlined
@@ -200,13 +254,3 @@ def step(sampler: Sampler, registers: np.ndarray, action: int) -> tuple[float, i
         begin(sampler, registers)
         state = flat_state(sampler, registers)
     return cost, reached, registers[ENDED] != 0, state
-
-
-@generic
-def take_step(world: Any, registers: np.ndarray, action: int) -> Any:
-    """`step`, for any compiled source of samples."""
-
-
-@version(take_step)
-def _take_step(sampler: Sampler, registers: np.ndarray, action: int) -> Any:
-    return step(sampler, registers, action)

@@ -1,38 +1,27 @@
 """Simulating a model slot by slot, into a log."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from wavemdp.core.factors.blocks import Block
-from wavemdp.core.factors.tables import Conditionals
-from wavemdp.core.factors.tensor import Tensor, distinct_rows
+from wavemdp.core.arguments import PolicyLike, Seed
 from wavemdp.core.language.model import Model, as_model
-from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
-from wavemdp.core.policies.decisions import Decisions
-from wavemdp.core.policies.policy import Policy, RuleChoices
-from wavemdp.core.support import memory, progress
-from wavemdp.core.support.compiling import kernel
+from wavemdp.core.support import memory
 from wavemdp.core.support.errors import whole
 from wavemdp.sampling import sampler as slots
-from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE, TRAJECTORY, Sampler
-from wavemdp.sampling.stages import (
-    Stages,
-    compile_stages,
-    draw,
-    generator,
-    new_registers,
-    uniform,
-)
+from wavemdp.sampling.actors import Fitted, fit_policy
+from wavemdp.sampling.loop import Tape
+from wavemdp.sampling.runs import Program, Runner, runner_for
+from wavemdp.sampling.sampler import DEADLINE, TRAJECTORY
+from wavemdp.sampling.stages import generator, new_registers
 
-CHUNK = 1 << 19  # steps in one kernel call, which Ctrl-C has to wait for
-TIME = "#time"
+CHUNK = 1 << 19  # steps in one call of a learner's kernel, which Ctrl-C has to wait for
 
 
 class Simulator:
-    """A model compiled for sampling, and the registers of one path through it.
+    """One path through a model, which logs and a learner's own kernels may take turns to extend.
 
     It restarts from a uniformly drawn state every `trajectory` steps or, if that is None,
     follows one path from the start.
@@ -45,143 +34,76 @@ class Simulator:
         trajectory: int | None = None,
         metrics: Sequence[str] = (),
     ) -> None:
+        self._model, self._metrics = model.frozen(), tuple(metrics)
         self._network = network = model.network
-        self._rewards = model.rewards
-        self._names = slots.register_names(network) | {TIME: AGE}
-        self._metrics, self._discount = metrics, model.discount
-        self._random = compile_stages(uniform_blocks(network), self._names)
         self.sampler = slots.compile_sampler(network, trajectory is not None, metrics)
-        self.registers = new_registers(max(self._names.values()) + 1, rng)
+        self.registers = new_registers(max(slots.register_names(network).values()) + 1, rng)
         self.trajectory = 0 if trajectory is None else whole("trajectory", trajectory)
         self.registers[TRAJECTORY] = self.trajectory
         slots.begin(self.sampler, self.registers)
 
     def restart(self) -> None:
+        """Go to the model's start, with no deadline for this episode."""
         slots.begin(slots.compile_sampler(self._network, False, self._metrics), self.registers)
         self.registers[DEADLINE] = 0
 
-    def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
-        network, count = self._network, len(self._network.states.names)
-        memory.require(
-            20 * steps * (2 * count + 3 + len(self._metrics)), f"A log of {steps:,} steps"
-        )
-        chosen = (
-            self._random
-            if policy is None
-            else compile_stages([policy_block(policy, network)], self._names)
-        )
-        states, reached = np.empty((2, steps, count), np.int64)
-        actions, ended = np.empty(steps, np.int64), np.empty(steps, np.bool_)
-        measures = np.empty((1 + len(self._metrics), steps))
-        sizes = np.array(network.actions.sizes, np.int64)
-        chunk = max(CHUNK // len(self._names) * 8, 1)
-        for low in range(0, steps, chunk):
-            given = self.sampler, self.registers, chosen, self._random, float(epsilon), sizes
-            _record(low, min(low + chunk, steps), *given, states, actions, measures, reached, ended)
-            progress.report("Simulating", low, steps)
-        return Log(
-            states,
-            actions if network.actions.names else None,
-            measures[0],
-            reached,
-            terminated=ended,
-            metrics=dict(zip(self._metrics, measures[1:], strict=True)),
-            space=network.states,
-            action_space=network.actions,
-            discount=self._discount,
-            rewards=self._rewards,
-        )
+    def collect(self, steps: int, policy: Fitted = None, epsilon: float = 0.0) -> Log:
+        """Follow a policy that fits the model, with a chance `epsilon` of a random action."""
+        return _record(self._model, self._runner(policy, epsilon), steps)
+
+    def random_action(self) -> np.ndarray:
+        """The value indices of a random action that is allowed in the current state."""
+        return self._at_random.act()
+
+    @cached_property
+    def _at_random(self) -> Runner:
+        return self._runner(None, 0.0)
+
+    def _runner(self, policy: Fitted, epsilon: float) -> Runner:
+        program = self._network.derived(Program, self._metrics, True, self.trajectory > 0)
+        runner = Runner(program, policy, epsilon=epsilon if policy else 0.0)
+        runner.resume(self.registers[None])
+        return runner
 
 
-def simulate(model: Model, policy: Any = None, *, steps: int, seed: Any = None) -> Log:
+def simulate(
+    model: Model, policy: PolicyLike | None = None, *, steps: int, seed: Seed = None
+) -> Log:
     """Follow one path from the start, and begin again whenever an episode ends.
 
-    With no policy, actions are drawn uniformly from the allowed ones. The log holds every cost
-    and metric of every slot.
+    A function is called in every slot, so it may keep memory or draw random numbers. With no
+    policy, actions are drawn at random from the allowed ones. The log holds every cost and metric
+    of every slot; for their means alone, use `monte_carlo`.
 
     >>> import wavemdp as wm
     >>> log = wm.simulate(wm.models.arq(), steps=100_000, seed=1)
     >>> round(float(log.metrics["throughput"].mean()), 1)
     0.5
     """
-    network = as_model(model).network
-    fitted = None if policy is None else Decisions.of_network(network).policy(policy)
-    simulator = Simulator(model, generator(seed), metrics=list(network.declared.measures))
-    if fitted is not None and fitted.horizon:
-        simulator.registers[[DEADLINE, TRAJECTORY]] = fitted.horizon
-    return simulator.collect(whole("steps", steps), fitted)
+    network, rng, steps = as_model(model).network, generator(seed), whole("steps", steps)
+    seeds = rng.integers(1 << 63, size=1)
+    runner = runner_for(network, fit_policy(policy, network, rng), recorded=True)
+    runner.start(seeds)
+    return _record(model, runner, steps)
 
 
-def uniform_blocks(network: Network) -> list[Block]:
-    """Blocks that draw a uniformly chosen allowed action."""
-    blocks = []
-    for choice in network.choices:
-        actions = {n: size for n, size in choice.sizes.items() if n in network.actions.variables}
-        states = {n: size for n, size in choice.sizes.items() if n not in actions}
-        if actions:
-            outcomes = np.argwhere(np.ones(tuple(actions.values())))
-            masks, rows = distinct_rows(choice.filled(states | actions).reshape(-1, len(outcomes)))
-            masks[~masks.any(axis=1)] = True  # only in invalid states
-            conditionals = Conditionals.from_dense(masks / masks.sum(axis=1, keepdims=True))
-            where = Tensor(tuple(states), rows.reshape(tuple(states.values())))
-            blocks.append(Block(tuple(actions), outcomes, where, conditionals))
-    return blocks
-
-
-def policy_block(policy: Policy, network: Network) -> Block:
-    """The block that draws a policy's action."""
-    space, actions = network.states, network.actions
-    if isinstance(policy.choices, RuleChoices):
-        rows, conditionals = policy.choices.table.rows, policy.choices.table.distributions
-    else:
-        sizes = ({TIME: policy.horizon} if policy.horizon else {}) | space.shape
-        memory.require(
-            64 * space.size * (policy.horizon or 1), f"A policy for {space.size:,} states"
-        )
-        data, conditionals = np.asarray(policy.choices), Conditionals.certain(actions.size)
-        if policy.randomised:
-            conditionals = Conditionals.from_dense(data.reshape(-1, actions.size))
-            data = np.arange(len(conditionals))
-        spread = {
-            axis.name: Tensor(
-                tuple(space.names[i] for i in axis.positions), np.maximum(axis.ranks, 0)
-            )
-            for axis in space.axes
-            if axis.name not in space.variables
-        }
-        rows = Tensor(tuple(sizes), data.reshape(tuple(sizes.values()))).take(spread)
-    return Block(actions.names, actions.multi_indices(), rows, conditionals)
-
-
-@kernel
-def _record(
-    low: int,
-    high: int,
-    sampler: Sampler,
-    registers: np.ndarray,
-    chosen: Stages,
-    random: Stages,
-    epsilon: float,
-    sizes: np.ndarray,
-    states: np.ndarray,
-    actions: np.ndarray,
-    measures: np.ndarray,
-    reached: np.ndarray,
-    ended: np.ndarray,
-) -> None:
-    count = states.shape[1]
-    for row in range(low, high):
-        draw(random if uniform(registers) < epsilon else chosen, registers)
-        actions[row] = 0
-        for variable, size in enumerate(sizes):
-            actions[row] = actions[row] * size + registers[STATE + 2 * count + variable]
-        for variable in range(count):
-            states[row, variable] = registers[STATE + variable]
-        slots.move(sampler, registers)
-        for variable in range(count):
-            reached[row, variable] = registers[STATE + variable]
-        for which in range(len(measures)):
-            measures[which, row] = slots.measure(sampler, registers, which)
-        ended[row] = registers[ENDED]
-        if slots.is_over(registers):
-            slots.begin(sampler, registers)
+def _record(model: Model, runner: Runner, steps: int) -> Log:
+    network, metrics = model.network, runner.program.metrics
+    states, actions = len(network.states.names), len(network.actions.names)
+    # The tape, the log's own copy of it, and the checks' scratch take 20 bytes for each number.
+    size = 20 * steps * (2 * states + actions + 2 + len(metrics))
+    memory.require(size, f"A log of {steps:,} steps", "monte_carlo stores no log.")
+    tape = Tape.empty(steps, states, actions, 1 + len(metrics))
+    runner.advance(steps, tape=tape)
+    return Log(
+        tape.states,
+        tape.actions if actions else None,
+        tape.measures[0],
+        tape.next_states,
+        terminated=tape.terminated,
+        metrics=dict(zip(metrics, tape.measures[1:], strict=True)),
+        space=network.states,
+        action_space=network.actions,
+        discount=model.discount,
+        rewards=model.rewards,
+    )

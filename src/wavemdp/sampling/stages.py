@@ -1,17 +1,26 @@
-"""Drawing from blocks in constant time, by alias tables over an array of registers."""
+"""Drawing from blocks in constant time, by alias tables.
 
-import math
+A *register* is an entry of an array that holds one quantity's current value index. A *stage* is a
+block laid out for kernels: its row is the sum of register times stride over what it reads, and the
+outcome drawn from that row is written to other registers.
+"""
+
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from wavemdp.core.arguments import Seed
 from wavemdp.core.factors.blocks import Block
 from wavemdp.core.support.compiling import inlined
+from wavemdp.core.support.dispatch import piece
 from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.flat import strides
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 
 RANDOM = 0  # the register that holds the state of the generator
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the step of that state: 2**64 over the golden ratio
 
 
 class Stages(NamedTuple):
@@ -44,22 +53,12 @@ def compile_stages(blocks: Sequence[Block], registers: Mapping[str, int]) -> Sta
     )
 
 
-def strides(sizes: Mapping[str, int]) -> dict[str, int]:
-    """How far one step along each axis moves in a C-ordered array.
-
-    >>> strides({"queue": 10, "channel": 6})
-    {'queue': 6, 'channel': 1}
-    """
-    lengths = list(sizes.values())
-    return {name: math.prod(lengths[place + 1 :]) for place, name in enumerate(sizes)}
-
-
-def indices(numbers: Any) -> np.ndarray:
+def indices(numbers: ArrayLike) -> np.ndarray:
     """An array of the one type that kernels index with; unsigned, which skips a sign test."""
     return np.ascontiguousarray(numbers, np.uint32)
 
 
-def generator(seed: Any) -> np.random.Generator:
+def generator(seed: Seed) -> np.random.Generator:
     """The generator for a user's seed."""
     try:
         return np.random.default_rng(seed)
@@ -80,8 +79,14 @@ def bits(registers: np.ndarray) -> np.uint64:
 
     Handing a NumPy generator to a kernel takes longer than a step of most environments.
     """
-    z = np.uint64(registers[RANDOM]) + np.uint64(0x9E3779B97F4A7C15)
-    registers[RANDOM] = np.int64(z)
+    counter = np.uint64(registers[RANDOM]) + GOLDEN
+    registers[RANDOM] = np.int64(counter)
+    return scrambled(counter)
+
+
+@piece
+def scrambled(z: np.uint64) -> np.uint64:
+    """The output of SplitMix64 for one state."""
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> np.uint64(31))

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
+from wavemdp.core.arguments import PolicyLike, Seed
 from wavemdp.core.arrays import Dense
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
@@ -18,14 +19,14 @@ from wavemdp.sampling.stages import generator
 from wavemdp.solvers.exact import evaluate
 from wavemdp.traces.chains.fitted import Origin, origins
 from wavemdp.traces.chains.held_out import replayed_levels
-from wavemdp.traces.driven import Driven
+from wavemdp.traces.driven import TraceDrivenSimulator
 from wavemdp.traces.levels import Bins, Levels
 from wavemdp.traces.reading.options import Reading
 
 SLOTS = 1_000_000  # simulated for each policy, to average out arrivals and losses
-MOST_PASSES = 1000
+MOST_PASSES = 1000  # over a short trace, whose own noise then outweighs the simulation's
 WINDOW = 50_000  # slots; the spread of a longer trace's mean is scaled from this
-FEWEST_SLOTS = 1000
+FEWEST_SLOTS = 1000  # below this, a mean is uncertain by several percent
 MOST_FIXED = 8  # joint actions up to which each is a baseline
 
 
@@ -67,15 +68,15 @@ class Replay:
 
 def replay(
     model: Model,
-    policy: Any,
+    policy: PolicyLike | None,
     trace: object,
     *,
     state: str | None = None,
     column: str | None = None,
     bins: Bins = None,
     seen: bool = False,
-    baselines: Mapping[str, Any] | None = None,
-    seed: Any = None,
+    baselines: Mapping[str, PolicyLike] | None = None,
+    seed: Seed = None,
     **reading: Unpack[Reading],
 ) -> Replay:
     """Run a policy in a model, with the fitted channel's levels read from `trace` instead.
@@ -105,17 +106,17 @@ def replay(
     sources = _sources(model, state, column, bins)
     levels, held_out, notes = replayed_levels(trace, sources, bins, reading, seen)
     passes = min(-(-SLOTS // len(levels)), MOST_PASSES)
-    driven, rng = Driven(model, list(sources)), generator(seed)
+    simulator, rng = TraceDrivenSimulator(model, list(sources)), generator(seed)
     shared_seed = rng.integers(1 << 63)  # the same arrivals and losses for every policy
 
-    def measured(rule: Policy | None) -> dict[str, float]:
-        means = driven.means(rule, levels, passes, generator(shared_seed)).mean(axis=0)
+    def measured(each: Policy | None) -> dict[str, float]:
+        means = simulator.means(each, levels, passes, generator(shared_seed)).mean(axis=0)
         return _named(network, means)
 
     metrics = measured(fitted)
     predicted, ranges = _prediction(model, fitted, len(levels), rng)
     rivals = _baselines(model, fitted, list(sources), levels) | own
-    compared = {name: measured(rule) for name, rule in rivals.items()}
+    compared = {name: measured(each) for name, each in rivals.items()}
     if off := _outside(metrics, ranges, compared):
         notes.append(
             f"Outside the model's range: {', '.join(off)}. These rows differ from the fitted "
@@ -156,7 +157,7 @@ def _prediction(
     """The model's means per slot, and the range of the means of its runs of `slots` slots."""
     network, window = model.network, min(slots, WINDOW)
     passes = min(max(SLOTS // window, 100), MOST_PASSES)
-    runs = Driven(model).means(policy, np.empty((window, 0, 2)), passes, rng)
+    runs = TraceDrivenSimulator(model).means(policy, np.empty((window, 0, 2)), passes, rng)
     means = runs.mean(axis=0)
     ends = means + (np.quantile(runs, [0.025, 0.975], axis=0) - means) * np.sqrt(window / slots)
     if is_small(model) and not (network.can_stop or policy.horizon):
@@ -176,17 +177,17 @@ def _outside(
     ranges: Mapping[str, tuple[float, float]],
     baselines: Mapping[str, Mapping[str, float]],
 ) -> list[str]:
-    """The metrics beyond their range. That of a rare event is empty, so a hair does not count."""
+    """The metrics beyond their range. A rare event has an empty range, so a margin is allowed."""
     found = []
     for name, (low, high) in ranges.items():
-        hair = 1e-3 * max(abs(means[name]) for means in (metrics, *baselines.values()))
-        if not low - hair <= metrics[name] <= high + hair:
+        margin = 1e-3 * max(abs(means[name]) for means in (metrics, *baselines.values()))
+        if not low - margin <= metrics[name] <= high + margin:
             found.append(name)
     return found
 
 
 def _baselines(
-    model: Model, policy: Policy, forced: list[str], levels: np.ndarray
+    model: Model, policy: Policy, driven: list[str], levels: np.ndarray
 ) -> dict[str, Policy | None]:
     """The policy blind to the channel, each action taken whenever allowed, and random actions."""
     network = model.network
@@ -195,8 +196,8 @@ def _baselines(
         return {}
     rivals: dict[str, Policy | None] = {}
     if is_small(model):
-        if not policy.horizon and set(forced) <= states.shape.keys():
-            rivals["blind to the channel"] = _blind(network, policy, forced, levels)
+        if not policy.horizon and set(driven) <= states.shape.keys():
+            rivals["blind to the channel"] = _blind(network, policy, driven, levels)
         for action, multi_index in enumerate(
             actions.multi_indices() if actions.size <= MOST_FIXED else ()
         ):
@@ -207,11 +208,11 @@ def _baselines(
     return rivals | {"random": None}
 
 
-def _blind(network: Network, policy: Policy, forced: list[str], levels: np.ndarray) -> Policy:
+def _blind(network: Network, policy: Policy, driven: list[str], levels: np.ndarray) -> Policy:
     """The policy as it acts on a level drawn afresh from those of the trace."""
     states = network.states
     chances = policy.probabilities().reshape(*states.shape.values(), -1)
-    for variable, name in enumerate(forced):
+    for variable, name in enumerate(driven):
         shares = np.bincount(levels[:, variable, 0], minlength=states.shape[name])
         mean = np.average(chances, list(states.shape).index(name), shares, keepdims=True)
         chances = np.broadcast_to(mean, chances.shape)

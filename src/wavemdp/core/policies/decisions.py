@@ -1,8 +1,7 @@
-"""Fitting what the user passed as a policy to a model's states and actions."""
+"""Making what the user passed as a policy into a table over a model's states and actions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,15 +9,20 @@ from wavemdp.core.arrays import Dense, StateArray
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor, combine
 from wavemdp.core.language import rules
-from wavemdp.core.language.declarations import Declarations
 from wavemdp.core.language.distributions import SUM_TOLERANCE
+from wavemdp.core.language.limits import Constraint
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
-from wavemdp.core.policies.policy import Policy, RuleChoices
+from wavemdp.core.policies import functions
+from wavemdp.core.policies.constraints import breach
+from wavemdp.core.policies.policy import BasePolicy, Policy, RuleChoices
+from wavemdp.core.policies.priorities import Priority
+from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ModelError
 
 _ONLY_ACTION = Table("The policy", range(1), Tensor((), np.array(0)))
+_CHUNK = 1 << 16  # states whose value indices are listed at once, which bounds the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,24 +33,26 @@ class Decisions:
     actions: Space
     allowed: Sequence[Tensor] = ()
     groups: Mapping[str, list[str]] = field(default_factory=dict)  # copied names, for rules
+    network: Network | None = field(default=None, kw_only=True)  # its parts, for priority rules
 
     @staticmethod
     def of_network(network: Network) -> "Decisions":
         """The states, actions and allowed pairs of a checked model."""
-        return Decisions(network.states, network.actions, network.allowed, network.declared.groups)
+        given = network.states, network.actions, network.allowed, network.declared.groups
+        return Decisions(*given, network=network)
 
     def mask(self, multi_indices: np.ndarray | None = None) -> np.ndarray:
         """Which joint actions are allowed in some states; in all of them by default."""
         count = self.states.size if multi_indices is None else len(multi_indices)
         memory.require(3 * count * self.actions.size, f"The allowed actions of {count:,} states")
         mask = np.ones((count, self.actions.size), np.bool_)
-        for rule in self.allowed:
+        actions = self.actions.named(self.actions.multi_indices())
+        for allow in self.allowed:
             if multi_indices is None:
-                sizes = self.states.shape | self.actions.shape
-                mask &= rule.take(self.states.columns).filled(sizes).reshape(mask.shape)
+                tied = allow.take(self.states.columns | self.actions.columns)
+                mask &= tied.filled(self.states.shape | self.actions.shape).reshape(mask.shape)
             else:
-                columns = self.states.named(multi_indices[:, None])
-                mask &= rule.at(columns | self.actions.named(self.actions.multi_indices()))
+                mask &= allow.at(self.states.named(multi_indices[:, None]) | actions)
         return mask
 
     def same(self, other: "Decisions") -> bool:
@@ -59,28 +65,51 @@ class Decisions:
             for a, b in zip(mine, theirs, strict=True)
         )
 
-    def policy(self, given: Any) -> Policy:
-        """Check a Policy, a result, an array or a rule, and fit it to these states."""
+    def policy(self, given: object) -> Policy:
+        """Check a policy, a result, an array, a function or a priority rule, and tabulate it."""
         given = getattr(given, "policy", given)
         if given is None:
             if self.actions.size > 1:
                 raise ModelError(f"Give a policy: the model has the actions {self.actions}.")
             given = Policy(RuleChoices(self.states, _ONLY_ACTION), self.actions)
+        if isinstance(given, Priority):
+            if self.network is None:
+                raise ModelError("A priority rule needs its model here: priority(...).on(model).")
+            given = given.fitted(self.network)
         if isinstance(given, Policy):
-            return self._allowed(self._moved(given), given.guessed)
+            given.verify()
+            phases = [(self.policy(Policy(c, given.actions)).choices, n) for c, n in given.schedule]
+            return replace(self._allowed(self._moved(given), given.guessed), schedule=tuple(phases))
+        if isinstance(given, ScorePolicy):
+            return self._allowed(self._listed(given))
+        if isinstance(given, BasePolicy) or hasattr(given, "act"):
+            raise ModelError("A controller with memory is no table. Use monte_carlo or simulate.")
         return self._allowed(self._tabulated(given) if callable(given) else self._array(given))
 
+    def _listed(self, policy: ScorePolicy) -> StateArray:
+        """A score policy's action in every state."""
+        if not (self.states.matches(policy.states) and self.actions.matches(policy.actions)):
+            raise foreign(policy, self.states, self.actions)
+        size = self.states.size
+        memory.require(8 * size, "A table of the policy's actions", "Use monte_carlo.")
+        numbers = np.empty(size, np.int64)
+        for low in range(0, size, _CHUNK):
+            states = self.states.multi_indices(np.arange(low, min(low + _CHUNK, size)))
+            actions = policy.actions_at(states)
+            found = numbers[low : low + _CHUNK] = self.actions.index(actions)
+            if found.min() < 0:
+                raise self._breach(states[found.argmin()], actions[found.argmin()])
+        return Dense(self.states, numbers)
+
     def _moved(self, policy: Policy) -> StateArray:
+        """A table's choices, renumbered for these states and actions."""
         theirs, choices = policy.states, policy.choices
         flat = theirs.is_anonymous and theirs.sizes == (self.states.size,)
         flat_actions = policy.actions.is_anonymous and policy.actions.sizes == (self.actions.size,)
         if not (flat or self.states.resembles(theirs)) or not (
             flat_actions or self.actions.resembles(policy.actions)
         ):
-            raise ModelError(
-                f"The policy belongs to another model. It maps {theirs} to {policy.actions}, and "
-                f"this model has {self.states} and {self.actions}."
-            )
+            raise foreign(policy, self.states, self.actions)
         if theirs is self.states and policy.actions is self.actions:
             return choices
         data, timed = np.asarray(choices), choices.horizon is not None
@@ -91,14 +120,22 @@ class Decisions:
                 where = self.states.describe(multi_indices[places.argmin()])
                 raise ModelError(f"The policy belongs to another model: it lacks {where}.")
             data = data.take(places, axis=int(timed))
-        if not flat_actions:
-            own = self.actions.index(
-                self.actions.adopt(policy.actions.multi_indices(), policy.actions)
-            )
-            data = data[..., own.argsort()] if policy.randomised else own[data]
+        if flat_actions:
+            return Dense(self.states, data, timed)
+        actions = self.actions.adopt(policy.actions.multi_indices(), policy.actions)
+        own = self.actions.index(actions)  # -1 for those that this model's limits forbid
+        if (wrong := (data > 0) & (own < 0) if policy.randomised else own[data] < 0).any():
+            spot = tuple(np.argwhere(wrong)[0])
+            action = actions[spot[-1] if policy.randomised else data[spot]]
+            raise self._breach(self.states.multi_indices(spot[int(timed)]), action)
+        if policy.randomised:
+            chances, data = data, np.zeros((*data.shape[:-1], self.actions.size))
+            data[..., own[own >= 0]] = chances[..., own >= 0]
+        else:
+            data = own[data]
         return Dense(self.states, data, timed)
 
-    def _array(self, given: Any) -> StateArray:
+    def _array(self, given: object) -> StateArray:
         data = rules.as_floats("A policy that is no Policy or function", given)
         states, actions = self.states.size, self.actions.size
         if data.shape == (states,):
@@ -117,53 +154,24 @@ class Decisions:
         single = data.ndim == 1
         return Dense(self.states, data.astype(np.int64) if single else data / data.sum(1)[:, None])
 
-    def _tabulated(self, rule: Any) -> StateArray:
-        label, names = "The policy", self.actions.names
-        states = dict(self.states.variables)
-        groups = {name: each for name, each in self.groups.items() if states.keys() >= set(each)}
-        declared, function = Declarations(states, groups=groups), rules.positional(rule)
-        arguments = declared.arguments(label, rules.argument_names(label, rule, None))
+    def _tabulated(self, rule: Callable[..., object]) -> StateArray:
+        arguments = functions.state_arguments(rule, self.states, self.groups)
+        function, reader = rules.positional(rule), functions.ActionReader(self.actions)
 
-        def call(*given: Any) -> Any:
-            result = function(*given)
-            if isinstance(result, dict) and result.keys() == set(names):
-                result = [result[name] for name in names]
-                return result[0] if len(names) == 1 else tuple(result)
-            return tuple(result) if isinstance(result, list) else result
+        def number(action: object) -> int:
+            if (found := int(self.actions.index(np.array(reader.indices(action), np.int64)))) < 0:
+                raise ModelError(f"returns {action!r}, which breaks a limit")
+            return found
 
-        def accept(value: Any) -> int:
-            values = (value,) if len(names) == 1 else value
-            if not isinstance(values, tuple) or len(values) != len(names):
-                raise ModelError(f"returns {value!r}, and needs one value each for {names}")
-            try:
-                return int(
-                    self.actions.index(self.actions.encode(dict(zip(names, values, strict=True))))
-                )
-            except ModelError as error:
-                raise ModelError(f"returns {value!r}: {str(error).rstrip('.')}") from None
+        def call(*given: object) -> object:
+            return reader.hashable(function(*given))
 
-        table = rules.tabulate(label, call, arguments, accept, range(self.actions.size))
-        if unknown := set(table.parents) - set(self.states.names):
-            raise ModelError(f"A policy reads the current state, not {unknown.pop()!r}.")
-        if table.faults is not None:
-            where = self._example(Tensor(table.parents, table.faults >= 0))
-            if where is not None:
-                fault = Tensor(table.parents, table.faults).at(self.states.named(where))
-                raise ModelError(
-                    f"{label} {table.messages[int(fault)]}, at {self.states.describe(where)}."
-                )
+        table = rules.tabulate(functions.LABEL, call, arguments, number, range(self.actions.size))
+        functions.refuse_faults(table, self.states, self.actions)
         return RuleChoices(self.states, table)
 
-    def _example(self, holds: Tensor) -> np.ndarray | None:
-        """A valid state in which a boolean tensor holds."""
-        holds = holds.take(self.states.columns)
-        if not holds.data.any():
-            return None
-        spot = np.unravel_index(holds.data.argmax(), holds.data.shape)
-        ranks = dict(zip(holds.axes, spot, strict=True))
-        return np.concatenate([axis.rows[ranks.get(axis.name, 0)] for axis in self.states.axes])
-
     def _allowed(self, choices: StateArray, guessed: bool = False) -> Policy:
+        """The policy of these choices. Forbidden ones are refused, or replaced if `guessed`."""
         if not self.allowed:
             return Policy(choices, self.actions)
         if isinstance(choices, RuleChoices):  # checked on its own table, for models of any size
@@ -179,25 +187,30 @@ class Decisions:
             data = np.where(wrong.any(axis=-1), mask.argmax(axis=1), data)
             return Policy(Dense(self.states, data, choices.horizon is not None), self.actions)
         *_, state, action = np.argwhere(wrong)[0]
-        raise self._forbidden(self.states.multi_indices(state), action)
+        raise self._breach(self.states.multi_indices(state), self.actions.multi_indices(action))
 
     def _check_rule(self, table: Table) -> None:
         conditionals = table.distributions
-        for action in np.unique(conditionals.outcomes):
-            owners = np.arange(len(conditionals)).repeat(conditionals.counts)[
-                conditionals.outcomes == action
-            ]
-            takes = Tensor(table.parents, np.isin(table.rows.data, owners))
-            values = self.actions.named(self.actions.multi_indices(action))
-            for rule in self.allowed:
-                banned = Tensor(rule.axes, ~rule.data).take(
-                    {n: Tensor((), v) for n, v in values.items()}
-                )
-                if (where := self._example(combine(np.logical_and, [takes, banned]))) is not None:
-                    raise self._forbidden(where, action)
+        owners = np.arange(len(conditionals)).repeat(conditionals.counts)
+        for number in np.unique(conditionals.outcomes):
+            taking = np.isin(table.rows.data, owners[conditionals.outcomes == number])
+            action = self.actions.multi_indices(number)
+            fixed = {name: Tensor((), i) for name, i in self.actions.named(action).items()}
+            for allow in self.allowed:
+                banned = Tensor(allow.axes, ~allow.data).take(fixed)
+                both = combine(np.logical_and, [Tensor(table.parents, taking), banned])
+                if found := functions.valid_example(self.states, both):
+                    raise self._breach(found[0], action)
 
-    def _forbidden(self, multi_index: np.ndarray, action: int) -> ModelError:
-        return ModelError(
-            f"The policy takes {self.actions.describe(self.actions.multi_indices(action))} at "
-            f"{self.states.describe(multi_index)}, where that is not allowed."
-        )
+    def _breach(self, state: np.ndarray, action: np.ndarray) -> ModelError:
+        limits: Sequence[Constraint] = getattr(self.network or self.actions, "limits", ())
+        allow_rules = self.network.allow_rules if self.network else self.allowed
+        return breach(self.states, self.actions, allow_rules, limits, state, action)
+
+
+def foreign(policy: BasePolicy, states: Space, actions: Space) -> ModelError:
+    """The error for a policy whose variables are not the model's."""
+    return ModelError(
+        f"The policy belongs to another model. It maps {policy.states} to {policy.actions}, and "
+        f"this model has {states} and {actions}."
+    )

@@ -1,12 +1,15 @@
-"""What to do in each state."""
+"""What every policy answers, the controller that runs one, and the policy that is a table."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from wavemdp.core.arrays import StateArray
+from wavemdp.core.arguments import Seed
+from wavemdp.core.arrays import StateArray, state_and_time
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies import thresholds
@@ -15,14 +18,102 @@ from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.core.support.files import PathLike
 
 
+class BasePolicy(ABC):
+    """Anything that acts. States and actions are value indices, one for each variable.
+
+    A policy without memory defines `distribution`. One with memory also overrides `controller`.
+    """
+
+    actions: Space
+
+    @property
+    @abstractmethod
+    def states(self) -> Space: ...
+
+    @property
+    def horizon(self) -> int | None:
+        """The number of slots of a policy that changes with time."""
+        return None
+
+    @abstractmethod
+    def distribution(self, state: np.ndarray, time: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The `(choices, action variables)` actions taken in a state, and their probabilities."""
+
+    def draw(self, state: np.ndarray, rng: np.random.Generator, time: int = 0) -> np.ndarray:
+        """One action for a state."""
+        actions, chances = self.distribution(state, time)
+        return actions[0 if len(actions) == 1 else rng.choice(len(actions), p=chances)]
+
+    def __call__(self, time: int = 0, /, **state: object) -> Any:
+        """The action's value in one state: a dict of values for several action variables.
+
+        A copied name takes a sequence, as in `age=[3, 7]`. Where the policy randomises, the result
+        is `{value: probability}`, with tuples for several action variables.
+        """
+        actions, chances = self.distribution(
+            *state_and_time(self.states, self.horizon, state, time)
+        )
+        values = [action_value(self.actions, each) for each in actions]
+        if len(values) == 1:
+            return values[0]
+        keys = values if len(self.actions.names) == 1 else [tuple(v.values()) for v in values]
+        return dict(zip(keys, chances.tolist(), strict=True))
+
+    def controller(self, seed: Seed = None) -> "Controller":
+        """An object that runs the policy slot by slot, in a loop of your own.
+
+        >>> import wavemdp as wm
+        >>> policy = wm.solve(wm.models.multi_access(transmitters=1)).policy
+        >>> policy.controller(seed=0).act(buffer_0=9, channel_0=0)
+        1
+        """
+        return Controller(self, np.random.default_rng(seed))
+
+    def save(self, path: PathLike) -> None:
+        """Write the policy to a file that `wavemdp.load` opens."""
+        storage.write(self, path)
+
+
+class Controller:
+    """A policy at work. It holds the memory, which here is the time, and draws random choices."""
+
+    def __init__(self, policy: BasePolicy, rng: np.random.Generator) -> None:
+        self._policy, self._rng, self.time = policy, rng, 0
+
+    def act(self, /, **state: object) -> Any:
+        """This slot's action, from the visible states: a dict for several action variables."""
+        policy = self._policy
+        indices, time = state_and_time(policy.states, policy.horizon, state, self.time)
+        self.time = time + 1
+        return action_value(policy.actions, policy.draw(indices, self._rng, time))
+
+    def observe(self, /, **events: object) -> None:
+        """Take note of the slot's observed events. A policy without memory needs none."""
+
+    def reset(self) -> None:
+        """Begin a new episode. Only a horizon's clock starts again; a schedule's goes on."""
+        if self._policy.horizon:
+            self.time = 0
+
+
+def action_value(actions: Space, multi_index: np.ndarray) -> Any:
+    """An action as users see it: its value, or a dict of values for several variables."""
+    values = actions.decode(multi_index)
+    return values[actions.names[0]] if len(values) == 1 else values
+
+
 @storage.saved("policy")
 @dataclass(frozen=True, eq=False, repr=False)
-class Policy:
-    """What to do in each state.
+class Policy(BasePolicy):
+    """A table of what to do in each state.
 
     `choices` holds flat action numbers, or a row of probabilities for each state. `guessed`
     marks a policy learned without knowing which actions are allowed: where a model forbids its
     choice, it takes the first allowed action.
+
+    A `schedule` lists phases, each with deterministic choices and a length in slots. Controllers
+    and simulations then follow the phases in turn, from the start of the run, in place of
+    `choices`, which must have the same long-run occupancy.
 
     >>> import wavemdp as wm
     >>> policy = wm.solve(wm.models.multi_access(transmitters=1)).policy
@@ -33,6 +124,7 @@ class Policy:
     choices: StateArray
     actions: Space
     guessed: bool = False
+    schedule: tuple[tuple[StateArray, float], ...] = ()
 
     @property
     def states(self) -> Space:
@@ -46,21 +138,24 @@ class Policy:
     def randomised(self) -> bool:
         return len(self.choices.shape) == (2 if self.horizon is None else 3)
 
-    def __call__(self, time: int = 0, /, **state: Any) -> Any:
-        """The action's value in one state: a dict of values for several action variables.
+    def distribution(self, state: np.ndarray, time: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        (entry,) = self.choices.at(state[None], time)
+        numbers = entry.nonzero()[0] if entry.ndim else entry[None]
+        return self.actions.multi_indices(numbers), entry[numbers] if entry.ndim else np.ones(1)
 
-        Where the policy randomises, it is `{value: probability}`, with tuples for several.
-        """
-        entry = self.choices.entry(state, time)
-        options = entry.nonzero()[0] if entry.ndim else entry[None]
-        actions = [
-            self.actions.decode(multi_index) for multi_index in self.actions.multi_indices(options)
-        ]
-        single = len(self.actions.names) == 1
-        keys = [next(iter(a.values())) if single else tuple(a.values()) for a in actions]
-        if len(options) > 1:
-            return dict(zip(keys, entry[options].tolist(), strict=True))
-        return keys[0] if single else actions[0]
+    def draw(self, state: np.ndarray, rng: np.random.Generator, time: int = 0) -> np.ndarray:
+        if not self.schedule:
+            return super().draw(state, rng, time)
+        ends = np.cumsum([length for _, length in self.schedule])
+        choices, _ = self.schedule[ends.searchsorted(time % ends[-1], "right")]
+        return self.actions.multi_indices(choices.at(state[None])[0])
+
+    def verify(self) -> None:
+        """Check the schedule, whose clock a kernel follows without looking."""
+        if not all(0 <= length < math.inf for _, length in self.schedule) or (
+            self.schedule and not any(length for _, length in self.schedule)
+        ):
+            raise ModelError("The phases of a schedule need finite lengths, and not all zero.")
 
     def probabilities(self) -> np.ndarray:
         """The probability of each joint action in each state."""
@@ -86,11 +181,7 @@ class Policy:
         time = whole("time", time, 0, self.horizon - 1) if self.horizon else 0
         return thresholds.describe(self.states, self.actions, self.choices.full(time))
 
-    def save(self, path: PathLike) -> None:
-        """Write the policy to a file that `wavemdp.load` opens."""
-        storage.write(self, path)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if self.randomised:
             raise ModelError("A randomised policy has no array of actions: use probabilities().")
         memory.require(9 * self.states.size, f"An array of {self.states.size:,} actions")

@@ -13,9 +13,10 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import piece
 from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.flat import strides
 from wavemdp.graphs.colink import block_circulant
 from wavemdp.learning.counts import TransitionCounts, add
-from wavemdp.sampling.stages import indices, strides
+from wavemdp.sampling.stages import indices
 from wavemdp.sampling.sums import Sums, sum_at, tabulate_sums
 
 _MOST_DENSE = 96  # rows up to which dense products beat the overhead of sparse ones

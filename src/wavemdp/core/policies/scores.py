@@ -1,0 +1,244 @@
+"""The policy that serves the highest scores within the limits, at any number of parts."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
+from wavemdp.core.language.limits import Constraint
+from wavemdp.core.language.network import Network
+from wavemdp.core.language.space import Space
+from wavemdp.core.policies.constraints import breach, compile_constraints
+from wavemdp.core.policies.greedy import Greedy, decide_each, workspace
+from wavemdp.core.policies.policy import BasePolicy
+from wavemdp.core.support import storage
+from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.flat import strides
+
+
+@storage.saved("score policy")
+@dataclass(frozen=True, eq=False, repr=False)
+class ScorePolicy(BasePolicy):
+    """Chooses each part's action by its score, greedily and within the constraints.
+
+    `scores` has one tensor for each part, over some states and that part's action variables.
+    Higher is better, so a planner passes minus its Q-values. Each action variable is in one tensor.
+
+    Every part begins with the allowed action that uses least of the limits. Its other actions are
+    ranked by the score that they gain over that one. Going down the ranking, each part takes its
+    first action that gains more than zero and breaks no constraint. Before that, one pass takes
+    just the actions that a lower limit needs, whatever they gain. Of equal gains, the earlier part
+    comes first, and then the action that uses less.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(buffer_levels=3)
+    >>> model.limit("send", at_most=1)
+    >>> table = np.array([[0, 0], [0, 1.0], [0, 2.0]])  # by buffer, then by send
+    >>> scores = [Tensor((f"buffer_{i}", f"send_{i}"), table) for i in range(2)]
+    >>> ScorePolicy.of(model.network, scores)(buffer=[1, 2], channel=[0, 0])
+    {'send_0': 0, 'send_1': 1}
+    """
+
+    space: Space
+    actions: Space
+    scores: Sequence[Tensor]
+    allow_rules: Sequence[Tensor] = ()
+    limits: Sequence[Constraint] = ()
+
+    @staticmethod
+    def of(network: Network, scores: Sequence[Tensor]) -> "ScorePolicy":
+        """The policy with these scores, under a model's allow rules and limits."""
+        policy = ScorePolicy(
+            network.states, network.actions, scores, network.allow_rules, network.limits
+        )
+        policy.verify()
+        return policy
+
+    def verify(self) -> None:
+        """Check that the tensors fit the variables, since kernels index them without looking."""
+        names = (*self.space.names, *self.actions.names)
+        sizes = dict(zip(names, (*self.space.sizes, *self.actions.sizes), strict=True))
+        terms = [term for limit in self.limits for term in limit.terms]
+        for each in *self.scores, *self.allow_rules, *terms:
+            if not each.sizes.items() <= sizes.items():
+                raise ModelError(f"A table over {each.sizes} does not fit the model's variables.")
+        scored = [name for each in self.scores for name in self._acting(each)]
+        if sorted(scored) != sorted(self.actions.names):
+            raise ModelError("Each action variable must be in exactly one table of scores.")
+
+    @property
+    def states(self) -> Space:
+        return self.space
+
+    def distribution(self, state: np.ndarray, time: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        return self.actions_at(state[None]), np.ones(1)
+
+    def actions_at(self, states: np.ndarray) -> np.ndarray:
+        """The `(rows, action variables)` value indices for `(rows, state variables)` ones."""
+        greedy, count = self._greedy, states.shape[1]
+        rows = np.zeros((len(states), count + len(self.actions.names)), np.int64)
+        rows[:, :count] = states
+        totals = np.empty((2, len(greedy.constraints.bounds)))
+        work = workspace(1, len(greedy.firsts) + rows.shape[1])[0]
+        if (row := decide_each(greedy, rows, work, totals)) >= 0:
+            raise self.breach(rows[row, :count], rows[row, count:])
+        return rows[:, count:]
+
+    def breach(self, state: np.ndarray, action: np.ndarray) -> ModelError:
+        """The error for a state in which the greedy choice does not meet the constraints."""
+        return breach(self.space, self.actions, self.allow_rules, self.limits, state, action)
+
+    @cached_property
+    def _greedy(self) -> Greedy:
+        names = (*self.space.names, *self.actions.names)
+        return self.compiled({name: place for place, name in enumerate(names)})
+
+    def compiled(self, registers: Mapping[str, int]) -> Greedy:
+        """The policy laid out for kernels that hold each variable in the given register."""
+        owners = {name: i for i, each in enumerate(self.scores) for name in self._acting(each)}
+
+        def parts_read(tensor: Tensor) -> set[int]:
+            return {owners[name] for name in tensor.axes if name in owners}
+
+        own_rules, joint_rules = [list[Tensor]() for _ in self.scores], list[Tensor]()
+        for allow in self.allow_rules:
+            parts = parts_read(allow)
+            (own_rules[parts.pop()] if len(parts) == 1 else joint_rules).append(allow)
+        moves, usage = _Moves(registers), Usage(self.actions, self.limits)
+        for part, (score, masks) in enumerate(zip(self.scores, own_rules, strict=True)):
+            if acting := self._acting(score):
+                moves.add(part, score, masks, acting, usage.ordered(acting))
+        terms = [*joint_rules, *(term for limit in self.limits for term in limit.terms)]
+        touched = [list[int]() for _ in self.scores]
+        for number, term in enumerate(terms):
+            for part in parts_read(term):
+                touched[part].append(number)
+        counted = not joint_rules and len(moves.parts) == len(owners) == len(set(moves.parts)) > 0
+        return Greedy(
+            *moves.arrays(),
+            compile_constraints(joint_rules, self.limits, registers),
+            np.array([number for each in touched for number in each], np.uint32),
+            np.cumsum([0, *map(len, touched)]),
+            *(self._count_bounds() if counted else (-1, -1)),
+        )
+
+    def _acting(self, tensor: Tensor) -> list[str]:
+        return [name for name in tensor.axes if name in self.actions.variables]
+
+    def _count_bounds(self) -> tuple[int, int]:
+        """The fewest and most parts that may be active, if the limits say no more; else -1."""
+        names = self.actions.names
+        if len(self.limits) != 1:
+            return (-1, -1) if self.limits else (0, len(names))
+        (limit,) = self.limits
+        if sorted(term.axes for term in limit.terms) != sorted((name,) for name in names):
+            return -1, -1
+        amounts = {tuple(sorted(term.data.tolist())) for term in limit.terms}
+        rest, unit = amounts.pop()
+        if amounts or rest != 0 or unit == 0:
+            return -1, -1
+        return math.ceil(max(limit.low / unit, 0)), math.floor(min(limit.high / unit, len(names)))
+
+    def __repr__(self) -> str:
+        return f"<policy that serves the highest scores of {len(self.scores):,} parts>"
+
+
+class Usage:
+    """Orders a part's joint actions by how much of the limits they use, on average over states."""
+
+    def __init__(self, actions: Space, limits: Iterable[Constraint]) -> None:
+        self._values = actions.variables
+        self._terms: dict[str, list[Tensor]] = {name: [] for name in actions.names}
+        for term in (term for limit in limits for term in limit.terms):
+            for name in self._terms.keys() & term.axes:
+                self._terms[name].append(term)
+        self._orders: dict[tuple[object, ...], np.ndarray] = {}
+
+    def ordered(self, names: Sequence[str]) -> np.ndarray:
+        """The `(joint actions, names)` value indices. Of equal usage, zeros come first."""
+        key = tuple(
+            (tuple(self._values[n]), *((t.data.tobytes(), t.axes.index(n)) for t in self._terms[n]))
+            for n in names
+        )
+        if key not in self._orders:
+            joint = np.argwhere(np.ones([len(self._values[name]) for name in names]))
+            used, nonzero = np.zeros((2, len(joint)))
+            for name, column in zip(names, joint.T, strict=True):
+                nonzero += np.array([value != 0 for value in self._values[name]])[column]
+                for term in self._terms[name]:
+                    others = tuple(i for i, axis in enumerate(term.axes) if axis != name)
+                    used += abs(term.data).mean(axis=others)[column]
+            self._orders[key] = joint[np.lexsort((nonzero, used))]
+        return self._orders[key]
+
+
+class _Moves:
+    """Collects the moves of all parts, and their gains. Like parts share their tables."""
+
+    def __init__(self, registers: Mapping[str, int]) -> None:
+        self._registers = registers
+        self.parts: list[int] = []
+        self._firsts: list[int] = []
+        self._reads: list[list[tuple[int, int]]] = []
+        self._writes: list[list[tuple[int, int, int]]] = []
+        self._gains, self._size = [np.empty(0)], 0
+        self._known: dict[tuple[object, ...], int] = {}
+
+    def add(
+        self, part: int, score: Tensor, masks: list[Tensor], acting: list[str], joint: np.ndarray
+    ) -> None:
+        """Add a move to each of a part's `joint` actions but the first, which is its rest."""
+        sizes = sizes_of([score, *masks])
+        states = {name: size for name, size in sizes.items() if name not in acting}
+        axes = states | {name: sizes[name] for name in acting}
+        scores = score.filled(axes).astype(np.float64, copy=False)
+        allowed = combine(np.logical_and, masks).filled(axes) if masks else np.True_
+        key = scores.shape, scores.tobytes(), allowed.tobytes(), joint.tobytes()
+        if key not in self._known:
+            if not np.isfinite(scores).all():
+                raise ModelError(f"The scores of {', '.join(acting)} must be finite numbers.")
+            table = np.where(allowed, scores, -np.inf)[(..., *joint.T)].reshape(-1, len(joint))
+            self._known[key] = self._size
+            self._gains.append(_gains(table).T.reshape(-1))
+            self._size += len(self._gains[-1])
+        reads = [(self._registers[name], step) for name, step in strides(states).items()]
+        places, (rest, *others) = [self._registers[name] for name in acting], joint.tolist()
+        for number, action in enumerate(others):
+            self.parts.append(part)
+            self._firsts.append(self._known[key] + number * math.prod(states.values()))
+            self._reads.append(reads)
+            self._writes.append(list(zip(places, action, rest, strict=True)))
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]:
+        """The first fields of `Greedy`. Short lists are padded with what changes nothing."""
+        levels, keys = np.unique(
+            np.append(np.concatenate(self._gains), [-np.inf, np.inf]), False, True
+        )
+        most_reads = max(map(len, self._reads), default=0)
+        most_writes = max(map(len, self._writes), default=0)
+        reads = [each + [(0, 0)] * (most_reads - len(each)) for each in self._reads]
+        writes = [each + each[:1] * (most_writes - len(each)) for each in self._writes]
+        moves = len(self.parts)
+        return (
+            keys.astype(np.uint32),
+            np.array(self._firsts, np.uint32),
+            np.array(reads, np.uint32).reshape(moves, most_reads, 2).transpose(1, 2, 0).copy(),
+            np.array(self.parts, np.uint32),
+            np.array(writes, np.uint32).reshape(moves, most_writes, 3).transpose(1, 2, 0).copy(),
+            int(levels.searchsorted(0, "right")),
+            len(levels) - 1,
+        )
+
+
+def _gains(scores: np.ndarray) -> np.ndarray:
+    """What each action but the first gains over the first allowed one, by (states, actions).
+
+    Forbidden actions score and gain -inf. The first allowed action itself gains +inf.
+    """
+    rows, first = np.arange(len(scores)), (scores > -np.inf).argmax(axis=1)
+    gains = scores - np.nan_to_num(scores[rows, first, None], neginf=0)
+    gains[rows, first] = np.inf
+    return gains[:, 1:]

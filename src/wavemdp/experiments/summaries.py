@@ -1,3 +1,0 @@
-from wavemdp.summaries import summarise
-
-__all__ = ["summarise"]

@@ -1,0 +1,199 @@
+"""`monte_carlo`: what a policy achieves, with confidence intervals, from independent runs."""
+
+import html
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from wavemdp.core.arguments import PolicyLike, Seed, resolve_discount
+from wavemdp.core.language.model import Model, as_model
+from wavemdp.core.language.network import Network
+from wavemdp.core.support import storage
+from wavemdp.core.support.display import aligned, html_table
+from wavemdp.core.support.errors import ModelError, choose, whole
+from wavemdp.core.support.files import PathLike
+from wavemdp.sampling import intervals
+from wavemdp.sampling.actors import fit_policy
+from wavemdp.sampling.loop import CUT, EPISODES
+from wavemdp.sampling.runs import Runner, runner_for
+from wavemdp.sampling.stages import generator
+
+_SEGMENTS, _WARM_UP = 10, 2  # a run is cut into segments, and the first ones are dropped
+_NEGLIGIBLE = 1e-7  # the weight at which a discounted episode is cut off
+
+
+@storage.saved("simulated")
+@dataclass(frozen=True, repr=False)
+class Simulated:
+    """What a policy achieved in simulation. Intervals have 95% confidence.
+
+    `achieved` is the gain or the start value, in the model's own sign. `metrics` are in the units
+    of a solution's, and hold each copy's own figures too; `shown` names all but those.
+    """
+
+    achieved: float
+    interval: tuple[float, float]
+    metrics: Mapping[str, float]
+    intervals: Mapping[str, tuple[float, float]]
+    criterion: str
+    discount: float | None
+    runs: int
+    steps: int
+    shown: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def summary(self) -> dict[str, object]:
+        """The headline facts, as plain values."""
+        names = "criterion", "discount", "runs", "steps", "achieved", "interval"
+        return {name: getattr(self, name) for name in names} | {
+            "metrics": {name: self.metrics[name] for name in self.shown},
+            "intervals": {name: self.intervals[name] for name in self.shown},
+            "notes": self.notes,
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the result to a file that `wavemdp.load` opens."""
+        storage.write(self, path)
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        rows = [("gain" if self.discount is None else "start value", self.achieved, self.interval)]
+        rows += [(name, self.metrics[name], self.intervals[name]) for name in self.shown]
+        return [(name, f"{x:.6g}", f"{low:.6g} to {high:.6g}") for name, x, (low, high) in rows]
+
+    def _title(self) -> str:
+        discount = "" if self.discount is None else f", at discount {self.discount}"
+        return f"{self.runs:,} runs of {self.steps:,} slots{discount}"
+
+    def __repr__(self) -> str:
+        table = aligned([("", "mean", "95% interval"), *self._rows()], right=[1])
+        return "\n".join([self._title(), *table, *self.notes])
+
+    def _repr_html_(self) -> str:
+        facts = {name: f"{mean} ({interval})" for name, mean, interval in self._rows()}
+        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
+        return html_table(self._title(), facts) + notes
+
+
+def monte_carlo(
+    model: Model,
+    policy: PolicyLike | None,
+    *,
+    steps: int,
+    runs: int = 20,
+    discount: float | None = None,
+    criterion: str = "average",
+    seed: Seed = None,
+) -> Simulated:
+    """Estimate what any policy achieves on any model, from `runs` runs of `steps` slots.
+
+    By default that is the long-run cost per slot, and the first fifth of each run is dropped as a
+    warm-up. With a `discount`, or `criterion="discounted"` for the model's own, it is the expected
+    discounted sum from the start: each run then holds as many whole episodes as it takes to fill
+    `steps`. Memory does not grow with `steps`, and the number of cores changes no result.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(transmitters=3, arrival=0.2, combine="sum")
+    >>> model.limit("send", at_most=1)
+    >>> result = wm.monte_carlo(model, wm.priority(lambda buffer: buffer), steps=10_000, seed=0)
+    >>> round(result.metrics["throughput"], 2)
+    0.6
+    """
+    network, rng = as_model(model).network, generator(seed)
+    steps, runs = whole("steps", steps), whole("runs", runs, 2, 10**6)
+    discounted = choose("criterion", criterion, {"average": False, "discounted": True})
+    if discounted or discount is not None:
+        discount = resolve_discount({"discount": discount}, model)
+    seeds = rng.integers(1 << 63, size=runs)
+    fitted = fit_policy(policy, network, rng)
+    runner = runner_for(network, fitted, discount=1.0 if discount is None else discount)
+    shown = _shown(network)
+    if discount is None:
+        means, weights, notes = _long_run(runner, seeds, steps, shown)
+    else:
+        means, weights, notes, steps = _episodes(runner, seeds, steps, discount)
+    means[:, 0] *= network.sign
+    found = intervals.ratio_intervals(means, weights) + 0.0  # rows: mean, low, high
+    names, (mean, low, high) = network.declared.measures, found.tolist()
+    ends = list(zip(low, high, strict=True))
+    return Simulated(
+        mean[0],
+        ends[0],
+        dict(zip(names, mean[1:], strict=True)),
+        dict(zip(names, ends[1:], strict=True)),
+        "average" if discount is None else "total" if discount == 1 else "discounted",
+        discount,
+        runs,
+        steps,
+        tuple(shown),
+        tuple(notes),
+    )
+
+
+def _shown(network: Network) -> dict[str, int]:
+    """The columns of the costs and metrics that are not one copy's own, by name."""
+    own = {name + part.suffix for part in network.parts for name in part.declared.measures}
+    return {n: i for i, n in enumerate(network.declared.measures, start=1) if n not in own}
+
+
+def _long_run(
+    runner: Runner, seeds: np.ndarray, steps: int, shown: Mapping[str, int]
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Each run's sums after the warm-up, the slots that they cover, and notes."""
+    if steps < _SEGMENTS:
+        raise ModelError(f"A long-run average needs at least {_SEGMENTS} steps, not {steps}.")
+    lengths = np.diff([steps * segment // _SEGMENTS for segment in range(_SEGMENTS + 1)])
+    sums = np.zeros((len(seeds), 1 + len(runner.program.metrics)))
+    watched = np.empty((len(seeds), _SEGMENTS, 1 + len(shown)))
+    for low in range(0, len(seeds), runner.at_once):
+        rows = slice(low, low + runner.at_once)
+        runner.start(seeds[rows])
+        shares = (low + np.linspace(0, len(seeds[rows]), _SEGMENTS + 1)) / len(seeds)
+        for segment, length in enumerate(lengths.tolist()):
+            runner.advance(length, (shares[segment], shares[segment + 1]))
+            found = runner.take_sums()
+            watched[rows, segment] = found[:, [0, *shown.values()]] / length
+            sums[rows] += found * (segment >= _WARM_UP)
+    unsettled = intervals.unsettled(watched[:, _WARM_UP:])
+    names = [name for name, flag in zip(["the gain", *shown], unsettled, strict=True) if flag]
+    note = (
+        f"The runs have not settled ({', '.join(names)}): they still drift, or remember where they "
+        "were, so the intervals may miss the long-run means. Raise steps."
+    )
+    return sums, np.full(len(seeds), lengths[_WARM_UP:].sum()), [note] if names else []
+
+
+def _episodes(
+    runner: Runner, seeds: np.ndarray, steps: int, discount: float
+) -> tuple[np.ndarray, np.ndarray, list[str], int]:
+    """Each run's discounted sums, its number of episodes, notes, and the slots of a run.
+
+    The last episode is finished, since dropping it would favour short ones.
+    """
+    if discount < 1:
+        deadline = math.ceil(math.log(_NEGLIGIBLE) / math.log(discount)) if discount else 1
+    else:
+        deadline = runner.horizon or steps
+    deadline = min(deadline, runner.horizon or deadline)
+    sums, tallies = [], []
+    for low in range(0, len(seeds), runner.at_once):
+        high = min(low + runner.at_once, len(seeds))
+        runner.start(seeds[low:high], deadline)
+        middle = (low + (high - low) * steps / (steps + deadline)) / len(seeds)
+        runner.advance(steps, (low / len(seeds), middle))
+        runner.advance(deadline, (middle, high / len(seeds)), finishing=True)
+        sums.append(runner.take_sums())
+        tallies.append(runner.memory.tallies[:, [EPISODES, CUT]])
+    found, (episodes, cut) = np.vstack(sums), np.vstack(tallies).T
+    notes = []
+    if runner.horizon:  # metrics are then weighted means per slot, as those of a solution are
+        found[:, 1:] /= (discount ** np.arange(runner.horizon)).sum()
+    elif discount < 1:
+        found[:, 1:] *= 1 - discount
+    elif cut.any():
+        notes.append(
+            f"The runs have not settled: {cut.sum():,.0f} of {episodes.sum():,.0f} episodes were "
+            f"cut off after {deadline:,} slots, and what they would still cost is left out."
+        )
+    return found, episodes, notes, max(steps, deadline) if cut.any() else steps
