@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import gymnasium
 import pytest
 
 import wavemdp as wm
@@ -130,8 +131,36 @@ def test_a_thousand_copies_take_a_few_lines(capsys):
     facts |= {"variables": {f"age_{i}": "1 to 60" for i in range(1000)}}
     emit(facts | {"notes": [f"note {i}" for i in range(1000)]}, as_json=False)
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0].split() == ["states:", "2.84e+5334"]
+    assert lines[0].split() == ["states:", "2.8e5334"]
     assert lines[2:5:2] == ["  age_0 to age_999: 0 (and others)", "  age_0 to age_999: 1 to 60"]
     assert lines[-1] == "  and 960 more"
     emit(facts, as_json=True)
     assert len(json.loads(capsys.readouterr().out)["metrics"]) == 1000
+
+
+def test_a_log_may_be_a_folder_or_a_glob_in_any_encoding(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "arq").mkdir()
+    rows = "".join(f"{n % 3},{n % 2},{n % 5},{'é' if n < 21 else 'x'}\n" for n in range(31))
+    for day in "12":
+        (tmp_path / "arq" / f"{day}.csv").write_text("queue,send,loss,site\n" + rows, "utf-16")
+    words = ["--state", "queue", "--action", "send", "--cost", "loss", "--encoding", "utf-16"]
+    assert cli.json("learn", "arq", *words)["samples"] == 60
+    assert cli.json("estimate", "arq/*.csv", *words, "--where", "site=é")["samples"] == 40
+    assert cli.json("estimate", "arq", "--method", "td")["states"] == 1681
+
+
+def test_a_power_named_p_is_no_transition_table(cli):
+    class Radio(gymnasium.Env):
+        P = 0.1
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return int(action), -self.P * action, False, False, {}
+
+    gymnasium.register("Radio-v0", Radio)
+    assert "cost_gap" not in cli.json("learn", "gym:Radio-v0", "--samples", 100, "--method", "q")

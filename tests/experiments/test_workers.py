@@ -65,3 +65,9 @@ def test_trials_on_threads_share_no_environment_and_leave_the_process_as_it_was(
         assert (sys.stdout, threadpool_info()) == before
     assert [row.get("error") for row in rows] == [None] * 3
     assert "The worker has wavemdp" in packed[0]._replace(version="0.0").run()[0]["error"]
+
+
+def test_what_cannot_be_sent_is_refused_with_the_remedy():
+    (env := FrozenLakeEnv()).lock = threading.Lock()
+    with pytest.raises(wm.ModelError, match="Use jobs=1"):
+        wm.compare(env, ["q"], samples=[100], discount=0.9, jobs=2)

@@ -41,7 +41,6 @@ def compare(
     from wavemdp.core.arguments import resolve_discount
     from wavemdp.core.support.frames import SUFFIXES, write_table
     from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
-    from wavemdp.summaries import EFFORT, headline, measures_of
 
     shared.check_outputs(force, out, plot=plot)
     if out and out.suffix.lower() not in SUFFIXES:
@@ -77,7 +76,5 @@ def compare(
         if not isinstance(budgets, list):
             summary = summary.groupby("method", sort=False).tail(1)
         print(f"Medians of {seeds} seeds\n" if seeds > 1 else "One seed\n")
-        # Under a bound there are metrics too, of which single copies' own would not fit.
-        hidden = set(measures_of(table)) - {*headline(table), *EFFORT}
-        runs.print_summary(summary, ["budget", *hidden])
+        runs.print_summary(summary, hidden=["budget"])
     runs.exit_if_failed(table["error"].notna().any())

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from wavemdp.cli import options as shared
+from wavemdp.cli.fit import By, Encoding, Slot, Time, Where
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.runs import open_policy
 from wavemdp.cli.sources import CURVE_POINTS, open_source
@@ -27,8 +28,12 @@ def estimate(
     state: shared.StateColumns = None,
     action: shared.ActionColumns = None,
     cost: shared.CostColumn = None,
+    by: By = None,
+    time: Time = None,
+    slot: Slot = None,
+    where: Where = None,
+    encoding: Encoding = None,
     read: shared.LogOptions = None,
-    encoding: shared.Encoding = None,
     out: shared.Out = None,
     plot: shared.Plot = None,
     force: shared.Force = False,
@@ -44,7 +49,8 @@ def estimate(
 
     check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
-    columns = {"state": state, "action": action, "cost": cost, "encoding": encoding}
+    columns = {"state": state, "action": action, "cost": cost}
+    columns |= {"by": by, "time": time, "slot": slot, "where": where, "encoding": encoding}
     asked = shared.criterion(discount, average=False, horizon=None)
     opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
     fixed = open_policy(policy) if policy else None

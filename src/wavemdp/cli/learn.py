@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from wavemdp.cli import options as shared
+from wavemdp.cli.fit import By, Encoding, Slot, Time, Where
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.sources import CURVE_POINTS, open_source
 from wavemdp.core.support.files import check_saved_name
@@ -28,8 +29,12 @@ def learn(
     state: shared.StateColumns = None,
     action: shared.ActionColumns = None,
     cost: shared.CostColumn = None,
+    by: By = None,
+    time: Time = None,
+    slot: Slot = None,
+    where: Where = None,
+    encoding: Encoding = None,
     read: shared.LogOptions = None,
-    encoding: shared.Encoding = None,
     out: shared.Out = None,
     plot: shared.Plot = None,
     force: shared.Force = False,
@@ -44,7 +49,8 @@ def learn(
 
     check_saved_name(out)
     shared.check_outputs(force, out, plot=plot)
-    columns = {"state": state, "action": action, "cost": cost, "encoding": encoding}
+    columns = {"state": state, "action": action, "cost": cost}
+    columns |= {"by": by, "time": time, "slot": slot, "where": where, "encoding": encoding}
     asked = shared.criterion(discount, average, horizon)
     opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
     criterion = opened.criterion

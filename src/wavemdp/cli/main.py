@@ -16,16 +16,6 @@ from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
 
 _COMMANDS = "check solve simulate learn estimate compare sweep reproduce fit replay export"
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _name in _COMMANDS.split():
-    app.command(_name)(getattr(import_module(f"wavemdp.cli.{_name}"), _name))
-
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -33,7 +23,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _top(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
@@ -44,6 +33,22 @@ def _top(
     MODEL is a built-in name (multi-access, arq), a .py file that defines model(...), a saved
     model, or gym:ID. Words of the form name=value after it set its parameters.
     """
+
+
+def _app(words: Sequence[str]) -> typer.Typer:
+    """The commands. Building options takes time, so only those named in `words` get theirs."""
+    app = typer.Typer(
+        callback=_top,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in _COMMANDS.split():
+        command = getattr(import_module(f"wavemdp.cli.{name}"), name)
+        app.command(name, help=command.__doc__)(command if name in words else lambda: None)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -58,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             warnings.showwarning = lambda message, *_, **__: print(
                 f"Note: {message}", file=sys.stderr
             )
-            app(arguments, prog_name="wavemdp")
+            _app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="wavemdp")
     except (ModelError, DataError, ConvergenceError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -45,11 +45,9 @@ LogOptions = Annotated[
     Option(
         "--read",
         metavar="NAME=TEXT",
-        help="More about a log: reward, next_state, terminated, bins, by, time, step, ...",
+        help="More about a log: reward, next_state, terminated, bins, step, "
+        "separator, header, sheet, time_format or per_slot.",
     ),
-]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="A log's text encoding, such as cp1252 or utf-16.")
 ]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Save the result.")]
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .pdf or .svg.")]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
-from wavemdp.core.support.display import HUGE, written
+from wavemdp.core.support.display import written
 from wavemdp.core.support.progress import watching
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def _plain(value: object) -> Json:
         return [_plain(each) for each in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None  # JSON has no infinity
-    if isinstance(value, int) and value >= HUGE:
-        return value if value <= sys.float_info.max else written(value)  # or parsers would fail
+    if isinstance(value, int) and value > sys.float_info.max:
+        return written(value)  # or parsers would fail
     return value if value is None or isinstance(value, int | float | str) else str(value)
 
 

@@ -1,12 +1,13 @@
 """Opening the SOURCE of `learn` and `estimate`."""
 
-import zipfile
 from pathlib import Path
+from zipfile import is_zipfile
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wavemdp.cli.options import pairs
 from wavemdp.core.support.errors import choose
+from wavemdp.traces.reading.options import REPEATABLE
 
 if TYPE_CHECKING:
     from wavemdp.api import SourceLike
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 
 CURVE_POINTS = 8  # the budgets that --plot shows
 # The arguments of `read_log` that --read passes on, and whether each may be repeated.
-_REPEATS = dict.fromkeys(["reward", "next_state", "bins", "by"], True)
-_REPEATS |= dict.fromkeys(["terminated", "time", "step"], False)
+_REPEATS = dict.fromkeys(["reward", "next_state", "bins"], True) | {"terminated": False}
+_REPEATS |= REPEATABLE
 
 
 class Opened(NamedTuple):
@@ -38,7 +39,9 @@ def open_source(
     import wavemdp as wm
     from wavemdp.core.arguments import resolve_discount
     from wavemdp.core.overview import is_small
+    from wavemdp.models import BUILT_IN
     from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
+    from wavemdp.traces.reading.files import WORKBOOKS, names_files
 
     path, truth = Path(name), None
     columns = {key: value for key, value in columns.items() if value not in (None, [])}
@@ -49,18 +52,19 @@ def open_source(
         )
     shape = open_model(structure, parameters) if structure else None
     own = {} if structure else parameters
+    suffix = path.suffix.lower()
+    saved = suffix not in WORKBOOKS and path.is_file() and is_zipfile(path)
+    data = suffix != ".py" and not saved and (path.is_file() or names_files(name))
     source: SourceLike
     if name.startswith(GYM):
         from wavemdp.gym.tabular import publishes_transitions
 
         source = open_env(name, own)
         truth = open_model(name, own) if publishes_transitions(source) else None
-    elif path.is_file() and zipfile.is_zipfile(path) and isinstance(saved := wm.load(path), wm.Log):
-        source = saved
-    elif columns or (
-        path.is_file() and path.suffix.lower() != ".py" and not zipfile.is_zipfile(path)
-    ):
-        source = wm.read_log(path, structure=shape, **columns)
+    elif saved and not columns and isinstance(log := wm.load(path), wm.Log):
+        source = log
+    elif columns or (data and name not in BUILT_IN):  # a folder of results may have its name
+        source = wm.read_log(name, structure=shape, **columns)
     else:
         source = truth = open_model(name, parameters)
     if isinstance(source, wm.Log) and own.keys() - {"discount"}:

@@ -66,7 +66,7 @@ def sweep(
         emit(counts | {"rows": runs.records(table)}, json)
     else:
         shown = headline(table)
-        if "policy_error" in shown:  # the scores matter most, and the metrics would not fit too
+        if "cost_gap" in shown:  # the scores matter most, and the metrics would not fit too
             shown = [name for name in shown if not name.startswith("mean_")]
         runs.print_summary(wm.summarise(table), [*set(measures_of(table)) - set(shown)])
         print("\n{runs:,} runs: {skipped:,} done before, {failed:,} failed".format(**counts))

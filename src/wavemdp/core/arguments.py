@@ -16,11 +16,18 @@ class HoldsPolicy(Protocol):
     def policy(self) -> object: ...
 
 
+class Acts(Protocol):
+    """A controller, which may have a memory."""
+
+    @property
+    def act(self) -> Callable[..., object]: ...
+
+
 Seed: TypeAlias = (
     int | np.integer | Sequence[int] | np.random.SeedSequence | np.random.Generator | None
 )
-# A `Policy` or a rule (both are callable), a result, or an array over the states.
-PolicyLike: TypeAlias = Callable[..., object] | HoldsPolicy | ArrayLike
+# A `Policy` or a rule (both are callable), a result, a controller, or an array over the states.
+PolicyLike: TypeAlias = Callable[..., object] | HoldsPolicy | Acts | ArrayLike
 
 
 class CriterionOptions(TypedDict, total=False):

@@ -78,6 +78,6 @@ class ModelBased(Estimator):
         return replace(
             self.problem.result(samples, solution.values, thin_share=thin, **gain),
             policy=policy,
-            model=fit.model,
+            model=fit.full_model,
             notes=(*fit.notes, *evidence_notes(thin, samples)),
         )

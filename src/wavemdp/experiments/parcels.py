@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
 
+from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.contenders import Exact
 from wavemdp.experiments.fingerprints import is_installed, library_version
 from wavemdp.experiments.trials import Trial, failure
@@ -48,9 +49,10 @@ def parcels(trials: Sequence[Trial]) -> list[Parcel]:
         for key, pair in distinct.items():
             with suppress(TypeError, pickle.PicklingError):  # its file holds a lock, say
                 pickled[key] = cloudpickle.dumps(pair)
-    pickled |= {
-        key: cloudpickle.dumps(pair) for key, pair in distinct.items() if key not in pickled
-    }
+    try:
+        pickled |= {key: cloudpickle.dumps(distinct[key]) for key in distinct.keys() - pickled.keys()}
+    except (TypeError, pickle.PicklingError) as error:
+        raise ModelError(f"A method or environment cannot go to a worker: {error}. Use jobs=1.") from None
     blank = Exact("", "", {})
     return [
         Parcel(

@@ -43,7 +43,7 @@ class Scorer:
         row: Row = {} if self.constraints else asdict(wm.score(self.model, found, **criterion))
         if self.constraints or self.with_metrics:
             solution = wm.evaluate(self.model, found, **criterion)
-            row |= achieved(solution)
+            row |= achieved(solution) if self.with_metrics else {}
             if len(self.constraints) == 1:
                 row |= {"cost_gap": self._gap(solution), "overrun": self._overrun(solution)}
         return row

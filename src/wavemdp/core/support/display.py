@@ -1,14 +1,13 @@
 """Facts as text, and as tables for terminals and notebooks."""
 
 import html
-import math
 import sys
 import threading
 from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from numbers import Integral, Real
 
-HUGE = 10**21  # a count with more digits than this is written with an exponent
+from wavemdp.core.support.errors import count
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
@@ -36,7 +35,7 @@ def written(value: object) -> str:
     """A number, or a list, tuple or mapping of them, for people.
 
     >>> written({"states": 60**1000, "sizes": (1000, 0.25)})
-    'states 1.42e+1778, sizes (1,000, 0.25)'
+    'states 1.4e1778, sizes (1,000, 0.25)'
     """
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {written(each)}" for name, each in value.items())
@@ -45,10 +44,7 @@ def written(value: object) -> str:
         return listed if isinstance(value, list) else f"({listed})"
     if isinstance(value, Real) and not isinstance(value, Integral):
         return f"{float(value):.7g}"
-    if type(value) is int and value >= HUGE:
-        power, fraction = divmod(round(math.log10(value), 9), 1)
-        return f"{10**fraction:.3g}e+{power:.0f}"
-    return f"{value:,}" if type(value) is int else str(value)
+    return count(value) if type(value) is int else str(value)
 
 
 def prints_to_stderr() -> AbstractContextManager[object]:
