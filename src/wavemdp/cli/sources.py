@@ -1,9 +1,9 @@
 """Opening the SOURCE of `learn` and `estimate`."""
 
 from pathlib import Path
-from zipfile import is_zipfile
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
+from zipfile import is_zipfile
 
 from wavemdp.cli.options import pairs
 from wavemdp.core.support.errors import choose

@@ -50,9 +50,13 @@ def parcels(trials: Sequence[Trial]) -> list[Parcel]:
             with suppress(TypeError, pickle.PicklingError):  # its file holds a lock, say
                 pickled[key] = cloudpickle.dumps(pair)
     try:
-        pickled |= {key: cloudpickle.dumps(distinct[key]) for key in distinct.keys() - pickled.keys()}
+        pickled |= {
+            key: cloudpickle.dumps(distinct[key]) for key in distinct.keys() - pickled.keys()
+        }
     except (TypeError, pickle.PicklingError) as error:
-        raise ModelError(f"A method or environment cannot go to a worker: {error}. Use jobs=1.") from None
+        raise ModelError(
+            f"A method or environment cannot go to a worker: {error}. Use jobs=1."
+        ) from None
     blank = Exact("", "", {})
     return [
         Parcel(

@@ -1,7 +1,6 @@
 """Writing a file so that a failure never damages what was there."""
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,7 +37,7 @@ def make_folder(path: Path) -> None:
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same suffix; it replaces `path` once the block succeeds."""
     target = as_path(path)
-    scratch = target.parent / f".{uuid.uuid4().hex}{target.suffix}"
+    scratch = target.parent / f".{os.urandom(16).hex()}{target.suffix}"
     try:
         scratch.touch()
         try:
