@@ -1,7 +1,6 @@
 """`learn`, `estimate` and `load`: from what the user passed to a source and a method."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,16 +26,6 @@ SourceLike: TypeAlias = "Model | Log | Env"
 # A generator `(source, budgets, discount, rng, *, options...)` that yields a result each time the
 # source has handed out a budget's samples. One that estimates also takes `policy`.
 Method: TypeAlias = Callable[..., Iterator[Learned]]
-# The modules with further classes that files may hold.
-_STORING = [
-    "core.lookahead",
-    "graphs.basis",
-    "graphs.lookup",
-    "learning.cells",
-    "sampling.monte_carlo",
-    "solvers.exact",
-    "traces.chains.fitted",
-]
 DEFAULT_SAMPLES = 10_000
 TRAJECTORY = 5  # steps between restarts, as in the link-learning paper
 _LEAST_BUDGET = 100  # earlier points of a curve would show only noise
@@ -145,8 +134,6 @@ def rising_budgets(source: object, samples: float | None, count: int = 1) -> lis
 
 def load(path: PathLike) -> Any:
     """Open a saved model, result, policy or log. No code in the file is ever run."""
-    for module in _STORING:
-        import_module(f"wavemdp.{module}")
     return storage.read(path)
 
 

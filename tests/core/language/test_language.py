@@ -32,9 +32,10 @@ def test_rules_are_tabulated_when_declared():
     m.chain("x", [[1.0]])
     for i in range(3):
         m.cost(f"c{i}", lambda x, scale=10: calls.append(x) or i * scale)  # noqa: B023
+    calls.clear()
     assert values(pickle.loads(pickle.dumps(m))) == pytest.approx([60])
     wm.simulate(m, steps=10)
-    assert len(calls) == 3
+    assert not calls
 
 
 def test_rules_receive_python_values_and_results_return_them():
@@ -135,7 +136,7 @@ def test_picking_one_of_many_channels_needs_chained_events():
 
 def test_a_model_too_large_to_solve_is_refused_and_still_simulates():
     m = wm.models.arq(terminals=12)
-    with pytest.raises(wm.ModelError, match=f"{41**12:,} states.*needs about"):
+    with pytest.raises(wm.ModelError, match=r"2\.3e19 states.*needs about"):
         wm.solve(m)
     assert wm.simulate(m, steps=100, seed=0).states.shape == (100, 36)
 

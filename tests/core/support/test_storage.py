@@ -3,12 +3,18 @@
 import io
 import json
 import pickle
+import random
+import re
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import wavemdp as wm
+from wavemdp.core.support import storage
 
 
 @pytest.fixture
@@ -25,6 +31,12 @@ def rewritten(path, change):
         for name, content in members.items():
             archive.writestr(name, content)
     return path
+
+
+def unsealed(members):
+    """Make the members those of a file with no checksums, as format 1 has none."""
+    del members["checksums.json"]
+    members["wavemdp.json"] = json.dumps(json.loads(members["wavemdp.json"]) | {"version": 1})
 
 
 def again(thing, tmp_path):
@@ -94,6 +106,7 @@ def test_a_newer_format_is_refused(saved):
 
 def test_a_pickled_array_is_never_loaded(saved):
     np.save(buffer := io.BytesIO(), np.array([{}]), allow_pickle=True)
+    rewritten(saved, unsealed)
     with pytest.raises(wm.DataError, match="allow_pickle"):
         wm.load(rewritten(saved, lambda members: members.update({"0.npy": buffer.getvalue()})))
 
@@ -103,3 +116,43 @@ def test_a_table_that_points_outside_itself_is_refused(tmp_path):
     m.declared.tables["arrived_0"].conditionals.outcomes[0] = 1000
     with pytest.raises(wm.DataError, match="damaged"):
         again(m, tmp_path)
+
+
+def test_a_flipped_bit_is_refused_or_harmless(saved):
+    whole, values, rng = saved.read_bytes(), np.asarray(wm.load(saved).values), random.Random(0)
+    directory = whole.index(b"PK\x01\x02")
+    for place in *rng.sample(range(directory), 100), *range(directory, directory + 130):
+        flipped = whole[place] ^ (1 << rng.randrange(8))
+        saved.write_bytes(whole[:place] + bytes([flipped]) + whole[place + 1 :])
+        try:
+            back = wm.load(saved)
+        except wm.DataError:
+            continue
+        np.testing.assert_array_equal(back.values, values)
+
+
+def test_an_edited_member_is_refused(saved):
+    whole = saved.read_bytes()
+    np.save(buffer := io.BytesIO(), np.arange(3))
+    with zipfile.ZipFile(saved) as archive:
+        header = archive.read("wavemdp.json")
+        edits = [{name: buffer.getvalue()} for name in archive.namelist()]
+    edits += [{"wavemdp.json": header.replace(b"0.9", b"0.8")}]
+    edits += [{"wavemdp.json": header.replace(b'"version":2', b'"version":1')}]
+    for edit in edits:
+        saved.write_bytes(whole)
+        with pytest.raises(wm.DataError, match="damaged"):
+            wm.load(rewritten(saved, lambda members, edit=edit: members.update(edit)))
+
+
+def test_every_tag_is_listed_with_its_module():
+    root, found = Path(wm.__file__).parent, {}
+    for path in root.rglob("*.py"):
+        for tag in re.findall(r'saved\(\s*"(.+?)"', path.read_text("utf-8")):
+            found[tag] = ".".join(path.relative_to(root).with_suffix("").parts)
+    assert found == storage.MODULES
+
+
+def test_reading_needs_no_earlier_import(saved):
+    code = "import sys, wavemdp.core.support.storage as s; print(s.read(sys.argv[1]).discount)"
+    assert float(subprocess.check_output([sys.executable, "-c", code, saved])) == 0.9

@@ -28,6 +28,16 @@ class Conditionals:
         self.outcomes = np.ascontiguousarray(self.outcomes, np.uint32)
         self.probabilities = np.ascontiguousarray(self.probabilities, np.float64)
 
+    def verify(self) -> None:
+        """Check loaded distributions."""
+        if not (
+            self.starts[0] == 0 < self.counts.min()
+            and (self.starts[-1],) == self.outcomes.shape == self.probabilities.shape
+            and self.probabilities.min() >= 0
+            and np.allclose(np.add.reduceat(self.probabilities, self.starts[:-1]), 1)
+        ):
+            raise ValueError("a list of distributions is inconsistent")
+
     @classmethod
     def certain(cls, count: int) -> "Conditionals":
         """Distribution i always gives outcome i."""
@@ -102,6 +112,21 @@ class Table:
     conditionals: Conditionals | None = None
     faults: np.ndarray | None = None
     messages: Sequence[str] = ()
+
+    def verify(self) -> None:
+        """Check a loaded table, since kernels follow its indices without looking."""
+        rows, faults, conditionals = self.rows.data, self.faults, self.conditionals
+        count = len(self.values if conditionals is None else conditionals)
+        if not (
+            isinstance(self.label, str)
+            and isinstance(self.values, tuple | list | range | np.ndarray)
+            and rows.dtype.kind in "iu"
+            and 0 <= rows.min() <= rows.max() < count
+            and (conditionals is None or conditionals.outcomes.max() < len(self.values))
+            and (faults is None or (faults.shape == rows.shape and faults.dtype.kind == "i"))
+            and (faults is None or faults.max() < len(self.messages))
+        ):
+            raise ValueError(f"the table {self.label!r} is inconsistent")
 
     @property
     def parents(self) -> tuple[str, ...]:

@@ -20,6 +20,14 @@ class Tensor:
     axes: tuple[str, ...]
     data: np.ndarray
 
+    def verify(self) -> None:
+        """Check a loaded tensor."""
+        named = isinstance(self.axes, tuple) and all(isinstance(axis, str) for axis in self.axes)
+        data = np.asarray(self.data)
+        if not (named and len(set(self.axes)) == len(self.axes) == data.ndim and data.size):
+            raise ValueError("an array does not fit its axes")
+        self.data = data
+
     @property
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.axes, self.data.shape, strict=True))

@@ -6,15 +6,16 @@ user's name can clash with them.
 """
 
 import copy
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from wavemdp.core.factors.tables import Table, Values
-from wavemdp.core.language.rules import Argument, tabulate
+from wavemdp.core.language.rules import TRUTH, Argument, tabulate
 from wavemdp.core.language.space import MOST_SHOWN, bare, folded
 from wavemdp.core.language.totals import Total
 from wavemdp.core.support.errors import ModelError, unknown
@@ -72,6 +73,17 @@ class Part:
         return f"Part({', '.join(name + self.suffix for name in self.declared.states)})"
 
 
+@saved("addition")
+@dataclass(frozen=True, eq=False)
+class Addition:
+    """One call of `Declarations.include`, which a saved file holds in place of what it added."""
+
+    members: "Sequence[Declarations]"
+    numbered: bool
+    pooled: bool
+    spans: Mapping[str, range]  # for each field, the places of the entries that it added
+
+
 @saved("declarations")
 @dataclass(eq=False)
 class Declarations:
@@ -91,21 +103,66 @@ class Declarations:
     totals: dict[str, Total] = field(default_factory=dict)
     limits: list[Limit] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list, init=False)
+    additions: list[Addition] = field(default_factory=list, init=False)
 
-    def verify(self) -> None:
-        """Check loaded tables, since kernels follow their indices without looking."""
-        for key, table in self.tables.items():
-            rows, conditionals = table.rows, table.distributions
-            if not (
-                all(len(self.values(name)) == size for name, size in rows.sizes.items())
-                and 0 <= rows.data.min() <= rows.data.max() < len(conditionals)
-                and conditionals.starts[0] == 0 < conditionals.counts.min()
-                and conditionals.starts[-1]
-                == len(conditionals.outcomes)
-                == len(conditionals.probabilities)
-                and conditionals.outcomes.max() < len(table.values) == len(self.values(key))
-            ):
-                raise ValueError(f"the table {shown(key)!r} is inconsistent")
+    def to_file(self) -> dict[str, object]:
+        """The model's own entries and the additions, so that copies are saved once."""
+        own: dict[str, object] = {"additions": self.additions, "start": self.start}
+        for name in _JOINED:
+            entries = getattr(self, name)
+            added = {place for each in self.additions for place in each.spans.get(name, ())}
+            left = [entry for place, entry in enumerate(entries) if place not in added]
+            own[name] = {key: entries[key] for key in left} if isinstance(entries, dict) else left
+        return own
+
+    @classmethod
+    def from_file(cls, additions: Sequence[Addition] = (), **own: Any) -> "Declarations":
+        """Put the model's own entries back between those of its additions.
+
+        Format 1 has no additions: its parts are among the model's own entries.
+        """
+        declared, given = cls(), cls(**own)
+        waiting = {name: iter(getattr(given, name)) for name in _JOINED}
+
+        def fill(name: str, length: int | None) -> None:
+            mine, theirs = getattr(declared, name), getattr(given, name)
+            more = itertools.islice(waiting[name], None if length is None else length - len(mine))
+            _extend(mine, {key: theirs[key] for key in more} if isinstance(mine, dict) else more)
+
+        for each in additions:
+            for name, span in each.spans.items():
+                fill(name, span.start)
+            declared.include(each.members, each.numbered, each.pooled)
+        for name in _JOINED:
+            fill(name, None)
+        declared.start = given.start
+        declared._verify(given)
+        return declared
+
+    def _verify(self, own: "Declarations") -> None:
+        """Check the entries of a file that no part has checked. Kernels follow indices blindly."""
+
+        def fits(key: str, size: int) -> bool:
+            return len(self.values(key)) == size > 0
+
+        for key, table in own.tables.items():
+            _require(fits(key, len(table.values)), key)
+            _require(all(map(fits, table.parents, table.rows.data.shape)), key)
+        for key, total in own.totals.items():
+            _require(all(map(fits, total.parents, map(len, total.steps))), key)
+        for name, terms in own.measures.items():
+            tables = {id(t.values): t for t in (self.tables[key] for term in terms for key in term)}
+            _require(all(terms) and all(np.isfinite(t.values).all() for t in tables.values()), name)
+        for key in own.tests("allow") + own.tests("valid") + own.tests("stop"):
+            _require(tuple(self.tables[key].values) == TRUTH, key)
+        for name, start in own.start.items():
+            _require(
+                all(i in range(len(self.states[name])) and p > 0 for i, p in start.items()), name
+            )
+        copied = [*own.groups.values(), *(each for copies in own.copies for each in copies)]
+        for keys in *copied, *(limit.keys for limit in own.limits), own.states, own.actions:
+            _require(all(isinstance(key, str) and len(self.values(key)) for key in keys), "a name")
+        _require(all(name in self.measures for name in own.costs), "the costs")
 
     def copy(self) -> "Declarations":
         """Declarations that can be extended without changing these. Tables are shared."""
@@ -129,7 +186,7 @@ class Declarations:
 
     def forget_parts(self) -> None:
         """Keep all that the parts declared, but as the model's own."""
-        self.parts = []
+        self.parts, self.additions = [], []
 
     def next_table(self, state: str) -> Table | None:
         """The table of a state's next value, if it has one yet."""
@@ -213,6 +270,7 @@ class Declarations:
         if not self.inputs:
             return self
         bound = self.copy()
+        bound.additions = []  # their spans no longer hold once inputs have become tables
         shared: dict[object, Table] = {}  # so that n copies of a total's reader cost O(n)
         for key, (values, candidates) in self.inputs.items():
             source = next(filter(None, map(self.key, candidates)), key)
@@ -266,9 +324,14 @@ class Declarations:
             variables = [*members[0].states, *members[0].actions]
             added.copies.append([[each.key(name) for name in variables] for each in added.parts])
         self.claim([*added.names(), *added.groups], added.measures)
-        for each in fields(self):
-            mine, theirs = getattr(self, each.name), getattr(added, each.name)
-            mine.update(theirs) if isinstance(mine, dict) else mine.extend(theirs)
+        spans = {}
+        for name in _JOINED:
+            mine, theirs = getattr(self, name), getattr(added, name)
+            spans[name] = range(len(mine), len(mine) + len(theirs))
+            _extend(mine, theirs)
+        self.start |= added.start
+        self.parts += added.parts
+        self.additions.append(Addition(members, numbered, pooled, spans))
 
     def _bare_names(self, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
         """The names that gather the copies of this part, each with the keys that it gathers.
@@ -306,3 +369,16 @@ class Declarations:
         self.costs += [name + suffix for name in part.costs]
         self.start |= {names[name]: start for name, start in part.start.items()}
         self.copies += [[keys(each) for each in copies] for copies in part.copies]
+
+
+# The fields to which parts only ever append. A start, by contrast, can be set again.
+_JOINED = [each.name for each in fields(Declarations) if each.init and each.name != "start"]
+
+
+def _extend(entries: Any, more: Any) -> None:
+    (entries.update if isinstance(entries, dict) else entries.extend)(more)
+
+
+def _require(holds: object, name: str) -> None:
+    if not holds:
+        raise ValueError(f"the entry for {shown(name)!r} is inconsistent")

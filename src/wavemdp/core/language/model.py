@@ -332,10 +332,8 @@ class Model:
                 )
             keys = declared.members(label, rule.name)
             tables = [identity(k, as_numbers(label, k, declared.values(k))) for k in keys]
-        keys = []
-        for table in tables:
-            keys.append(declared.private(name))
-            declared.tables[keys[-1]] = table
+        keys = [f"{name}#measure{i or ''}" for i in range(len(tables))]
+        declared.tables.update(zip(keys, tables, strict=True))
         multiply = isinstance(rule, Combined) and rule.multiply
         declared.measures[name] = [keys] if multiply else [[key] for key in keys]
 

@@ -37,6 +37,7 @@ class Network:
         self.nodes = _in_order({**declared.tables, **declared.totals, **_any_stop(declared)})
         self.can_stop = STOP in self.nodes
         self._derived: dict[Hashable, object] = {}
+        self._arrays: dict[int, np.ndarray] = {}
         self.states = Space(declared.states, self._tests("valid", declared.states))
         variables = declared.states | declared.actions
         self.allow_rules = self._tests("allow", variables)
@@ -63,7 +64,15 @@ class Network:
     @cached_property
     def lean(self) -> dict[str, Table]:
         """The tables without the parents that make no difference."""
-        return {name: table.trimmed() for name, table in self.tables.items()}
+        lean, trimmed = {}, dict[int, tuple[list[int], np.ndarray]]()  # copies share their rows
+        for key, table in self.tables.items():
+            if id(table.rows.data) not in trimmed:
+                rows = table.rows.trimmed()
+                trimmed[id(table.rows.data)] = list(map(table.parents.index, rows.axes)), rows.data
+            places, data = trimmed[id(table.rows.data)]
+            rows = Tensor(tuple(table.parents[i] for i in places), data)
+            lean[key] = Table(table.label, table.values, rows, table.conditionals)
+        return lean
 
     @property
     def outputs(self) -> list[str]:
@@ -106,7 +115,7 @@ class Network:
         found = []
         for name, weight in (self.objective if weights is None else weights).items():
             for keys in choose("metric", name, self.declared.measures):
-                factors = [Tensor((key,), np.asarray(self.tables[key].values)) for key in keys]
+                factors = [Tensor((key,), self._numbers(self.nodes[key].values)) for key in keys]
                 factors[0].data = factors[0].data * weight
                 found += expectation(factors, self.lean if tables is None else tables)
         return found
@@ -147,6 +156,12 @@ class Network:
         becomes an action. Limits on several parts are left out.
         """
         return Network(parts.alone(self, part), self.sign)
+
+    def _numbers(self, values: Values) -> np.ndarray:
+        """Some table's values as an array, made once."""
+        if id(values) not in self._arrays:
+            self._arrays[id(values)] = np.asarray(values)
+        return self._arrays[id(values)]
 
     def _tests(self, kind: Test, readable: Mapping[str, Values]) -> list[Tensor]:
         """The rules of one kind as boolean tensors over `readable` variables."""

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 
 from wavemdp.core.factors.tables import Conditionals, Table
 from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language import purity
 from wavemdp.core.language.distributions import SUM_TOLERANCE, normalised
 from wavemdp.core.language.space import Values, listed
-from wavemdp.core.support.errors import ModelError, count, instance, unknown
+from wavemdp.core.support.errors import ImpureRuleError, ModelError, count, instance, unknown
 
 MOST_CALLS = 2_000_000
 Rule = Any  # a function of named variables, a value, a distribution, or an array
@@ -123,6 +124,7 @@ def tabulate(
     """Call `rule` on every combination of its inputs. Failures are recorded, not raised.
 
     `accept` checks and converts each value returned; by default it must be one of `values`.
+    A function that draws random numbers or keeps state raises `ImpureRuleError`.
     """
     axes = [(name, len(v)) for each in arguments for name, v in each.variables.items()]
     shape = tuple(size for _, size in axes)
@@ -132,10 +134,45 @@ def tabulate(
             f"{MOST_CALLS:,}. Chain events instead: let each read the one before and one or two "
             "more inputs. For a sum over copies, use wavemdp.total."
         )
-    results: dict[Any, int] = {}
+    call, choices = positional(rule), [each.choices() for each in arguments]
+    results: dict[Hashable, int] = {}  # the distinct ones, numbered
+    before = purity.Reach.of(rule) if callable(rule) else None
+    rows = _called(call, itertools.product(*choices), results)
+
+    def agrees(numbers: Sequence[int]) -> bool:
+        strides = [math.prod(map(len, choices[i + 1 :])) for i in range(len(choices))]
+        columns = [
+            [c[n // s % len(c)] for n in numbers] for c, s in zip(choices, strides, strict=True)
+        ]
+        known = len(results)
+        again = _called(
+            call, zip(*columns, strict=True) if columns else [()] * len(numbers), results
+        )
+        distinct = list(results) if len(results) > known else None
+        return all(
+            rows[number] == row or (distinct and _looks_same(distinct[rows[number]], distinct[row]))
+            for number, row in zip(numbers, again, strict=True)
+        )
+
+    if before and (problem := purity.impurity(rule, before, len(rows), agrees)):
+        raise ImpureRuleError(
+            f"{label} {problem}. A rule is tabulated once, so one throw of its dice, or one value "
+            "of its memory, would hold for ever. Return a distribution instead, such as "
+            "wm.bernoulli(0.3) or {value: probability}, and keep any memory in a state variable."
+        )
+    # A variable that is read twice, alone and among its copies, has one axis: the diagonal.
+    spots = {f"{i}": Tensor((name,), np.arange(size)) for i, (name, size) in enumerate(axes)}
+    found = Tensor(tuple(spots), np.array(rows).reshape(shape)).take(spots)
+    accept = accept or _one_of(() if values is None else values)
+    return _assemble(label, found, [_outcomes(key, accept) for key in results], values)
+
+
+def _called(
+    call: Callable[..., object], inputs: Iterable[tuple[object, ...]], results: dict[Hashable, int]
+) -> list[int]:
+    """For each input, the number of its result. New results are added to `results`."""
     rows = []
-    call = positional(rule)
-    for given in itertools.product(*(each.choices() for each in arguments)):
+    for given in inputs:
         try:
             result = call(*given)
         except Exception as error:
@@ -146,11 +183,16 @@ def tabulate(
         except TypeError:
             key = _Failure(f"returns {result!r}: give a value or a {{value: probability}} dict")
             rows.append(results.setdefault(key, len(results)))
-    # A variable that is read twice, alone and among its copies, has one axis: the diagonal.
-    spots = {f"{i}": Tensor((name,), np.arange(size)) for i, (name, size) in enumerate(axes)}
-    found = Tensor(tuple(spots), np.array(rows).reshape(shape)).take(spots)
-    accept = accept or _one_of(() if values is None else values)
-    return _assemble(label, found, [_outcomes(key, accept) for key in results], values)
+    return rows
+
+
+def _looks_same(first: object, second: object) -> bool:
+    """Whether unequal results may still be the same: failures, NaN, or objects with no equality."""
+    return type(first) is type(second) and (
+        isinstance(first, _Failure)
+        or repr(first) == repr(second)
+        or type(first).__eq__ is object.__eq__
+    )
 
 
 @dataclass(frozen=True)

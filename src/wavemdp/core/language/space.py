@@ -51,6 +51,15 @@ class Space:
         names = [kind] if len(sizes) == 1 else [f"{kind}_{i}" for i in range(len(sizes))]
         return cls({name: range(int(size)) for name, size in zip(names, sizes, strict=True)})
 
+    def verify(self) -> None:
+        """Check a loaded space."""
+        sizes = dict(zip(self.names, self.sizes, strict=True))
+        if not (
+            all(isinstance(name, str) and size for name, size in sizes.items())
+            and all(t.data.dtype == bool and t.sizes.items() <= sizes.items() for t in self.valid)
+        ):
+            raise ValueError("a set of variables is inconsistent")
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self.variables)

@@ -66,6 +66,16 @@ class Total:
         arrays = {i: np.array(each) for i, each in steps.items()}
         return cls(label, values, tuple(terms), tuple(arrays[i] for i in order))
 
+    def verify(self) -> None:
+        """Check a loaded total."""
+        steps = [each for each in self.steps if each.dtype.kind == "i" and each.ndim == 1]
+        if not (
+            len(steps) == len(self.parents) > 0
+            and all(each.min() == 0 for each in steps)
+            and len(self.values) == 1 + sum(each.max() for each in steps)
+        ):
+            raise ValueError(f"the total {self.label!r} is inconsistent")
+
     def renamed(self, names: Mapping[str, str]) -> "Total":
         return replace(self, parents=tuple(names.get(key, key) for key in self.parents))
 
