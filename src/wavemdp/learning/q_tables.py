@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wavemdp.core.stepping import Sample, act, observe
-from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import generic, piece, version
 from wavemdp.learning.cells import Cells, cell
 from wavemdp.sampling.aliases import below, fraction
 from wavemdp.sampling.stages import bits
+
+READS_PER_CALL = 1 << 22  # Q-values read in one compiled call, so Ctrl-C waits well under 0.1 s
 
 
 class Settings(NamedTuple):
@@ -45,20 +46,6 @@ class EpsilonGreedy(NamedTuple):
     settings: Settings
     quota: np.ndarray  # the visits wanted of each cell (-1: no quota), and the cells still short
     registers: np.ndarray  # its own random numbers
-
-
-def new_tables(cells: Cells, count: int, spare: int = 4) -> tuple[np.ndarray, list[QTable]]:
-    """Empty tables, and their values as the rows of one array.
-
-    They are refused unless `spare` more such rows fit in memory, for results and working copies.
-    """
-    memory.require(
-        8 * cells.size * (2 * count + spare),
-        f"Learning {count} Q-table{'s' * (count > 1)} of {cells.size:,} cells",
-        'Use aggregation=1 or method="auto".',
-    )
-    values = np.zeros((count, cells.size))
-    return values, [QTable(row, np.zeros(cells.size), cells) for row in values]
 
 
 @generic

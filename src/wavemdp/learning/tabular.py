@@ -8,13 +8,11 @@ from wavemdp.core.arrays import StateArray
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
-from wavemdp.core.support import progress
+from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import choose, number, whole
 from wavemdp.learning.cells import Cells, DerivedFromQ, cells_of, q_array
-from wavemdp.learning.q_tables import EpsilonGreedy, QTable, Settings
+from wavemdp.learning.q_tables import READS_PER_CALL, EpsilonGreedy, QTable, Settings
 from wavemdp.sampling.stages import new_registers
-
-READS_PER_CALL = 1 << 22  # Q-values read in one compiled call, so Ctrl-C waits well under 0.1 s
 
 
 class Trainer:
@@ -93,6 +91,20 @@ class Trainer:
             used = cells_of(cells, np.arange(len(banned)))[~banned]
             short &= np.bincount(used, minlength=cells.size) > 0
         self._quota[1] = np.count_nonzero(short)
+
+
+def new_tables(cells: Cells, count: int, spare: int = 4) -> tuple[np.ndarray, list[QTable]]:
+    """Empty tables, and their values as the rows of one array.
+
+    They are refused unless `spare` more such rows fit in memory, for results and working copies.
+    """
+    memory.require(
+        8 * cells.size * (2 * count + spare),
+        f"Learning {count} Q-table{'s' * (count > 1)} of {cells.size:,} cells",
+        'Use aggregation=1 or method="auto".',
+    )
+    values = np.zeros((count, cells.size))
+    return values, [QTable(row, np.zeros(cells.size), cells) for row in values]
 
 
 def no_quota() -> np.ndarray:

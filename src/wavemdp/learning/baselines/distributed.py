@@ -15,16 +15,8 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import version
 from wavemdp.learning.cells import Separate, check_tabular
-from wavemdp.learning.q_tables import (
-    QTable,
-    Settings,
-    greedy,
-    move_towards,
-    new_tables,
-    update,
-    value,
-)
-from wavemdp.learning.tabular import Trainer
+from wavemdp.learning.q_tables import QTable, Settings, greedy, move_towards, update, value
+from wavemdp.learning.tabular import Trainer, new_tables
 from wavemdp.sampling.stages import indices
 
 
@@ -105,8 +97,7 @@ def _update(team: Team, settings: Settings, sample: Sample, registers: np.ndarra
     state, action, cost, reached, ended = sample
     rows, columns = team.rows[np.uint64(state)], team.columns[np.uint64(action)]
     ahead = 0.0 if ended else greedy(team, settings, reached, 0, np.inf)[1] / len(rows)
+    target = cost + settings.discount * ahead
     for learner in range(len(rows)):
-        move_towards(
-            team.table, settings, rows[learner] + columns[learner], cost + settings.discount * ahead
-        )
+        move_towards(team.table, settings, rows[learner] + columns[learner], target)
     return 0.0  # no visits of joint pairs are kept

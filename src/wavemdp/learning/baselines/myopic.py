@@ -7,8 +7,7 @@ import numpy as np
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
 from wavemdp.learning.cells import assign_cells
-from wavemdp.learning.q_tables import new_tables
-from wavemdp.learning.tabular import Trainer, held_bytes, learned
+from wavemdp.learning.tabular import Trainer, held_bytes, learned, new_tables
 
 
 def myopic(

@@ -1,6 +1,7 @@
 """Q-learning and its double-estimator variants, from Table I of Bozkus and Mitra."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,8 @@ from wavemdp.core.stepping import Sample
 from wavemdp.core.support.dispatch import version
 from wavemdp.core.support.errors import number
 from wavemdp.learning.cells import assign_cells, cell
-from wavemdp.learning.q_tables import (
-    QTable,
-    Settings,
-    allows,
-    greedy,
-    move_towards,
-    new_tables,
-    update,
-    value,
-)
-from wavemdp.learning.tabular import Trainer
+from wavemdp.learning.q_tables import QTable, Settings, allows, greedy, move_towards, update, value
+from wavemdp.learning.tabular import Trainer, new_tables
 from wavemdp.sampling.stages import uniform
 
 
@@ -52,22 +44,6 @@ def q_learning(
     )
 
 
-def double_q(
-    source: Source,
-    budgets: Sequence[int],
-    discount: float,
-    rng: np.random.Generator,
-    *,
-    epsilon: float = 0.25,
-    step_size: str | float = "rescaled",
-    aggregation: float = 0.0,
-    min_visits: int | None = None,
-) -> Iterator[Learned]:
-    """Double Q-learning (van Hasselt 2010): one table picks an action, the other values it."""
-    given = epsilon, step_size, aggregation, min_visits
-    return _two_tables("double-q", np.inf, source, budgets, discount, rng, *given)
-
-
 def weighted_double_q(
     source: Source,
     budgets: Sequence[int],
@@ -85,9 +61,9 @@ def weighted_double_q(
     A table trusts its own value of the next action by `gap / (c + gap)`, where the gap is the
     other table's difference between this one's best and worst action.
     """
-    given = epsilon, step_size, aggregation, min_visits
-    return _two_tables(
-        "weighted-double-q", number("c", c, 0), source, budgets, discount, rng, *given
+    run = partial(_two_tables, "weighted-double-q", number("c", c, 0), source, budgets, discount)
+    return run(
+        rng, epsilon=epsilon, step_size=step_size, aggregation=aggregation, min_visits=min_visits
     )
 
 
@@ -105,10 +81,11 @@ def _two_tables(
     budgets: Sequence[int],
     discount: float,
     rng: np.random.Generator,
-    epsilon: float,
-    step_size: str | float,
-    aggregation: float,
-    min_visits: int | None,
+    *,
+    epsilon: float = 0.25,
+    step_size: str | float = "rescaled",
+    aggregation: float = 0.0,
+    min_visits: int | None = None,
 ) -> Iterator[Learned]:
     cells = assign_cells(source.structure, aggregation, rng)
     values, (one, other) = new_tables(cells, 2)
@@ -118,6 +95,10 @@ def _two_tables(
     return trainer.curve(
         method, learner, cells.size, budgets, lambda: trainer.array(cells, values.mean(axis=0))
     )
+
+
+# Double Q-learning (van Hasselt 2010): one table picks an action, and the other values it.
+double_q = partial(_two_tables, "double-q", np.inf)
 
 
 @version(value)

@@ -16,8 +16,8 @@ from wavemdp.learning.cells import assign_cells, groups_of
 from wavemdp.learning.link.fusion import Fusion, agreement, closeness, judged_states
 from wavemdp.learning.link.transitions import Transitions
 from wavemdp.learning.link.virtual import FLAT_STATE, Observer, VirtualChain, observed_means
-from wavemdp.learning.q_tables import EpsilonGreedy, new_tables
-from wavemdp.learning.tabular import READS_PER_CALL, Trainer, held_bytes, no_quota, reported
+from wavemdp.learning.q_tables import READS_PER_CALL, EpsilonGreedy
+from wavemdp.learning.tabular import Trainer, held_bytes, new_tables, no_quota, reported
 from wavemdp.sampling.stages import new_registers
 
 _TRAJECTORY = 5  # the paper's length, for the virtual chains where the source has none

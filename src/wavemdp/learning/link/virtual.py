@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from wavemdp.core.stepping import Outcome, Sample, take_step
-from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import version
 from wavemdp.graphs.colink_chain import Chain, move
 from wavemdp.learning.cells import Cells, cell
@@ -45,32 +44,13 @@ def observed_means(totals: np.ndarray, visits: np.ndarray, groups: np.ndarray) -
 
     `totals` and the result have shape (cells, 2). `visits` and `groups` have shape (cells,).
     """
-    pooled, means = np.zeros((groups.max() + 2, 3)), np.empty_like(totals)
-    _pool(totals, visits, groups, pooled, means)
+    seen, size = np.flatnonzero(visits > 0), groups.max() + 1
+    sums, counts = totals[seen], visits[seen]
+    pooled = np.column_stack([np.bincount(groups[seen], each, size) for each in (*sums.T, counts)])
+    pooled[pooled[:, 2] == 0] = *sums.sum(axis=0), max(counts.sum(), 1)
+    means = (pooled[:, :2] / pooled[:, 2:]).take(groups, axis=0)
+    means[seen] = sums / counts[:, None]
     return means
-
-
-@kernel
-def _pool(
-    totals: np.ndarray,
-    visits: np.ndarray,
-    groups: np.ndarray,
-    pooled: np.ndarray,
-    means: np.ndarray,
-) -> None:
-    """Fill `means`. A row of `pooled` sums a group's totals and visits; the last sums all."""
-    for place in range(len(groups)):
-        if visits[place]:
-            for group in np.int64(groups[place]), len(pooled) - 1:
-                pooled[group, 0] += totals[place, 0]
-                pooled[group, 1] += totals[place, 1]
-                pooled[group, 2] += visits[place]
-    for place in range(len(groups)):
-        cost, ends, seen = totals[place, 0], totals[place, 1], visits[place]
-        if not seen:
-            group = np.int64(groups[place]) if pooled[groups[place], 2] else len(pooled) - 1
-            cost, ends, seen = pooled[group, 0], pooled[group, 1], max(pooled[group, 2], 1.0)
-        means[place, 0], means[place, 1] = cost / seen, ends / seen
 
 
 @version(value)
