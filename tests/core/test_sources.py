@@ -102,10 +102,10 @@ class Counters(gymnasium.Env):
         return self.state, 0.0, False, False, {}
 
 
-@pytest.mark.parametrize("controls", [2, 20])
+@pytest.mark.parametrize("controls", [2, 30])
 def test_an_environment_with_1e30_states_is_collected_exactly(controls):
     log = GymSource(Counters(controls), np.random.default_rng(0), None).collect(50)
-    added = np.pad(log.action_space.multi_indices(log.actions), ((0, 0), (0, 30 - controls)))
+    added = np.pad(log.action_indices, ((0, 0), (0, 30 - controls)))
     assert (log.next_states == (9 + added.cumsum(axis=0)) % 10).all()
     assert 0.3 < added[:, :controls].mean() < 0.7
 
@@ -128,3 +128,26 @@ def test_what_needs_flat_numbers_is_refused_before_the_first_sample(method):
     with pytest.raises(wm.ModelError, match="too many"):
         wm.learn(env := Counters(2), method=method, discount=0.9)
     assert env.steps == 0
+
+
+@pytest.mark.parametrize("kind", KINDS[:1])
+def test_a_hundred_limited_users_are_collected_under_a_priority_rule(kind):
+    user, model = wm.Model(), wm.Model(discount=0.9)
+    user.state("age", range(20))
+    user.action("send", [0, 1])
+    user.next("age", lambda age, send: 0 if send else min(age + 1, 19))
+    user.cost("staleness", lambda age: age)
+    model.add(user, copies=100)
+    model.limit("send", at_most=10)
+    rng = np.random.default_rng(0)
+    source = ModelSource(model, rng)
+    if kind == "environment":
+        source = GymSource(wm.to_gymnasium(model), rng, wm.Structure.of(model))
+        with pytest.raises(wm.ModelError, match="Give a policy"):
+            source.collect(5)
+    log = source.collect(30, wm.priority(lambda age: age + 1).fitted(model.network))
+    assert (log.action_indices.sum(axis=1) == 10).all()
+    assert log.costs[-1] == log.metrics["staleness"][-1] == 10 * sum(range(10))
+    with pytest.raises(wm.ModelError, match=r"limit.* forbids"):
+        source.step((1,) * 100)
+    assert source.samples == 30

@@ -15,7 +15,7 @@ from wavemdp.core import stepping
 from wavemdp.core.language.limits import MOST_ACTIONS, TooManyActionsError
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.policies.policy import Policy
+from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import progress
 from wavemdp.core.support.dispatch import version
@@ -81,7 +81,7 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
+    def collect(self, steps: int, policy: BasePolicy | None = None, epsilon: float = 0.0) -> Log:
         """The next transitions, under a policy that fits the structure.
 
         With probability `epsilon`, or with no policy, the action is a uniformly drawn allowed one.
@@ -108,7 +108,7 @@ class Source(ABC):
         named = zip(self.metrics, metrics, strict=True)
         log = Log(
             column(0, len(states.names)),
-            actions.index(column(1, len(actions.names))) if actions.names else None,
+            column(1, len(actions.names)) if actions.names else None,
             costs,
             column(3, len(states.names)),
             terminated=[step.terminated for step in steps],
@@ -199,7 +199,7 @@ class LogSource(Source):
     def step(self, action: Indices) -> Step:
         log, row, state = self.log, self.samples, self.state
         self.samples += 1
-        action = self.joint_actions[0 if log.actions is None else log.actions[row]]
+        action = tuple(self._actions[row].tolist())
         measures = tuple(float(each[row]) for each in (log.costs, *log.metrics.values()))
         reached, ended = tuple(log.next_states[row].tolist()), bool(log.terminated[row])
         continued = self.samples < len(log) and self.state == reached
@@ -208,7 +208,7 @@ class LogSource(Source):
     def restart(self, true_start: bool = True) -> None:
         raise DataError("A log cannot be restarted: its rows are as recorded.")
 
-    def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
+    def collect(self, steps: int, policy: BasePolicy | None = None, epsilon: float = 0.0) -> Log:
         rows = self._rows(steps)
         self.samples += steps
         return self.log[rows]
@@ -218,6 +218,10 @@ class LogSource(Source):
         states, reached = log.space.index(log.states), log.space.index(log.next_states)
         rows = _Recorded(log.choices, log.costs, reached, log.terminated, np.roll(states, -1))
         self.samples += stepping.run(steps, learner, rows, np.zeros(1, int), states[0], False)[0]
+
+    @cached_property
+    def _actions(self) -> np.ndarray:
+        return self.log.action_indices
 
     def _rows(self, steps: int) -> slice:
         if (end := self.samples + steps) > len(self.log):
@@ -244,12 +248,11 @@ def _take_step(log: _Recorded, registers: np.ndarray, action: int) -> stepping.O
 
 def _recast(log: Log, structure: Structure) -> Log:
     """The log in the structure's own variables: matched by name and value, else by position."""
-    if log.actions is None and structure.actions.size > 1:
+    if log.actions is None and structure.actions.combinations > 1:
         raise DataError(f"The log has no actions, and the structure has {structure.actions}.")
     actions = log.actions
     if actions is not None and not log.action_space.is_anonymous:
-        multi_indices = log.action_space.multi_indices(actions)
-        actions = structure.actions.index(structure.actions.adopt(multi_indices, log.action_space))
+        actions = structure.actions.adopt(log.action_indices, log.action_space)
     return replace(
         log,
         states=structure.states.adopt(log.states, log.space),

@@ -14,11 +14,11 @@ from wavemdp.core import stepping
 from wavemdp.core.arrays import Dense
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
-from wavemdp.core.policies.policy import Policy
+from wavemdp.core.policies.policy import BasePolicy, Policy
 from wavemdp.core.source import REMEMBERED, Indices, Source, Step
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory, progress
-from wavemdp.core.support.errors import DataError
+from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.gym.spaces import Translator, numberable
 
 _STEPS_PER_REPORT = 4096  # about 30 ms of a quick environment
@@ -68,18 +68,18 @@ class GymSource(Source):
         if not self._fresh:
             self._reset(None)
 
-    def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
+    def collect(self, steps: int, policy: BasePolicy | None = None, epsilon: float = 0.0) -> Log:
         structure, taken = self.structure, list[Step]()
         numbers = len(structure.states.names) + len(structure.actions.names) + len(self.metrics)
         memory.require(40 * steps * (numbers + 8), f"A log of {steps:,} steps")
         draws = iter(self._rng.random((steps, 2)).tolist())
-        entry_at = None if policy is None else self._lookup(policy)
+        act = None if policy is None else self._acting(policy)
 
         def choose(state: Indices) -> Indices:
             explore, spot = next(draws)
-            if entry_at is None or explore < epsilon:
-                return self._choose(None, spot) if self._listed else self._sampled()
-            return self._choose(entry_at(state), spot)
+            if act and explore >= epsilon and self._permits(action := act(state)):
+                return action
+            return self._random_action(spot)
 
         for step in self.play(steps, choose):
             taken.append(step)
@@ -115,37 +115,34 @@ class GymSource(Source):
             banned[state] |= ~mask
         return banned
 
-    def _lookup(self, policy: Policy) -> Callable[[Indices], np.ndarray]:
-        """The function from a state to the policy's action number or action probabilities."""
-        choices = policy.choices
-        if isinstance(choices, Dense):
-            table = choices.full()
-            return lambda state: table[self.state_number(state)]
-        return lambda state: choices.at(np.array([state]))[0]
+    def _acting(self, policy: BasePolicy) -> Callable[[Indices], Indices]:
+        """The function from a state to the policy's action. A plain table is read directly."""
+        table = policy.choices if isinstance(policy, Policy) else None
+        if isinstance(table, Dense) and table.data.ndim == 1:
+            return lambda state: self.joint_actions[table.data.item(self.state_number(state))]
+        return lambda state: tuple(policy.draw(np.array(state), self._rng, self.samples).tolist())
 
-    def _choose(self, entry: np.ndarray | None, spot: float) -> Indices:
-        """The policy's action where it is allowed, otherwise a uniformly drawn allowed one.
+    def _permits(self, action: Indices) -> bool:
+        """Whether an action is allowed, as far as a mask over the joint actions can tell."""
+        unmasked = self._mask is None and not (self._listed and self.structure.allowed)
+        return unmasked or self.allowed()[self.action_number(action)]
 
-        `entry` is the policy's action number or its probabilities. `spot` is uniform in [0, 1).
-        """
-        actions = self.joint_actions
-        if self._mask is None and not self.structure.allowed and (entry is None or not entry.ndim):
-            return actions[int(spot * len(actions)) if entry is None else entry]
-        weights = allowed = self.allowed()
-        if entry is not None:
-            if not entry.ndim and allowed[entry]:
-                return actions[entry]
-            if entry.ndim and (entry * allowed).any():
-                weights = entry * allowed
-        totals = weights.cumsum()
-        return actions[totals.searchsorted(spot * totals[-1], side="right")]
-
-    def _sampled(self) -> Indices:
-        """A uniformly drawn action, where there are too many joint actions to list."""
-        return self._actions.read(self._own_action_space.sample(self._given))
+    def _random_action(self, spot: float) -> Indices:
+        """A uniformly drawn allowed action, given a `spot` that is uniform in [0, 1)."""
+        if not self._listed:
+            return self._actions.read(self._own_action_space.sample(self._given))
+        if self._mask is None and not self.structure.allowed:
+            return self.joint_actions[int(spot * len(self.joint_actions))]
+        options = self.allowed().nonzero()[0]
+        return self.joint_actions[options[int(spot * len(options))]]
 
     @cached_property
     def _own_action_space(self) -> gymnasium.Space:
+        if self.structure.allowed or getattr(self.structure.actions, "limits", ()):
+            raise ModelError(
+                "An environment with this many joint actions cannot be given random ones that keep "
+                "the structure's rules and limits. Give a policy, with epsilon 0."
+            )
         space = copy.deepcopy(self._env.action_space)  # seeding it must not touch the user's
         space.seed(int(self._rng.integers(1 << 31)))
         return space

@@ -157,6 +157,17 @@ class Aggregated(StateArray):
     values: np.ndarray
     banned: np.ndarray  # (states, actions), or empty
 
+    def verify(self) -> None:
+        """Check that every pair of a loaded table has a cell."""
+        last_group = (self.high.max(axis=0) + self.low.max(axis=0))[::2].max()
+        if (
+            len(self.high) * len(self.low) != self.space.size
+            or len(self.firsts) != last_group + 2
+            or self.firsts[-1] != len(self.values)
+            or len(self.banned) not in (0, self.space.size)
+        ):
+            raise ModelError("The cells of an aggregated table do not fit its states.")
+
     @property
     def states(self) -> Space:
         return self.space

@@ -11,13 +11,14 @@ from wavemdp.core import stepping
 from wavemdp.core.language.model import Model
 from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
-from wavemdp.core.policies.policy import Policy
+from wavemdp.core.policies.policy import BasePolicy, Policy
 from wavemdp.core.source import Indices, Source, Step
 from wavemdp.core.structure import Structure
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import version
 from wavemdp.core.support.errors import ModelError
 from wavemdp.sampling import sampler as slots
+from wavemdp.sampling.actors import fit_policy
 from wavemdp.sampling.packed import WORD, compile_packed
 from wavemdp.sampling.sampler import AGE, DEADLINE, ENDED, STATE, Sampler
 from wavemdp.sampling.simulator import Simulator
@@ -41,7 +42,7 @@ class ModelSource(Source):
         super().__init__(
             structure or Structure(network.states, network.actions, network.allowed), model.rewards
         )
-        self.metrics = tuple(network.declared.measures)
+        self._rng, self.metrics = rng, tuple(network.declared.measures)
         self._simulator = simulator = Simulator(model, rng, trajectory, self.metrics)
         self.trajectory, self._registers = simulator.trajectory, simulator.registers
         count = len(network.states.names)
@@ -71,8 +72,12 @@ class ModelSource(Source):
         else:
             slots.begin(self._simulator.sampler, self._registers)
 
-    def collect(self, steps: int, policy: Policy | None = None, epsilon: float = 0.0) -> Log:
-        log = self._simulator.collect(steps, policy, epsilon)
+    def collect(self, steps: int, policy: BasePolicy | None = None, epsilon: float = 0.0) -> Log:
+        # A table is taken to fit already, since checking it would visit every state.
+        fitted = (
+            policy if isinstance(policy, Policy) else fit_policy(policy, self._network, self._rng)
+        )
+        log = self._simulator.collect(steps, fitted, epsilon)
         self.samples += steps
         return replace(log, space=self.structure.states, action_space=self.structure.actions)
 
