@@ -69,9 +69,7 @@ def _frame(policy: Policy, written: Callable[[object], object] = lambda x: x) ->
     columns: dict[str, object] = {_unused("time", taken): time} if policy.horizon else {}
     for space, flat in (states, state), (actions, action):
         for name, index in space.named(space.multi_indices(flat)).items():
-            values = pd.Index(
-                [written(each) for each in space.variables[name]], tupleize_cols=False
-            )
+            values = pd.Index(list(map(written, space.variables[name])), tupleize_cols=False)
             columns[_unused(name, set(columns))] = values.take(index)
     if policy.randomised:
         columns[_unused("probability", taken)] = choices[entry, action]

@@ -15,7 +15,7 @@ from wavemdp.core.language.space import Space
 from wavemdp.core.structure import Structure
 from wavemdp.fitting.dataset import ENDED
 
-Start = dict[str, dict[int, float]]  # for each state variable, the chance of each value index
+Metrics = Callable[[], Mapping[str, list[Term]]]
 
 
 def assembled(
@@ -23,16 +23,13 @@ def assembled(
     tables: Mapping[str, Table],
     cost: Sequence[Term],
     allowed: Sequence[Tensor] = (),
-    *,
-    metrics: Mapping[str, Sequence[Term]] | None = None,
-    final: Tensor | None = None,
-    start: Start | None = None,
     discount: float | None = None,
     rewards: bool = False,
+    name: str = "cost",
 ) -> Model:
-    """The model with these dynamics, whose cost and metrics are sums of products of tensors.
+    """The model with these dynamics, and one cost that is a sum of products of tensors.
 
-    `cost` is minimised, so with `rewards` its negative is declared. Episodes end in `final` states.
+    `cost` is minimised, so with `rewards` its negative is declared.
     """
     builder = Builder.over(structure.states, structure.actions, structure.groups, discount, rewards)
     for key, table in tables.items():
@@ -41,39 +38,35 @@ def assembled(
         builder.allow(holds)
     if ENDED in tables:
         builder.stop(Tensor((ENDED,), np.array([False, True])))
-    if final is not None:
-        builder.stop(final)
     if rewards:
         cost = [[Tensor(first.axes, np.asarray(-first.data)), *rest] for first, *rest in cost]
-    total, metrics = "reward" if rewards else "cost", metrics or {}
-    while total in metrics:
-        total = f"total_{total}"
-    builder.cost(total, cost)
-    for name, terms in metrics.items():
-        builder.metric(name, terms)
-    builder.start(start or {})
+    builder.cost(name, cost)
     return builder.model
 
 
-class _DeferredModel(Model):
-    """A model that is built when its declarations are first read."""
+class _MeasuredModel(Model):
+    """A model that gains its metrics when its declarations are first read."""
 
-    _build: Callable[[], Model]
+    _plain: Model
+    _metrics: Metrics
 
     @cached_property
     def declared(self) -> Declarations:  # type: ignore[override]
-        return self._build().declared
+        builder = Builder(self._plain.copy())
+        for name, terms in self._metrics().items():
+            builder.metric(name, terms)
+        return builder.model.declared
 
 
-def deferred(like: Model, build: Callable[[], Model]) -> Model:
-    """The model that `build` will give on first use. It has the discount and sign of `like`."""
-    model = _DeferredModel(like.discount, rewards=like.rewards)
-    del model.declared
-    model._build = build
-    return model
+def with_metrics(model: Model, metrics: Metrics) -> Model:
+    """A copy of a model with further metrics. `metrics` is called only when the copy is used."""
+    measured = _MeasuredModel(model.discount, rewards=model.rewards)
+    del measured.declared
+    measured._plain, measured._metrics = model, metrics
+    return measured
 
 
-def start_distribution(states: Space, starts: np.ndarray) -> Start:
+def start_distribution(states: Space, starts: np.ndarray) -> dict[str, dict[int, float]]:
     """Each variable's frequencies in some (starts, variables) value indices.
 
     Variables under one valid rule get their commonest combination, as a mix might be invalid.

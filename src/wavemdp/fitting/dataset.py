@@ -20,6 +20,7 @@ JOINT = _private("state")  # the whole next state, where it does not split into 
 COPY = _private("copy")  # which copy of a part a row is about
 
 MOST_CELLS = 1 << 22  # of one fitted table: 32 MB of numbers
+MOST_TERM_CELLS = 1 << 16  # of one term of a cost; more cells would need too many samples
 MOST_SEARCHED = 20_000  # rows on which a greedy search runs, since it passes over them often
 
 Scope = tuple[str, ...]  # the columns that a table or a term reads

@@ -28,30 +28,6 @@ class Evidence:
     counts: Sequence[Tensor]  # one for each scope
     final: Tensor | None = None  # the states in which episodes end, so that nothing is chosen
 
-    @classmethod
-    def of(
-        cls,
-        decisions: Decisions,
-        allowed: Sequence[Tensor],
-        rows: Dataset,
-        scopes: Sequence[Sequence[str]],
-        final: Tensor | None,
-    ) -> "Evidence":
-        """Count over the joint action, and over each scope with each action variable in turn.
-
-        The action is added even to a scope that lacks it. If a log's actions follow from its
-        states, the fit cannot tell whether they matter.
-        """
-        states, actions = decisions.states, decisions.actions
-        widened = {
-            tuple(name for name in (*states.names, *actions.names) if name in (*scope, action))
-            for scope in scopes
-            for action in actions.names or [None]
-        }
-        kept = {actions.names, *(each for each in widened if rows.table_size(each) <= MOST_CELLS)}
-        decisions = Decisions(states, actions, [*decisions.allowed, *allowed])
-        return cls(decisions, [rows.totals(scope) for scope in sorted(kept)], final)
-
     def at(self, multi_indices: np.ndarray) -> np.ndarray:
         """The (states, actions) evidence in some states; infinite where there is no such choice."""
         states, actions = self.decisions.states, self.decisions.actions
@@ -95,6 +71,21 @@ class Evidence:
         if allowed:  # what is forbidden anyway need not be forbidden again
             keep |= ~combine(np.logical_and, allowed).on(axes)
         return [] if keep.all() else [Tensor(axes, keep).trimmed()]
+
+
+def evidence_counts(of: Decisions, rows: Dataset, scopes: Sequence[Sequence[str]]) -> list[Tensor]:
+    """Count over the joint action, and over each scope with each action variable in turn.
+
+    The action is added even to a scope that lacks it. If a log's actions follow from its states,
+    the fit cannot tell whether they matter.
+    """
+    widened = {
+        tuple(name for name in (*of.states.names, *of.actions.names) if name in (*scope, action))
+        for scope in scopes
+        for action in of.actions.names or [None]
+    }
+    kept = {of.actions.names, *(each for each in widened if rows.table_size(each) <= MOST_CELLS)}
+    return [rows.totals(scope) for scope in sorted(kept)]
 
 
 def allowed_by_masks(decisions: Decisions, masks: Mapping[int, np.ndarray]) -> list[Tensor]:

@@ -8,19 +8,21 @@ import numpy as np
 
 from wavemdp.core.factors.expectation import Term
 from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.model import Model
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.operator.bellman import MOST_PAIRS
+from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.structure import Structure
 from wavemdp.core.support.errors import ModelError
-from wavemdp.fitting.assembly import assembled, deferred, start_distribution
+from wavemdp.fitting.assembly import assembled, start_distribution, with_metrics
 from wavemdp.fitting.costs.selection import fit_form, select_form
 from wavemdp.fitting.costs.terms import CostForm
 from wavemdp.fitting.dataset import ENDED, Dataset
 from wavemdp.fitting.dynamics.network import BayesianNetwork
-from wavemdp.fitting.evidence import Evidence
+from wavemdp.fitting.evidence import Evidence, evidence_counts
 from wavemdp.fitting.notes import cost_note, dynamics_notes
 
 
@@ -75,8 +77,8 @@ class Fitter:
 
         Without `search`, the last parents and cost terms are kept and only the numbers change.
         `allowed` holds boolean tensors that forbid further pairs. `caution` says when actions with
-        no evidence are forbidden too. `starts` are states in
-        which episodes begin; by default the log shows them.
+        no evidence are forbidden too. `starts` are states in which episodes begin; by default the
+        log shows them.
         """
         structure, log = self.structure, replace(log, space=self.structure.states)
         rows = Dataset.of(log, weights)
@@ -87,35 +89,36 @@ class Fitter:
         cost, per_pair = fit_form(structure, declared, rows, self._form)
 
         final = _final_states(structure.states, rows) if self.tabular else None
-        scopes = self._evidence_scopes(self._form, per_pair)
-        evidence = Evidence.of(structure, allowed, rows, scopes, final)
+        counts = evidence_counts(structure, rows, self._evidence_scopes(self._form, per_pair))
+        decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
+        evidence = Evidence(decisions, counts, final)
         if cautious := caution == "always" or (caution == "if tabular" and self.tabular):
             allowed = [*allowed, *evidence.supported()]
         if cautious and self.tabular:  # a state that no sample leaves gets the worst cost seen
             unvisited = rows.totals(structure.states.names).data == 0
             cost = _overridden(cost, Tensor(structure.states.names, unvisited), rows.costs.max())
-        start = start_distribution(
-            structure.states, episode_starts(log) if starts is None else starts
+
+        total, metrics = _names(log)
+        cost = _overridden(cost, final, 0.0)
+        model = assembled(structure, tables, cost, allowed, discount, log.rewards, total)
+        starts = episode_starts(log) if starts is None else starts
+        Builder(model).start(start_distribution(structure.states, starts))
+        if final is not None:
+            Builder(model).stop(final)
+        full = with_metrics(
+            model, lambda: {n: self._metric(n, log, weights, final) for n in metrics}
         )
-
-        def build(metrics: dict[str, list[Term]]) -> Model:
-            return assembled(
-                structure,
-                tables,
-                _overridden(cost, final, 0.0),
-                allowed,
-                metrics={name: _overridden(terms, final, 0.0) for name, terms in metrics.items()},
-                final=final,
-                start=start,
-                discount=discount,
-                rewards=log.rewards,
-            )
-
-        model = build({})
-        full = deferred(model, lambda: build(_fit_metrics(structure, log, weights)))
         notes = dynamics_notes(structure, self._network.learned, tables)
         notes.append(cost_note(structure, self._form, per_pair, log.rewards))
-        return Fit(model, full if log.metrics else model, tuple(notes), evidence)
+        return Fit(model, full if metrics else model, tuple(notes), evidence)
+
+    def _metric(
+        self, name: str, log: Log, weights: np.ndarray | None, final: Tensor | None
+    ) -> list[Term]:
+        """The terms of a named cost or metric, found as those of the total cost are."""
+        rows = Dataset.of(replace(log, costs=log.metrics[name], metrics={}), weights)
+        given = self.structure, self.structure.scopes([name]), rows
+        return _overridden(fit_form(*given, select_form(*given))[0], final, 0.0)
 
     def _evidence_scopes(self, form: CostForm, per_pair: bool) -> list[Sequence[str]]:
         """The sets of variables whose values must have been seen together to trust the fit."""
@@ -134,18 +137,13 @@ def episode_starts(log: Log) -> np.ndarray:
     return log.states[np.append(True, broken)]
 
 
-def _fit_metrics(
-    structure: Structure, log: Log, weights: np.ndarray | None
-) -> dict[str, list[Term]]:
-    """The terms of each named cost and metric of a log, found as those of the total cost are."""
-    fitted, total = {}, -log.costs if log.rewards else log.costs
-    for name, column in log.metrics.items():
-        if name == ("reward" if log.rewards else "cost") and np.allclose(column, total, atol=0):
-            continue  # it is the total, which has that name already
-        rows, declared = Dataset.of(replace(log, costs=column), weights), structure.scopes([name])
-        form = select_form(structure, declared, rows)
-        fitted[name] = fit_form(structure, declared, rows, form)[0]
-    return fitted
+def _names(log: Log) -> tuple[str, list[str]]:
+    """A name for a log's total cost, and the names of its other costs and metrics."""
+    total, column = ("reward", -log.costs) if log.rewards else ("cost", log.costs)
+    others = [n for n, m in log.metrics.items() if n != total or not np.allclose(m, column, atol=0)]
+    while total in others:
+        total = f"total_{total}"
+    return total, others
 
 
 def _final_states(states: Space, rows: Dataset) -> Tensor | None:

@@ -12,12 +12,12 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
-from wavemdp.core.language.rules import as_floats
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ModelError, whole
-from wavemdp.graphs.wavelets import Matrix
+from wavemdp.graphs.wavelets import Matrix, square_matrix
 
 HIGHEST_ORDER = 32  # far past the orders that the paper uses; the work grows with its square
+_BYTES_PER_ENTRY = 40  # the matrix, two products, their sum and its normalised copy
 _Square = TypeVar("_Square", np.ndarray, sparse.csr_array)
 
 
@@ -98,12 +98,9 @@ def pascal(order: int) -> list[int]:
 
 
 def _square(P: Matrix) -> np.ndarray:
-    if isinstance(P, sparse.sparray | sparse.spmatrix):
-        memory.require(40 * math.prod(P.shape), f"A dense matrix of shape {P.shape}")
-        P = P.toarray()
-    matrix = as_floats("P", P)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
-        raise ModelError(f"P must be a square matrix, not one of shape {matrix.shape}.")
-    if not (np.isfinite(matrix) & (matrix >= 0)).all():
+    shape = getattr(P, "shape", ())
+    memory.require(_BYTES_PER_ENTRY * math.prod(shape), f"A dense matrix of shape {shape}")
+    matrix = square_matrix("P", P)
+    if (matrix < 0).any():
         raise ModelError("P must hold finite numbers of at least 0.")
     return matrix

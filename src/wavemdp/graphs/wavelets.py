@@ -92,6 +92,14 @@ def finite_array(name: str, value: Matrix) -> NDArray[np.float64]:
     return array
 
 
+def square_matrix(name: str, value: Matrix) -> NDArray[np.float64]:
+    """The same, for a value that must be a square matrix."""
+    matrix = finite_array(name, value)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ModelError(f"{name} must be a square matrix, not of shape {matrix.shape}.")
+    return matrix
+
+
 def _one_per_node(name: str, value: ArrayLike, nodes: int) -> NDArray[np.float64]:
     array = finite_array(name, value)
     if array.ndim not in (1, 2) or len(array) != nodes:
@@ -102,9 +110,7 @@ def _one_per_node(name: str, value: ArrayLike, nodes: int) -> NDArray[np.float64
 def _links(graph: Matrix) -> NDArray[np.float64]:
     """sign(P + P^T), with a loop on each node that has no other link."""
     check_size(max(getattr(graph, "shape", ()), default=0))  # before a sparse one is made dense
-    linked = finite_array("graph", graph) != 0
-    if linked.ndim != 2 or linked.shape[0] != linked.shape[1]:
-        raise ModelError(f"graph must be a square matrix, not of shape {linked.shape}.")
+    linked = square_matrix("graph", graph) != 0
     check_size(len(linked))
     linked = linked | linked.T
     return (linked | np.diag(~linked.any(axis=1))).astype(float)

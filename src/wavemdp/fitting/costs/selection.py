@@ -14,15 +14,15 @@ from wavemdp.core.structure import Structure
 from wavemdp.fitting.costs.monomials import StepwiseRegression
 from wavemdp.fitting.costs.regression import Regression
 from wavemdp.fitting.costs.tables import best_table, candidate_scopes, pair_effects
-from wavemdp.fitting.costs.terms import (
-    EXACT,
+from wavemdp.fitting.costs.terms import EXACT, CostForm, evaluate, merge_terms, scale
+from wavemdp.fitting.dataset import (
+    ENDED,
+    MOST_CELLS,
     MOST_TERM_CELLS,
-    CostForm,
-    evaluate,
-    merge_terms,
-    scale,
+    Dataset,
+    Scope,
+    search_subset,
 )
-from wavemdp.fitting.dataset import ENDED, MOST_CELLS, Dataset, Scope, search_subset
 
 _MOST = 0.5  # the share of the squared error that the next state, or the spikes, must explain
 _ENOUGH_REPEATS = 50  # to know a noise variance within about 20%

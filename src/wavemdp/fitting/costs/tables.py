@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from wavemdp.core.support.compiling import kernel
-from wavemdp.fitting.costs.terms import EXACT, MOST_TERM_CELLS
-from wavemdp.fitting.dataset import Dataset, Scope
+from wavemdp.fitting.costs.terms import EXACT
+from wavemdp.fitting.dataset import MOST_TERM_CELLS, Dataset, Scope
 
 _MOST_STATES = 3  # state variables of one table, unless a structure declares more
 _MOST_SCOPES = 4_000  # tried at each size, to limit the work

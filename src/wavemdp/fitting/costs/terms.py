@@ -11,10 +11,9 @@ from wavemdp.core.factors.expectation import Term
 from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.space import Values
-from wavemdp.fitting.dataset import ENDED, Dataset, Scope
+from wavemdp.fitting.dataset import ENDED, MOST_TERM_CELLS, Dataset, Scope
 
 EXACT = 1e-13  # a mean squared error below this, for standardised costs, is only rounding
-MOST_TERM_CELLS = 1 << 16  # a larger table needs more samples than a fit is usually given
 _LARGEST_VALUE = 1e100  # a larger value of a variable stands for infinity
 
 Scales = Mapping[str, np.ndarray]  # the number that stands for each value of each variable

@@ -12,15 +12,18 @@ context is named by the sum of its tags.
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.hashing import FREE, find_slot
 from wavemdp.fitting.dataset import search_subset
 
 Parents = frozenset[int]  # numbers of features
+_HashTable = tuple[np.ndarray, np.ndarray]  # the key and the group in each slot
 PARENT_PENALTY = 2.0  # the log prior odds against each parent
 _PSEUDO_COUNT = 0.05  # a[j, k], until a[j] reaches 1. Jeffreys' 0.5 hides near-certain outcomes.
 _FEW = 8  # up to this count, multiplying out R(a, n) is faster than two log-gammas
@@ -35,27 +38,31 @@ class Groups(NamedTuple):
     counts: np.ndarray  # (groups,) the total weight: n[j] or n[j, k]
 
 
+class Grouping(NamedTuple):
+    """The rows under one choice of parents."""
+
+    contexts: Groups
+    cells: Groups  # a cell is a context together with an outcome
+
+
+@dataclass(eq=False)
 class Observations:
     """The observed outcomes of one node, and the features that may become its parents.
 
-    Every array has shape (rows,). `tags` has one for each feature. Rows of different `pools` never
-    share a context. A row's outcome is one of `widths` possible ones.
+    Every array has shape (rows,).
     """
 
-    def __init__(
-        self,
-        tags: list[np.ndarray],
-        pools: np.ndarray,
-        outcomes: np.ndarray,
-        widths: np.ndarray,
-        weights: np.ndarray,
-    ) -> None:
-        self.tags, self.weights = tags, weights
-        self._columns = pools, outcomes, widths, weights
-        self._pool_tags, self._outcome_tags = tags_of(pools, -2), tags_of(outcomes, -3)
-        self._context_prior = np.minimum(_PSEUDO_COUNT * widths, 1.0)  # a[j]
-        self._outcome_prior = self._context_prior / widths  # a[j, k]
-        slots = 3 * len(weights) + 1  # a table at most a third full rarely probes twice
+    tags: list[np.ndarray]  # for each feature, the tag of each row's value
+    pools: np.ndarray  # rows of different pools never share a context
+    outcomes: np.ndarray
+    widths: np.ndarray  # the number of outcomes that were possible
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        self._pool_tags, self._outcome_tags = tags_of(self.pools, -2), tags_of(self.outcomes, -3)
+        self._context_prior = np.minimum(_PSEUDO_COUNT * self.widths, 1.0)  # a[j]
+        self._outcome_prior = self._context_prior / self.widths  # a[j, k]
+        slots = 3 * len(self.weights) + 1  # a table at most a third full rarely probes twice
         self._hash_table = np.empty(slots, np.int64), np.empty(slots, np.int32)
         self._scores: dict[Parents, float] = {}
 
@@ -63,7 +70,8 @@ class Observations:
         """As many of the rows as a greedy search can afford."""
         if len(picks := search_subset(len(self.weights))) == len(self.weights):
             return self
-        return Observations([tag[picks] for tag in self.tags], *(c[picks] for c in self._columns))
+        columns = self.pools, self.outcomes, self.widths, self.weights
+        return Observations([tag[picks] for tag in self.tags], *(each[picks] for each in columns))
 
     def score(self, parents: Parents) -> float:
         """The log marginal likelihood under the symmetric prior, less the parents' penalties."""
@@ -77,12 +85,11 @@ class Observations:
         return self._scores[parents]
 
     def centred_likelihood(
-        self, contexts: Groups, cells: Groups, means: np.ndarray, concentration: float
+        self, groups: Grouping, means: np.ndarray, concentration: float
     ) -> float:
         """The log marginal likelihood when a row's a[j, k] is `concentration * means[row]`."""
-        return _sum_log_rising(means, concentration, cells) - _sum_log_rising(
-            np.ones(len(means)), concentration, contexts
-        )
+        by_context = _sum_log_rising(np.ones(len(means)), concentration, groups.contexts)
+        return _sum_log_rising(means, concentration, groups.cells) - by_context
 
     def posterior_means(
         self, parents: Parents, means: np.ndarray | float = 0.0, concentration: float = 0.0
@@ -92,14 +99,11 @@ class Observations:
         counts, totals = cells.counts[cells.of_row], contexts.counts[contexts.of_row]
         return (counts + concentration * means) / (totals + concentration)
 
-    def split_evidence(
-        self, fine: tuple[Groups, Groups], coarse: tuple[Groups, Groups]
-    ) -> np.ndarray:
+    def split_evidence(self, fine: Grouping, coarse: Grouping) -> np.ndarray:
         """The log Bayes factor for parting each fine context from the rest of its coarse one.
 
         That is log P(its outcomes) + log P(the rest) - log P(both together).
         """
-        from scipy.special import gammaln
 
         def gain(priors: np.ndarray, part: Groups, whole: Groups) -> np.ndarray:
             a, both = priors[part.first_rows], whole.counts[whole.of_row[part.first_rows]]
@@ -107,9 +111,9 @@ class Observations:
             return apart - gammaln(a + both) - gammaln(a)
 
         contexts, cells = fine
-        by_cell = gain(self._outcome_prior, cells, coarse[1])
+        by_cell = gain(self._outcome_prior, cells, coarse.cells)
         by_context = np.bincount(contexts.of_row[cells.first_rows], by_cell, len(contexts.counts))
-        return by_context - gain(self._context_prior, contexts, coarse[0])
+        return by_context - gain(self._context_prior, contexts, coarse.contexts)
 
     def context_tags(self, parents: Collection[int]) -> np.ndarray:
         """For each row, the sum of the tags of some features."""
@@ -118,15 +122,15 @@ class Observations:
             total += self.tags[feature]
         return total
 
-    def grouped(self, parents: Parents) -> tuple[Groups, Groups]:
-        """The rows by context, and by cell: a context together with an outcome."""
+    def grouped(self, parents: Parents) -> Grouping:
+        """The rows grouped by the values of some parents."""
         keys = self.context_tags(parents) + self._pool_tags
-        return self._groups(keys), self._groups(keys + self._outcome_tags)
+        return Grouping(self._groups(keys), self._groups(keys + self._outcome_tags))
 
     def _groups(self, keys: np.ndarray) -> Groups:
         of_row, first_rows = np.empty((2, len(keys)), np.int32)
         counts = np.empty(len(keys))
-        found = _group(keys, self.weights, *self._hash_table, of_row, first_rows, counts)
+        found = _group(keys, self.weights, self._hash_table, Groups(of_row, first_rows, counts))
         return Groups(of_row, first_rows[:found], counts[:found])
 
 
@@ -140,16 +144,9 @@ def tags_of(values: np.ndarray, stream: int = 0) -> np.ndarray:
 
 
 @kernel
-def _group(
-    keys: np.ndarray,
-    weights: np.ndarray,
-    slot_keys: np.ndarray,
-    slot_groups: np.ndarray,
-    of_row: np.ndarray,
-    first_rows: np.ndarray,
-    counts: np.ndarray,
-) -> int:
-    """Fill the three arrays of `Groups` for rows with equal keys; return the number of groups."""
+def _group(keys: np.ndarray, weights: np.ndarray, table: _HashTable, groups: Groups) -> int:
+    """Fill in the groups of rows with equal keys, and return their number."""
+    (slot_keys, slot_groups), (of_row, first_rows, counts) = table, groups
     for free in range(len(slot_keys)):
         slot_keys[free] = FREE
     found = 0
@@ -164,16 +161,12 @@ def _group(
     return found
 
 
+@kernel
 def _sum_log_rising(priors: np.ndarray, scale: float, groups: Groups) -> float:
     """The sum over groups of R(scale * prior, count). `priors` has shape (rows,)."""
-    return _log_rising(priors, scale, groups.first_rows, groups.counts)
-
-
-@kernel
-def _log_rising(priors: np.ndarray, scale: float, rows: np.ndarray, counts: np.ndarray) -> float:
     total, product = 0.0, 1.0
-    for group in range(len(rows)):
-        a, n = scale * priors[rows[group]], counts[group]
+    for group in range(len(groups.counts)):
+        a, n = scale * priors[groups.first_rows[group]], groups.counts[group]
         if n <= _FEW and n == int(n):  # R(a, n) = log(a (a + 1) ... (a + n - 1))
             for step in range(int(n)):
                 product *= a + step

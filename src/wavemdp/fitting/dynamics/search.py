@@ -119,7 +119,7 @@ class _Search:
         most, found = 0.0, (Parents(), np.zeros(0, np.int64))
         for more in self._extensions(parents):
             fine = self.seen.grouped(parents | more)
-            rows = fine[0].first_rows
+            rows = fine.contexts.first_rows
             penalty = PARENT_PENALTY + math.log(1 + len(rows) * len(self._additions))
             gains = (self.seen.split_evidence(fine, coarse) - penalty).clip(0)
             if gains.sum() > most:
@@ -153,12 +153,12 @@ class _Search:
         while True:
             most, best, before = threshold, None, seen.weights @ np.log(means)
             for more in self._extensions(parents):
-                contexts, cells = seen.grouped(parents | more)
-                if outcomes_seen[contexts.first_rows].sum() > MOST_CELLS:
+                groups = seen.grouped(parents | more)
+                if outcomes_seen[groups.contexts.first_rows].sum() > MOST_CELLS:
                     continue  # each fine context would store all the outcomes of its coarse one
                 last = -math.inf
                 for concentration in _CONCENTRATIONS:
-                    gain = seen.centred_likelihood(contexts, cells, means, concentration) - before
+                    gain = seen.centred_likelihood(groups, means, concentration) - before
                     if gain < last:  # past the one peak
                         break
                     last = gain
