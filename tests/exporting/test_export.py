@@ -11,6 +11,7 @@ import pytest
 
 import wavemdp as wm
 from wavemdp.core.arrays import Dense
+from wavemdp.core.language.space import Space
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
@@ -151,6 +152,33 @@ def test_exports_number_only_the_joint_actions_within_the_limits(tmp_path):
     assert printed(tmp_path, [*calls, f"policy_action_a({len(joint)})"]) == [*expected, -1]
     table = pd.read_csv(tmp_path / "p.csv").assign(mode=lambda rows: rows["mode"] == "busy")
     assert table[["mode", *"abc"]].to_numpy(int).ravel().tolist() == expected
+
+
+def test_a_schedule_is_exported_phase_by_phase(tmp_path):
+    states, actions = Space({"x": range(2)}), Space({"go": range(3)})
+    phases = (Dense(states, np.array([0, 1])), 2), (Dense(states, np.array([2, 0])), 1.5)
+    policy = wm.Policy(Dense(states, np.full((2, 3), 1 / 3)), actions, schedule=phases)
+    for suffix in "h", "json":
+        wm.export(policy, tmp_path / f"policy.{suffix}")
+    controller, slots = policy.controller(), range(15)
+    calls = [f"policy_lookup(policy_phase({slot}), {slot % 2})" for slot in slots]
+    assert printed(tmp_path, calls) == [controller.act(x=slot % 2) for slot in slots]
+    saved = json.loads((tmp_path / "policy.json").read_text("utf-8"))
+    assert (saved["schedule"], saved["horizon"]) == ([2, 1.5], None)
+    assert saved["rows"][2] == {"phase": 1, "slots": 1.5, "x": 0, "go": 2}
+
+
+def test_a_priority_rule_is_exported_as_a_table(tmp_path):
+    user = wm.Model()
+    user.chain("age", np.eye(3))
+    user.action("send", [0, 1])
+    m = wm.Model()
+    m.add(user, copies=2)
+    m.limit("send", at_least=1, at_most=1)
+    wm.export(wm.priority(lambda age: age).on(m), tmp_path / "p.csv")
+    table = pd.read_csv(tmp_path / "p.csv").query("age_0 != age_1")
+    assert table["send_0"].tolist() == (table["age_0"] > table["age_1"]).tolist()
+    assert len(table) == 6
 
 
 def test_what_cannot_be_exported_is_refused(tmp_path):

@@ -24,4 +24,5 @@ def export(
     saved = wm.load(result)
     wm.export(saved, out, name=name)
     policy = getattr(saved, "policy", saved)
-    emit({"file": out, "states": policy.states.size, "randomised": policy.randomised}, json)
+    randomised = isinstance(policy, wm.Policy) and policy.randomised and not policy.schedule
+    emit({"file": out, "states": policy.states.size, "randomised": randomised}, json)

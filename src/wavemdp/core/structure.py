@@ -155,7 +155,7 @@ class Structure(Decisions):
     def check(self, log: Log, first_row: int = 0) -> None:
         """Raise for the first row of a log that the structure rules out."""
         instance("log", log, Log, "a Log")
-        states, actions = self.states, self.actions.multi_indices(log.choices)
+        states, actions = self.states, log.action_indices
         columns, reached = (
             states.named(log.states) | self.actions.named(actions),
             states.named(log.next_states),

@@ -4,7 +4,7 @@ import json
 import numbers
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -44,15 +44,22 @@ def _spelled(word: str) -> list[str]:
     return re.findall("[A-Za-z0-9]+", word) or [f"u{ord(c):04x}" for c in word if not c.isascii()]
 
 
-def c_header(policy: Policy, name: str, binned: Mapping[str, Origin]) -> Iterator[str]:
-    """The header's text, in pieces. `binned` variables get a function that finds their level."""
+def c_header(
+    policy: Policy, lengths: Sequence[float], name: str, binned: Mapping[str, Origin]
+) -> Iterator[str]:
+    """The header's text, in pieces. `binned` variables get a function that finds their level.
+
+    With the `lengths` of a schedule, the policy's times stand for its phases.
+    """
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,31}", name):
         raise ModelError(f"The name must be a C identifier of up to 32 characters, not {name!r}.")
     names = _Identifiers(name)
     guard, lookup = names.new("wavemdp h", upper=True), names.new("lookup")
     yield f"/* A policy for {policy.states.size} states, written by wavemdp. C99 or C++. */\n"
     yield f"#ifndef {guard}\n#define {guard}\n\n#include <stdint.h>\n"
-    yield from _lookup(policy, lookup, names)
+    yield from _lookup(policy, "phase" if lengths else "slot", lookup, names)
+    if lengths:
+        yield _phase(lengths, names)
     yield from _action_values(policy.actions, lookup, names)
     for variable, origin in binned.items():
         yield from _level(variable, origin, names)
@@ -124,15 +131,15 @@ def _numbering(
         body.append(f"entry = entry * {len(axis.rows)}u + {place};")
 
 
-def _lookup(policy: Policy, function: str, names: _Identifiers) -> Iterator[str]:
+def _lookup(policy: Policy, time: str, function: str, names: _Identifiers) -> Iterator[str]:
     """The function from a state to the number of its joint action, after the arrays it reads."""
     space, count = policy.states, policy.actions.size
     arguments = [names.new(variable, prefix="in") for variable in space.names]
     parameters, body, notes = [], ["uint32_t entry = 0;"], []
     if policy.horizon:
-        parameters.append("int32_t slot")
-        notes.append(f"slot: the time, from 0 to {policy.horizon - 1}")
-        body += [*_position("slot", range(policy.horizon)), "entry = (uint32_t)slot;"]
+        parameters.append(f"int32_t {time}")
+        notes.append(f"{time}: from 0 to {policy.horizon - 1}")
+        body += [*_position(time, range(policy.horizon)), f"entry = (uint32_t){time};"]
     for argument, (variable, values) in zip(arguments, space.variables.items(), strict=True):
         yield from _constants(variable, values, names)
         parameters.append(f"int32_t {argument}")
@@ -184,6 +191,17 @@ def _action_values(actions: Space, lookup: str, names: _Identifiers) -> Iterator
             note = f"{_comment(repr(variable))} in an action from {lookup}: {_meaning(values)}."
             body = [f"if (action < 0 || action >= {actions.size}) return -1;", f"return {value};"]
             yield _function([note], function, ["int32_t action"], body)
+
+
+def _phase(lengths: Sequence[float], names: _Identifiers) -> str:
+    """The function from a slot to its phase in a schedule that repeats."""
+    *ends, period = np.cumsum(lengths).tolist()
+    body = [
+        f"double t = (double)slot - {period!r} * (double)(uint64_t)((double)slot / {period!r});"
+    ]
+    body += [f"if (t < {end!r}) return {phase};" for phase, end in enumerate(ends)]
+    note = "The phase of the schedule in a slot, counted from the start of the run."
+    return _function([note], names.new("phase"), ["uint64_t slot"], [*body, f"return {len(ends)};"])
 
 
 def _level(variable: str, origin: Origin, names: _Identifiers) -> Iterator[str]:

@@ -54,7 +54,7 @@ class Dataset:
         if not weights.all():
             log, weights = log[weights > 0], weights[weights > 0]
         states, actions = log.space, log.action_space
-        columns = states.named(log.states) | actions.named(actions.multi_indices(log.choices))
+        columns = states.named(log.states) | actions.named(log.action_indices)
         invalid = np.zeros(len(log), np.bool_)
         for valid in states.valid:
             invalid |= ~valid.at(states.named(log.next_states))

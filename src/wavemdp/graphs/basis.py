@@ -164,6 +164,13 @@ class ProductSum(StateArray):
     def states(self) -> Space:
         return self.space
 
+    def verify(self) -> None:
+        """Check loaded arrays."""
+        sizes, widths = zip(*(factor.shape for factor in self.factors), strict=True)
+        fits = self.ranks.shape == (*self.coefficients.shape, len(sizes))
+        if not (fits and sizes == self.space.sizes and (self.ranks < widths).all()):
+            raise ValueError("the wavelets of an estimate do not fit its states")
+
     def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:
         values = np.empty(len(multi_indices))
         for start in range(0, len(multi_indices), _BLOCK):

@@ -61,6 +61,11 @@ class Lookup(StateArray):
     def states(self) -> Space:
         return self.space
 
+    def verify(self) -> None:
+        """Check loaded arrays."""
+        if self.seen.shape != (*self.data.shape, len(self.space.sizes)):
+            raise ValueError("the states of an estimate do not fit its values")
+
     @cached_property
     def _set(self) -> StateSet:
         return StateSet(self.seen, self.space.sizes)
