@@ -32,8 +32,9 @@ class ModelEnv(gymnasium.Env):
         self._count = max(slots.register_names(network).values()) + 1
         self._registers, self._measures = np.empty(0, np.int64), np.empty(1 + len(self._metrics))
         self.observation_space, self.action_space = gym_space(network.states), gym_space(actions)
-        self._listed = actions.multi_indices() if actions.numberable else None
+        self._listed = actions.multi_indices() if actions.numberable else None  # value indices
         self._masked = actions.numberable and bool(network.allowed)
+        # The elements of the action space, in the order of `_listed`.
         elements = [] if self._listed is None else self._listed.tolist()
         if elements and (actions.limits or not actions.names):
             self.action_space = gymnasium.spaces.Discrete(len(elements))
@@ -76,9 +77,9 @@ class ModelEnv(gymnasium.Env):
         number = self._numbers.get(given) if self._network.actions.names else 0
         if number is None:
             raise ModelError(f"The action {action!r} lies outside {self.action_space}.")
-        return self._listed[
-            self._mask.argmax() if self._masked and not self._mask[number] else number
-        ]
+        if self._masked and not self._mask[number]:
+            number = int(self._mask.argmax())
+        return self._listed[number]
 
     def _observe(self, info: Info) -> tuple[Any, Info]:
         """The observation, and `info` with the action masks added."""
@@ -86,7 +87,8 @@ class ModelEnv(gymnasium.Env):
         if self._masked:
             self._mask = Decisions.of_network(self._network).mask(state[None])[0]
             info["action_mask"] = joint = self._mask.astype(np.int8)
-            if sizes := self.action_space.shape and self._network.actions.sizes:
+            if isinstance(self.action_space, gymnasium.spaces.MultiDiscrete):
+                sizes = self._network.actions.sizes
                 grid = joint.reshape(sizes)
                 each = (grid.swapaxes(0, i).reshape(n, -1).max(axis=1) for i, n in enumerate(sizes))
                 info |= {"action_mask": tuple(each), "joint_action_mask": joint}

@@ -37,11 +37,8 @@ def rolled_out(source: Source, solution: Solution, count: int, level: float) -> 
     discount = 1.0 if solution.discount is None else solution.discount
 
     @cache
-    def planned(state: Indices, time: int) -> int:
-        return int(choices.at(np.array([state]), time)[0])
-
     def choose(state: Indices, time: int = 0) -> Indices:
-        action, allowed = planned(state, time), source.allowed()
+        action, allowed = choices.at(np.array([state]), time)[0], source.allowed()
         return source.joint_actions[action if allowed[action] else allowed.argmax()]
 
     def batch() -> float:
