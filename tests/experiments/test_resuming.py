@@ -25,6 +25,9 @@ READERS = {
     "partial": "from functools import partial\nlevel = partial(abs, LEVEL)",
     "cached": "from functools import cache\nlevel = cache(lambda: LEVEL)",
     "array": "import numpy\nA = numpy.full(3, LEVEL)\nlevel = lambda: int(A[1])",
+    "attribute": "def level():\n    return level.x\nlevel.x = LEVEL",
+    "deep": "L = LEVEL\nfor _ in range(5000): L = [L]\n"
+    "def level(x=L):\n    while isinstance(x, list): x = x[0]\n    return x",
     "default": "def level(x=LEVEL):\n    return x",
 }
 USERS = """
@@ -62,6 +65,10 @@ def test_the_order_of_a_set_changes_no_fingerprint():
     code = """
 import wavemdp as wm
 from wavemdp.experiments.fingerprints import fingerprint
+import numba
+from random import choice
+from numpy.random import rand
+compiled = numba.njit(lambda: 1)
 NAMES = {"red", "green", "blue", "grey"}
 m = wm.Model(0.5)
 m.state("x", sorted(NAMES))
@@ -69,6 +76,7 @@ m.next("x", lambda: {name: 0.25 for name in NAMES})
 for name in NAMES:
     m.cost(name, lambda x: x in {"red", "blue", "pink"})
 def learner(env, samples, seed):
+    choice([rand(), compiled()])
     return [name in {"red", "blue", "pink"} for name in NAMES]
 print(fingerprint(m), fingerprint(learner), *NAMES)
 """

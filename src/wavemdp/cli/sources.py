@@ -3,7 +3,6 @@
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
-from zipfile import is_zipfile
 
 from wavemdp.cli.options import pairs
 from wavemdp.core.support.errors import choose
@@ -36,6 +35,8 @@ def open_source(
     **columns: Any,
 ) -> Opened:
     """Parameters go to the structure if there is one and the source is no model."""
+    from zipfile import is_zipfile
+
     import wavemdp as wm
     from wavemdp.core.arguments import resolve_discount
     from wavemdp.core.overview import is_small

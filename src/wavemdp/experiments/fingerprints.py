@@ -8,6 +8,7 @@ differ with the order of a set and with a line number, and hold imported code on
 
 import dis
 import hashlib
+import random
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -26,6 +27,10 @@ from wavemdp.core.policies.policy import Policy
 
 _PACKAGE = Path(wavemdp.__file__).parent
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_ATOMS = type(None), bool, int, float, complex, str, bytes, range
+_BOOKKEEPING = "__firstlineno__", "__slotnames__"  # what Python itself writes into a class
+# These are seeded anew in each process, and are reached by `from random import choice`.
+_GLOBAL_DICE = [getattr(each.random, "__self__", None) for each in (random, np.random)]
 
 
 def digest(data: str | bytes) -> str:
@@ -45,19 +50,23 @@ def fingerprint(value: object) -> str:
     >>> fingerprint([{"a", "b"}, 1]) == fingerprint([{"b", "a"}, 1]) != fingerprint([{"a"}, 1])
     True
     """
-    seen: dict[int, tuple[object, str]] = {}  # it holds each object, so that no id is used twice
+    hashes: dict[int, tuple[object, str]] = {}  # it holds each object, so that no id is used twice
 
-    def visit(item: object) -> str:
-        if item is None or type(item) in (bool, int, float, complex, str, bytes, range):
-            return repr(item)
-        if id(item) not in seen:
-            seen[id(item)] = item, f"cycle {getattr(item, '__qualname__', '')}"
-            parts = list(map(visit, _parts(item)))
-            parts = sorted(parts) if isinstance(item, set | frozenset) else parts
-            seen[id(item)] = item, digest(repr([type(item).__name__, *parts]))
-        return seen[id(item)][1]
+    def text(item: object) -> str:
+        return repr(item) if type(item) in _ATOMS else hashes[id(item)][1]
 
-    return digest(visit(value))
+    # Depth first, by a stack, since objects may be linked more deeply than Python can recurse.
+    waiting: list[tuple[object, list[object] | None]] = [(value, None)]
+    while waiting:
+        item, parts = waiting.pop()
+        if parts is not None:
+            order = sorted if isinstance(item, set | frozenset) else list
+            hashes[id(item)] = item, digest(repr([type(item).__name__, order(map(text, parts))]))
+        elif type(item) not in _ATOMS and id(item) not in hashes:
+            hashes[id(item)] = item, f"cycle {getattr(item, '__qualname__', '')}"
+            waiting.append((item, parts := _parts(item)))
+            waiting += [(part, None) for part in parts]
+    return digest(text(value))
 
 
 def _parts(item: object) -> list[object]:
@@ -79,25 +88,26 @@ def _parts(item: object) -> list[object]:
             own = {name: each for name, each in vars(item).items() if not name.startswith("__")}
             return _installed(item.__name__) or [sorted(own.items())]
         case type():
-            return [
-                item.__qualname__,
-                *(_installed(item.__module__) or [item.__bases__, vars(item)]),
-            ]
+            own = {name: each for name, each in vars(item).items() if name not in _BOOKKEEPING}
+            return [item.__qualname__, *(_installed(item.__module__) or [item.__bases__, own])]
         case FunctionType():
             library = _installed(item.__globals__.get("__name__", ""))
             given = item.__qualname__, item.__closure__, item.__defaults__, item.__kwdefaults__
-            return [*given, *(library or [item.__code__, *_reached(item, item.__code__)])]
+            return [
+                *given,
+                *(library or [item.__code__, vars(item), *_reached(item, item.__code__)]),
+            ]
         case CodeType():
             return [item.co_code, item.co_consts, item.co_names, item.co_varnames]
+        case _ if any(item is each for each in _GLOBAL_DICE):
+            return []
         case property():
             return [item.fget, item.fset]
     with suppress(Exception):  # an empty cell, a lock or an open file counts by its type alone
         if isinstance(item, CellType):
             return [item.cell_contents]
-        if callable(item) and hasattr(item, "__wrapped__"):  # a cached or compiled function
-            return [item.__wrapped__]
-        if isinstance(item, classmethod):
-            return [item.__func__]
+        if is_installed(type(item).__module__) and hasattr(item, "__wrapped__"):
+            return [getattr(item, "__self__", None), item.__wrapped__]  # cached, compiled, ...
         reduced = item.__reduce_ex__(4)  # the state that a pickle would hold
         return [list(each) if isinstance(each, Iterator) else each for each in reduced]
     return [getattr(item, "__dict__", None), getattr(item, "__name__", None)]

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 
 from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.contenders import Exact
@@ -47,16 +47,13 @@ def parcels(trials: Sequence[Trial]) -> list[Parcel]:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         for key, pair in distinct.items():
-            with suppress(TypeError, pickle.PicklingError):  # its file holds a lock, say
+            with suppress(TypeError, pickle.PicklingError):  # such as a module that holds a lock
                 pickled[key] = cloudpickle.dumps(pair)
     try:
-        pickled |= {
-            key: cloudpickle.dumps(distinct[key]) for key in distinct.keys() - pickled.keys()
-        }
+        for key in distinct.keys() - pickled.keys():
+            pickled[key] = cloudpickle.dumps(distinct[key])
     except (TypeError, pickle.PicklingError) as error:
-        raise ModelError(
-            f"A method or environment cannot go to a worker: {error}. Use jobs=1."
-        ) from None
+        raise ModelError(f"A run cannot be sent to a worker: {error}. Use jobs=1.") from None
     blank = Exact("", "", {})
     return [
         Parcel(
