@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from wavemdp.core.arguments import CriterionOptions, PolicyLike, Seed, resolve_discount
+from wavemdp.core.arguments import PolicyLike, Seed, criterion_among, resolve_discount
 from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
 from wavemdp.core.policies.decisions import Decisions
@@ -26,7 +26,7 @@ SourceLike: TypeAlias = "Model | Log | Env"
 # A generator `(source, budgets, discount, rng, *, options...)` that yields a result each time the
 # source has handed out a budget's samples. One that estimates also takes `policy`.
 Method: TypeAlias = Callable[..., Iterator[Learned]]
-DEFAULT_SAMPLES = 10_000
+DEFAULT_SAMPLES = 10_000  # ample for the default method on the built-in networks, and quick
 TRAJECTORY = 5  # steps between restarts, as in the link-learning paper
 _LEAST_BUDGET = 100  # earlier points of a curve would show only noise
 
@@ -164,9 +164,7 @@ def start(
     source = _source(given, structure, sampling, trajectory)
     if estimating and (options["policy"] is not None or not isinstance(given, Log)):
         options["policy"] = source.structure.policy(options["policy"])
-    criterion = CriterionOptions(
-        discount=discount, criterion=options.get("criterion", ""), horizon=options.get("horizon")
-    )
+    criterion = criterion_among(options, discount)
     discount = resolve_discount(criterion, given, structure, options.get("resume"))
     if not built_in_estimator:
         return Run(source, function(source, counts, discount, learning, **options))

@@ -23,7 +23,7 @@ COLUMNS = (
 )
 _WHOLE = "budget", "seed", "samples", "virtual_samples", "memory_bytes"
 _ALWAYS = "method", "budget", "seed", "error"
-_CONFIDENCE = 0.9
+_CONFIDENCE = 0.9  # which five seeds, the default, can reach
 
 
 def tidy(rows: Iterable[Row], parameters: Sequence[str] = ()) -> pd.DataFrame:

@@ -1,4 +1,5 @@
 import json
+import random
 import tracemalloc
 
 import gymnasium
@@ -177,6 +178,7 @@ def test_the_command_tells_a_script_that_runs_failed(cli, tmp_path):
         lambda *, env: {0: 0.25, 1: 0.75},
         lambda env: 7,
         lambda typo: 0,
+        lambda env: wm.bernoulli(random.random()),
     ],
 )
 def test_a_function_is_taken_or_refused_as_evaluate_does(rule):

@@ -28,6 +28,7 @@ READERS = {
     "attribute": "def level():\n    return level.x\nlevel.x = LEVEL",
     "deep": "L = LEVEL\nfor _ in range(5000): L = [L]\n"
     "def level(x=L):\n    while isinstance(x, list): x = x[0]\n    return x",
+    "dict": "class D(dict): __getattr__ = dict.__getitem__\nd = D(x=LEVEL)\nlevel = lambda: d.x",
     "default": "def level(x=LEVEL):\n    return x",
 }
 USERS = """

@@ -1,7 +1,7 @@
 """The arguments that many public calls share: their types, and which discount applies."""
 
-from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +36,12 @@ class CriterionOptions(TypedDict, total=False):
     discount: float | None
     criterion: str
     horizon: int | None
+
+
+def criterion_among(options: Mapping[str, Any], discount: float | None) -> CriterionOptions:
+    """The criterion that a method's options ask for."""
+    criterion = options.get("criterion", "discounted")
+    return {"discount": discount, "criterion": criterion, "horizon": options.get("horizon")}
 
 
 def resolve_discount(

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wavemdp.core.arguments import CriterionOptions, Seed, resolve_discount
+from wavemdp.core.arguments import Seed, criterion_among, resolve_discount
 from wavemdp.core.language.model import MOST_VALUES, Model
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
@@ -59,11 +59,7 @@ class OnlineEstimator:
     ) -> None:
         kind = find(method, ESTIMATORS)
         check_options(method, kind, options)
-        criterion = CriterionOptions(
-            discount=discount,
-            criterion=options.get("criterion", ""),
-            horizon=options.get("horizon"),
-        )
+        criterion = criterion_among(options, discount)
         self._problem = Problem(
             method,
             _structure(structure),

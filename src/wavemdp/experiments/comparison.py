@@ -11,8 +11,7 @@ from wavemdp.api import TRAJECTORY
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
-from wavemdp.core.support.display import written
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.errors import ModelError, count
 from wavemdp.experiments.contenders import (
     Contender,
     Exact,
@@ -21,6 +20,7 @@ from wavemdp.experiments.contenders import (
     MethodsLike,
     Sampling,
     as_contenders,
+    seeds_of,
 )
 from wavemdp.experiments.scoring import constraints_for
 from wavemdp.experiments.terms import as_budgets, as_seeds, as_terms
@@ -79,17 +79,16 @@ def compare(
         terms = replace(terms, sampling={})
     discounted = horizon is None and criterion == "discounted"  # all that most methods know
     if methods is None:
-        methods = (
-            [*(ESTIMATORS if terms.estimating else _DEFAULT_LEARNERS)] if discounted else "auto"
-        )
+        usual = [*ESTIMATORS] if terms.estimating else _DEFAULT_LEARNERS
+        methods = usual if discounted else "auto"
     field = as_contenders(methods, terms.estimating)
     if any(isinstance(each, Exact) for each in field):
         raise ModelError("Scores are relative to the exact solution, which needs no row.")
     budgets, numbers = as_budgets(samples, curve=True), as_seeds(seeds)
     if not terms.estimating:
-        references: list[Contender] = [*[Learner("myopic", "myopic")] * discounted, myopic(model)]
-        labels = {each.label for each in field}
-        field += [each for each in references if each.label not in labels]
+        references: list[Contender] = [Learner("myopic", "myopic")] if discounted else []
+        references.append(myopic(model))
+        field += [each for each in references if all(each.label != c.label for c in field)]
 
     trials = []
     for contender in field:
@@ -97,14 +96,13 @@ def compare(
         trial = trial.tabulated()
         if isinstance(contender, Sampling):  # refuse a misspelt option before anything runs
             contender.start(model if env is None else env, budgets, 0, trial.terms.arguments)
-        seeded = numbers if isinstance(contender, Sampling) else [0]
-        trials += [replace(trial, seed=seed) for seed in seeded]
+        trials += [replace(trial, seed=seed) for seed in seeds_of(contender, numbers)]
     return tidy(rows_of(trials, jobs, dask))
 
 
 def require_small(model: Model) -> None:
     if not is_small(model):
-        states = written(model.network.states.size)
+        states = count(model.network.states.size)
         raise ModelError(f"Exact scores at every budget would take too long on {states} states.")
 
 

@@ -95,8 +95,13 @@ class EnvLearner:
             yield policy, steps
 
 
-Sampling: TypeAlias = Learner | EnvLearner  # those that take samples, and so run for each seed
+Sampling: TypeAlias = Learner | EnvLearner  # those that take samples
 Contender: TypeAlias = Fixed | Exact | Sampling
+
+
+def seeds_of(contender: Contender, seeds: Sequence[int]) -> Sequence[int]:
+    """The seeds of its runs: a single run, if it takes no samples."""
+    return seeds if isinstance(contender, Sampling) else [0]
 
 
 def as_contenders(methods: Any, estimating: bool) -> list[Contender]:

@@ -63,7 +63,7 @@ def fingerprint(value: object) -> str:
             order = sorted if isinstance(item, set | frozenset) else list
             hashes[id(item)] = item, digest(repr([type(item).__name__, order(map(text, parts))]))
         elif type(item) not in _ATOMS and id(item) not in hashes:
-            hashes[id(item)] = item, f"cycle {getattr(item, '__qualname__', '')}"
+            hashes[id(item)] = item, "cycle"  # stands for it among its own parts
             waiting.append((item, parts := _parts(item)))
             waiting += [(part, None) for part in parts]
     return digest(text(value))
@@ -110,7 +110,7 @@ def _parts(item: object) -> list[object]:
             return [getattr(item, "__self__", None), item.__wrapped__]  # cached, compiled, ...
         reduced = item.__reduce_ex__(4)  # the state that a pickle would hold
         return [list(each) if isinstance(each, Iterator) else each for each in reduced]
-    return [getattr(item, "__dict__", None), getattr(item, "__name__", None)]
+    return [getattr(item, "__dict__", None)]
 
 
 def _unordered(declared: Declarations) -> dict[str, object]:

@@ -18,7 +18,7 @@ from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import ModelError
 from wavemdp.core.support.files import PathLike
 from wavemdp.core.support.frames import write_table
-from wavemdp.experiments.contenders import EXACT, MethodsLike, Sampling, as_contenders
+from wavemdp.experiments.contenders import EXACT, MethodsLike, Sampling, as_contenders, seeds_of
 from wavemdp.experiments.fingerprints import digest, fingerprint, library_version
 from wavemdp.experiments.records import Folder, Hashes, as_text
 from wavemdp.experiments.scoring import constraints_for
@@ -81,9 +81,7 @@ def sweep(
     terms = as_terms(first, policy, discount, criterion, horizon, trajectory)
     field = as_contenders(methods, terms.estimating)
     learners = [each for each in field if isinstance(each, Sampling)]
-    entries = [
-        (each, n) for each in field for n in (repeats if isinstance(each, Sampling) else [0])
-    ]
+    entries = [(each, n) for each in field for n in seeds_of(each, repeats)]
     _limit(len(points) * len(entries))
     for learner in learners:
         learner.start(first, budgets, 0, terms.arguments)  # refuses a misspelt option at once

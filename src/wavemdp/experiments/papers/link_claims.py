@@ -14,7 +14,7 @@ DOUBLES = "double Q", "weighted double Q"
 TABLE_I = Q, *DOUBLES, "distributed Q", DQN
 CHAINS = "L(1) alone", "L(2) alone", "L(3) alone", "L(4) alone"
 
-_NEARLY_ZERO = 0.05
+_NEARLY_ZERO = 0.05  # half of the least error in the paper's Table II
 _SLACK = 0.02  # a claimed saving holds if the measured one is within two points
 _ALIKE = 0.005  # errors that differ by less count as equal
 

@@ -36,7 +36,7 @@ PAPERS = {
 }
 CLAIMS = "claims.csv"
 _T = TypeVar("_T")
-_QUICK_SEEDS = 3
+_QUICK_SEEDS = 3  # the fewest whose median ignores one odd run
 _SUFFIXES = ".csv", ".png", ".pdf"
 
 

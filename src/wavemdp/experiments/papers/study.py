@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.errors import ModelError
-from wavemdp.experiments.contenders import Contender, Sampling
+from wavemdp.experiments.contenders import Contender, seeds_of
 from wavemdp.experiments.terms import Terms
 from wavemdp.experiments.trials import Trial
 from wavemdp.experiments.workers import Scheduler, rows_of
@@ -64,7 +64,7 @@ class Study:
         trials = [
             Trial(model, contender, budgets, seed, terms)
             for contender, budgets, seeds in entries
-            for seed in range(seeds if isinstance(contender, Sampling) else 1)
+            for seed in seeds_of(contender, range(seeds))
         ]
         size, methods = model.network.states.size, {each.contender.label for each in trials}
         task = f"{len(methods)} methods on {size:,} states"
