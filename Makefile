@@ -10,15 +10,14 @@ demo: $(VENV)/.installed
 	mkdir -p out
 	$(BIN)/wavemdp compare multi-access combine=sum --plot out/demo.png --force
 
-# Numba's cache misses an edit to a kernel's callee, so tests compile afresh.
 test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --follow-imports=silent --warn-unused-ignores tests/user_program.py
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mkdocs build --strict
-	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-		NUMBA_CACHE_DIR="$$cache" $(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2
 
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.speed

@@ -13,6 +13,7 @@ nav:
   - From a trace to firmware: tutorial.md
   - Traces, logs and exports: traces.md
   - Experiments and clusters: experiments.md
+  - How the fit works: fitting.md
   - Link learning: link-learning.md
   - The two papers: papers.md
   - Speed: speed.md

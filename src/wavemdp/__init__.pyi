@@ -24,7 +24,8 @@ from .named import open_model
 from .sampling.monte_carlo import Simulated, monte_carlo
 from .sampling.simulator import simulate
 from .solvers.budgets.frontier import Frontier, frontier
-from .solvers.exact import evaluate, score, solve
+from .solvers.exact import evaluate, solve
+from .solvers.scoring import score
 from .summaries import summarise
 from .traces.chains.fit import fit_chain
 from .traces.chains.fitted import FittedChain

@@ -117,7 +117,7 @@ def two_regimes(move):
 
 def test_regimes_that_do_not_meet_are_joined():
     model = two_regimes(SWAP)
-    result = wm.solve(model, subject_to={"power": 0.25}, **AVERAGE)
+    result = wm.solve(model, subject_to={"power": 0.25}, tol=1e-6, **AVERAGE)
     assert 0 < result.gain - 0.75 <= result.error_bound <= 1e-6
     assert wm.evaluate(model, result, **AVERAGE).stationary == pytest.approx([0.75, 0.25])
     assert "regimes" in repr(result)

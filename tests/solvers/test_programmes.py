@@ -197,7 +197,7 @@ def test_bounds(seed, make, goal, names):
     }
     expected = case.least(goal, **bounds)
     try:
-        result = wm.solve(case.model, subject_to=bounds, **goal)
+        result = wm.solve(case.model, subject_to=bounds, tol=1e-6, **goal)
     except wm.ModelError as error:
         if expected is None:
             assert "infeasible" in str(error)
@@ -206,7 +206,7 @@ def test_bounds(seed, make, goal, names):
                 np.eye(case.size) + (case.arriving * case.allowed.ravel()) @ case.leaving.T,
                 case.size,
             )
-            assert "coin" in str(error) and not reach.all() and goal == AVERAGE
+            assert "choice at the start" in str(error) and not reach.all() and goal == AVERAGE
             assert f"{expected:.7g}"[:6] in str(error)
         return
     slots = 10 if goal == GOALS[0] else goal.get("horizon", 1)

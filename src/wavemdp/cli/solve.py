@@ -26,7 +26,9 @@ def solve(
     frontier: Annotated[
         str | None, Option(metavar="METRIC", help="Find the best cost for every budget on it.")
     ] = None,
-    tol: Annotated[float, Option(help="The largest error of any value.")] = 1e-6,
+    tol: Annotated[
+        float | None, Option(help="The largest error of any value, in its own units.")
+    ] = None,
     out: shared.Out = None,
     plot: shared.Plot = None,
     force: shared.Force = False,

@@ -12,10 +12,18 @@ from wavemdp.core.factors.tensor import Tensor, combine
 from wavemdp.core.language.model import Model
 from wavemdp.core.language.space import Space
 from wavemdp.core.operator import Operator
+from wavemdp.core.operator.dynamics import Dynamics
 from wavemdp.core.policies.policy import Policy
+from wavemdp.core.support.errors import number
 from wavemdp.core.support.storage import saved
 
 TIE = 1e-9  # actions whose Q-values are closer than this count as equally good
+_ROUNDED_TIE = 1e-14  # of the values; about what rounding leaves between two equal Q-values
+
+
+def tie_width(scale: float) -> float:
+    """`TIE` for values of some size: smaller for tiny costs, and larger where rounding needs it."""
+    return TIE * min(scale, 1) + _ROUNDED_TIE * scale
 
 
 @saved("lookahead")
@@ -24,13 +32,23 @@ class Lookahead:
     """Q is the cost, less `offset`, plus the discounted mean of `after` one slot on.
 
     `after` runs over the operator's stored states. For a horizon it has a row for the start of
-    each slot, and one for the end.
+    each slot, and one for the end. Values and Q-values are reported less `zero`.
     """
 
     model: Model
     after: np.ndarray
     discount: float
     offset: float = 0.0
+    fixed_tie: float | None = None
+    zero: float = 0.0
+
+    def verify(self) -> None:
+        """Check a loaded vector, since kernels read it without looking at its length."""
+        size = self.model.network.derived(Dynamics, True).size
+        if self.after.dtype != np.float64 or self.after.shape[self.after.ndim == 2 :] != (size,):
+            raise ValueError("the values do not fit the model")
+        for name in "discount", "offset", "tie", "zero":
+            number(name, getattr(self, name))
 
     @property
     def operator(self) -> Operator:
@@ -38,9 +56,10 @@ class Lookahead:
 
     @cached_property
     def tie(self) -> float:
-        """`TIE`, made smaller for tiny costs and larger where rounding calls for it."""
-        scale = float(abs(self.after).max()) + abs(self.offset)
-        return TIE * min(scale, 1) + 1e-14 * scale
+        """Q-values that are closer than this count as equal; by default it suits their size."""
+        if self.fixed_tie is not None:
+            return self.fixed_tie
+        return tie_width(float(abs(self.after).max()) + abs(self.offset))
 
     def ahead(self, time: int) -> np.ndarray:
         time = time if self.after.ndim == 2 else 0
@@ -56,7 +75,7 @@ class Lookahead:
         network, stored_axes = self.model.network, self.operator.stored_axes
         ranks = network.states.ranks(multi_indices)
         columns = {axis: rank[:, None] for axis, rank in ranks.items()}
-        columns |= network.actions.named(network.actions.multi_indices())
+        columns |= network.actions.ranks(network.actions.multi_indices())
         flat = np.zeros(len(multi_indices), np.int64)
         for axis, size in stored_axes.items():
             flat = flat * size + ranks[axis]
@@ -82,7 +101,8 @@ class _View(StateArray):
         return len(self.source.after) - 1 if self.source.after.ndim == 2 else None
 
     def _signed(self, costs: np.ndarray) -> np.ndarray:
-        return 0.0 - costs if self.source.model.rewards else costs
+        zero = self.source.zero
+        return zero - costs if self.source.model.rewards else costs - zero if zero else costs
 
 
 @saved("exact q")

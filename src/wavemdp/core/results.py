@@ -88,11 +88,11 @@ class Result:
         return html_table(type(self).__name__, self._facts()) + notes
 
 
-class Criterion(Protocol):
+class _Criterion(Protocol):
     """What a solution asks of the criterion that it was found under."""
 
     @property
-    def criterion(self) -> str: ...
+    def name(self) -> str: ...
 
     @property
     def horizon(self) -> int | None: ...
@@ -102,7 +102,7 @@ class Criterion(Protocol):
     def stationary(self, model: Model, policy: Policy) -> np.ndarray: ...
 
 
-@storage.saved("solution")
+@storage.saved("solution", solved_under="goal")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Result):
     """An exact answer: no value is off by more than `error_bound`.
@@ -114,17 +114,17 @@ class Solution(Result):
     error_bound: float
     model: Model
     policy: Policy = field()
-    goal: Criterion
+    solved_under: _Criterion
     gain: Any = None
 
     @property
     def criterion(self) -> str:
         """One of "discounted", "total" (discount 1), "horizon" and "average"."""
-        return self.goal.criterion
+        return self.solved_under.name
 
     @property
     def horizon(self) -> int | None:
-        return self.goal.horizon
+        return self.solved_under.horizon
 
     @cached_property
     def start_value(self) -> float:
@@ -141,12 +141,12 @@ class Solution(Result):
     @cached_property
     def metrics(self) -> Mapping[str, float]:
         """Each cost and metric from the start: a mean per slot or, at discount 1, a total."""
-        return self.goal.metrics(self.model, self.policy)
+        return self.solved_under.metrics(self.model, self.policy)
 
     @cached_property
     def stationary(self) -> np.ndarray:
         """The long-run share of slots in each state, from the start. Episodes start afresh."""
-        shares = self.goal.stationary(self.model, self.policy)
+        shares = self.solved_under.stationary(self.model, self.policy)
         shares.flags.writeable = False
         return shares
 

@@ -13,7 +13,7 @@ from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.contenders import Contender
 from wavemdp.experiments.terms import Terms
-from wavemdp.solvers.budgets.constrained import read_bounds
+from wavemdp.solvers.budgets.generation import read_bounds
 from wavemdp.summaries import Row
 
 SubjectTo: TypeAlias = Mapping[str, float | tuple[float | None, float | None]]

@@ -1,24 +1,17 @@
-"""`solve`, `evaluate` and `score`."""
+"""`solve` and `evaluate`."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-
+from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model, as_model
-from wavemdp.core.language.network import Network
-from wavemdp.core.lookahead import TIE
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.policy import Policy
-from wavemdp.core.results import Score, Solution
+from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import ModelError, choose, number, whole
-from wavemdp.solvers.budgets.constrained import read_bounds, solve_within
-from wavemdp.solvers.chains.occupancy import measure
+from wavemdp.solvers.budgets.constrained import solve_within
+from wavemdp.solvers.budgets.generation import Budgets, read_bounds
 from wavemdp.solvers.criteria.average import Average
 from wavemdp.solvers.criteria.criterion import Criterion
 from wavemdp.solvers.criteria.discounted import Discounted
-from wavemdp.solvers.criteria.episodes import EndlessError, Episodes
+from wavemdp.solvers.criteria.episodes import Episodes
 from wavemdp.solvers.criteria.horizon import MOST_SLOTS, Horizon
 
 
@@ -28,15 +21,18 @@ def solve(
     discount: float | None = None,
     criterion: str = "discounted",
     horizon: int | None = None,
-    subject_to: Mapping[str, Any] | None = None,
-    tol: float = 1e-6,
+    subject_to: Budgets | None = None,
+    tol: float | None = None,
 ) -> Solution:
-    """The optimal policy and its cost-to-go, with no value off by more than `tol`.
+    """The optimal policy and its cost-to-go, with no value off by more than `error_bound`.
 
     It minimises the discounted sum of costs (discount 1 needs episodes that end), the long-run
     cost per slot with `criterion="average"`, or the total of `horizon` slots. Those two ignore
     the model's own discount. `subject_to` maps metrics to upper bounds, or to (lower, upper)
     pairs; the policy may then randomise.
+
+    By default the bound is 1e-6, or as near as rounding allows in the model's units. A `tol` is
+    absolute: a bound above it raises `ConvergenceError`.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(combine="sum")
@@ -46,24 +42,24 @@ def solve(
     >>> round(result.metrics["airtime"], 6)
     1.0
     """
-    goal, tol = chosen_goal(model, discount, criterion, horizon), number("tol", tol, 1e-300)
+    under, tol = chosen_criterion(model, discount, criterion, horizon), checked_tol(tol)
     if subject_to is not None and (bounds := read_bounds(model, subject_to)):
-        return solve_within(model.frozen(), goal, bounds, tol)
-    return goal.solve(model.frozen(), tol)
+        return solve_within(model.frozen(), under, bounds, tol)
+    return under.solve(model.frozen(), tol)
 
 
 def evaluate(
     model: Model,
-    policy: Any = None,
+    policy: PolicyLike | None = None,
     *,
     discount: float | None = None,
     criterion: str = "discounted",
     horizon: int | None = None,
-    tol: float = 1e-6,
+    tol: float | None = None,
 ) -> Solution:
     """The cost-to-go of a policy: a `Policy`, a result, an array or a rule. A chain needs none.
 
-    The criteria are those of `solve`. A policy that changes with time brings its own horizon.
+    The criteria and `tol` are those of `solve`. A policy that changes with time has its horizon.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(transmitters=1)
@@ -71,35 +67,11 @@ def evaluate(
     >>> round(result.metrics["throughput"], 6), result.stationary.shape
     (0.9, (60,))
     """
-    goal, fitted = _fitted(model, policy, discount, criterion, horizon)
-    return goal.evaluate(model.frozen(), fitted, number("tol", tol, 1e-300))
+    under, fitted = fitted_policy(model, policy, discount, criterion, horizon)
+    return under.evaluate(model.frozen(), fitted, checked_tol(tol))
 
 
-def score(
-    model: Model,
-    policy: Any,
-    *,
-    discount: float | None = None,
-    criterion: str = "discounted",
-    horizon: int | None = None,
-) -> Score:
-    """How far a policy, given as to `evaluate`, is from the optimum under a criterion.
-
-    >>> import wavemdp as wm
-    >>> model = wm.models.multi_access(combine="sum")
-    >>> wm.score(model, wm.solve(model))
-    Score(policy_error=0.0, cost_gap=0.0)
-    """
-    goal, fitted = _fitted(model, policy, discount, criterion, horizon)
-    optimal, least = model.network.derived(_optimum, goal)
-    error = (fitted.probabilities() * ~optimal).sum(axis=-1).mean()
-    extra = _cost(goal, model, fitted) - least
-    if extra <= 1e-9 * abs(least) + 1e-13:
-        return Score(float(error), 0.0)
-    return Score(float(error), extra / abs(least) if abs(least) > 1e-13 else math.inf)
-
-
-def chosen_goal(
+def chosen_criterion(
     model: Model, discount: float | None, criterion: str, horizon: int | None
 ) -> Criterion:
     """The criterion that the arguments of a call describe."""
@@ -119,9 +91,14 @@ def chosen_goal(
     return Episodes() if given == 1 else Discounted(given)
 
 
-def _fitted(
-    model: Model, policy: Any, discount: float | None, criterion: str, horizon: int | None
+def fitted_policy(
+    model: Model,
+    policy: PolicyLike | None,
+    discount: float | None,
+    criterion: str,
+    horizon: int | None,
 ) -> tuple[Criterion, Policy]:
+    """The criterion of a call that is given a policy, and that policy as the model's table."""
     fitted = Decisions.of_network(as_model(model).network).policy(policy)
     if fitted.horizon is not None:
         if criterion == "average" or horizon not in (None, fitted.horizon):
@@ -129,23 +106,8 @@ def _fitted(
         horizon = fitted.horizon
     if (discount, model.discount, criterion, horizon) == (None, None, "discounted", None):
         discount = getattr(policy, "discount", None)  # a result knows what it was made for
-    return chosen_goal(model, discount, criterion, horizon), fitted
+    return chosen_criterion(model, discount, criterion, horizon), fitted
 
 
-def _optimum(network: Network, goal: Criterion) -> tuple[np.ndarray, float]:
-    """Which actions are optimal in each state, and the optimal cost from the start."""
-    model = Model(rewards=network.sign < 0, declared=network.declared)
-    model.__dict__["network"] = network
-    best = goal.solve(model, 1e-6)
-    q = network.sign * np.asarray(best.q)
-    least = q.min(axis=-1, keepdims=True)
-    return q <= least + TIE + 1e-13 * abs(least), _cost(goal, model, best.policy)
-
-
-def _cost(goal: Criterion, model: Model, policy: Policy) -> float:
-    """The cost from the start, in the units of metrics."""
-    operator = goal.operator(model)
-    try:
-        return measure(operator, goal.visits(operator, goal.rule(policy)), operator.objective)
-    except EndlessError:
-        return math.inf
+def checked_tol(tol: float | None) -> float | None:
+    return None if tol is None else number("tol", tol, 1e-300)

@@ -20,7 +20,7 @@ from wavemdp.learning.model_based import intervals
 from wavemdp.learning.model_based.explore import Explorer
 from wavemdp.sampling.simulator import simulate
 from wavemdp.solvers.criteria.episodes import EndlessError
-from wavemdp.solvers.exact import chosen_goal, evaluate, solve
+from wavemdp.solvers.exact import chosen_criterion, evaluate, solve
 
 # A simulator that restarts anywhere does not show its true start. One sample in 100 is taken from
 # there, up to 200, which puts each start probability within about 0.07.
@@ -47,7 +47,7 @@ def learn_structured(
     policy's cost from the start, by `rollouts` further runs or, from a log, by the fitted model.
     """
     options: CriterionOptions = {"discount": discount, "criterion": criterion, "horizon": horizon}
-    chosen_goal(Model(), **options)  # a mistake should show before any sample is spent
+    chosen_criterion(Model(), **options)  # a mistake should show before any sample is spent
     level, rollouts = intervals.level_of(interval), whole("rollouts", rollouts, 2, 10**7)
     structure, history = source.structure, History(source, budgets, resume)
     fitter = Fitter(structure)

@@ -1,201 +1,161 @@
-"""The least cost within bounds on metrics, by column generation (Dantzig and Wolfe 1960).
-
-Prices on the bounds make a plain problem, whose solution is one more corner of what policies
-achieve. The best mixture of the corners so far sets the next prices.
-"""
+"""The least cost within bounds on metrics: from the best mixture of candidates to one policy."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from wavemdp.core.arrays import Dense
 from wavemdp.core.language.model import Model
 from wavemdp.core.results import Solution
-from wavemdp.core.support import progress
-from wavemdp.core.support.errors import ConvergenceError, ModelError, choose, number
-from wavemdp.solvers.budgets import mixing
-from wavemdp.solvers.budgets.candidates import Column, Search, policy_of
-from wavemdp.solvers.budgets.master import SLACK, Mixture, best_mixture
-from wavemdp.solvers.chains.longrun import fits
+from wavemdp.core.support.errors import ConvergenceError, ModelError
+from wavemdp.solvers.budgets import time_sharing
+from wavemdp.solvers.budgets.blending import approaches, blend, mixed
+from wavemdp.solvers.budgets.candidates import Candidate, points_of, policy_of
+from wavemdp.solvers.budgets.generation import Bound, Generation
+from wavemdp.solvers.budgets.master import Mixture, best_mixture
+from wavemdp.solvers.budgets.time_sharing import EXTRA_COST, RUN, Phase, is_steady, overlap
+from wavemdp.solvers.certificate import DEFAULT_AIM, Certificate
+from wavemdp.solvers.chains.long_run import long_run
+from wavemdp.solvers.chains.occupancy import Occupancy, opening
 from wavemdp.solvers.criteria.criterion import Criterion
 
-_MOST_COLUMNS = 1_000
-_TIME_SHARING = (
-    "The optimum shares its time between regimes that rarely or never meet, so a run of ordinary "
-    "length sees only one. To meet the bounds over about n slots, solve with discount 1 - 1/n."
-)
+_KEPT = 1e-7  # of a bound; a metric that exceeds it by less, from rounding, keeps it
+_NEVER_MEET = 1e-4  # a smaller overlap makes a blend whose long run is not worth finding
+_APART = 0.1  # with a larger overlap, taking turns would make a run no steadier
 
 
-class Bound(NamedTuple):
-    """`sign` times the metric may not exceed `sign` times the limit."""
+class _Proposal(NamedTuple):
+    """A policy that may do what the best mixture does."""
 
-    metric: str
-    sign: float
-    limit: float
-
-    def __str__(self) -> str:
-        return f"{self.metric} {'<=' if self.sign > 0 else '>='} {self.limit:.10g}"
+    choices: np.ndarray
+    occupancy: list[Occupancy] | None = None  # if it is known already
+    phases: tuple[Phase, ...] = ()
 
 
-def read_bounds(model: Model, subject_to: Any) -> list[Bound]:
-    """Check what the user gave: an upper bound, or a (lower, upper) pair, for each metric."""
-    if not isinstance(subject_to, Mapping):
-        raise ModelError(
-            f'subject_to maps metrics to bounds, like {{"airtime": 0.35}}, not {subject_to!r:.80}.'
-        )
-    bounds = []
-    for name, given in subject_to.items():
-        choose("metric", name, model.network.declared.measures)
-        is_pair = isinstance(given, tuple | list) and len(given) == 2
-        for sign, limit in zip((-1.0, 1.0), given if is_pair else (-math.inf, given), strict=True):
-            if not (is_pair and limit is None) and not (
-                isinstance(limit, float) and limit == sign * math.inf
-            ):
-                bounds.append(Bound(name, sign, number(f"The bound on {name}", limit)))
-    return bounds
+def solve_within(
+    model: Model, criterion: Criterion, bounds: list[Bound], tol: float | None
+) -> Solution:
+    """The best policy that keeps the bounds, from the model's start.
 
+    Its own cost is an upper bound on the optimum, and the prices give the lower one.
+    """
+    problem = Generation(model, criterion, bounds, (tol or DEFAULT_AIM) / criterion.slots / 4)
+    search, prices, sign = problem.search, problem.mixture.prices, model.network.sign
+    scale = criterion.slots * float(abs(points_of(problem.candidates)[:, 0]).max())
 
-def solve_within(model: Model, goal: Criterion, bounds: list[Bound], tol: float) -> Solution:
-    """The best policy that keeps the bounds, from the model's start."""
-    problem = _Problem(model, goal, bounds, tol)
-    apart = problem.overlap < 1e-4
-    for rule in problem.candidates():
-        policy = policy_of(model, rule, goal.horizon is not None)
-        visits, evaluate = goal.trial(model, policy, tol / 2, quick=not apart)
-        if (miss := problem.miss(problem.search.point(visits))) <= tol / 2:
-            result = evaluate()
-            prices = dict.fromkeys((bound.metric for bound in bounds), 0.0)
-            for bound, price in zip(bounds, problem.mixture.prices / problem.units, strict=True):
-                prices[bound.metric] += float(price)
-            return replace(
-                result,
-                gain=result.start_gain,
-                error_bound=result.error_bound + float(miss),
-                details={"prices": prices},
-                notes=result.notes + (_TIME_SHARING,) * apart,
-            )
-    if goal.criterion not in ("average", "total") or problem.miss(problem.mixed) > tol / 2:
-        raise ConvergenceError(
-            f"Rounding kept the bounds from being settled within tol={tol:g}. Raise tol, or scale "
-            "the costs down."
-        )
+    def distance(cost: float, metrics: np.ndarray) -> float:
+        over = np.maximum(metrics - problem.limits, 0)
+        if (over > _KEPT).any():
+            return math.inf
+        return criterion.slots * (max(cost - problem.floor, 0) + float(prices @ over))
+
+    best = problem.mixture.shares @ points_of(problem.candidates)
+    reach = Certificate(distance(best[0], best[1:]), scale).require(tol)
+    for choices, occupancy, phases in _proposals(problem, tol):
+        point = search.point(occupancy or criterion.occupancy(search.operator, choices))
+        miss = distance(point[0], point[1:]) - reach
+        if not (math.isfinite(miss) if phases else Certificate(2 * miss, scale / 100).passes(tol)):
+            continue
+        policy = policy_of(model, choices, criterion.horizon is not None)
+        result = criterion.evaluate(model, policy, tol)
+        found = result.start_value if result.start_gain is None else result.start_gain
+        error = result.error_bound + distance(sign * found / criterion.slots, point[1:])
+        if tol is not None or not phases:
+            Certificate(error, scale).require(tol)
+        if phases:
+            turns = tuple((Dense(policy.states, each.choices), each.slots) for each in phases)
+            note = _time_sharing_note(problem, phases, sign)
+            result = replace(result, policy=replace(policy, schedule=turns), notes=(note,))
+        by_metric = dict.fromkeys((bound.metric for bound in bounds), 0.0)
+        for bound, price in zip(bounds, prices / problem.units, strict=True):
+            by_metric[bound.metric] += float(price)
+        details = {"prices": by_metric}
+        return replace(result, gain=result.start_gain, error_bound=error, details=details)
     raise ModelError(
-        f"The best cost within these bounds, {problem.cost:.7g}, "
-        "needs a choice at the start between policies that part for good, or all but. No single "
-        "stationary policy was found that comes within tol of it. A discount below 1 or a "
-        "horizon always has one; wavemdp.frontier gives the policies to choose between."
+        f"The best cost within these bounds, {sign * best[0]:.7g}, needs a choice at the start "
+        "between policies that part for good, or all but. No single stationary policy was found "
+        "that comes close to it. A discount below 1 or a horizon always has one; "
+        "wavemdp.frontier gives the policies to choose between."
     )
 
 
-class _Problem:
-    """The best mixture of deterministic policies. Each metric is in `units` of its bound."""
+def _proposals(problem: Generation, tol: float | None) -> Iterator[_Proposal]:
+    """The blend of the mixture does what the mixture does, except in the long run.
 
-    def __init__(self, model: Model, goal: Criterion, bounds: list[Bound], tol: float) -> None:
-        self.bounds, self.goal, self.tol = bounds, goal, tol / goal.slots
-        self.units = np.array([abs(bound.limit) or 1.0 for bound in bounds])
-        self.limits = np.array([bound.sign * bound.limit for bound in bounds]) / self.units
-        pairs = zip(bounds, self.units.tolist(), strict=True)
-        self.search = Search(model, goal, [{b.metric: b.sign / unit} for b, unit in pairs])
-        self.axes = np.eye(len(bounds) + 1)
-        self.latest, self.floor = self.search.corner(self.axes[0], self.tol / 16)
-        self.columns = [self.latest]
-        self.mixture = self._generate()
-        (places,) = (self.mixture.shares > 1e-12).nonzero()
-        self.used, self.shares = [self.columns[i] for i in places], self.mixture.shares[places]
-        self.overlap = mixing.overlap(self.used) if goal.criterion == "average" else 1.0
-        self.cost = model.network.sign * self.mixture.value
-        self.mixed = self.shares @ np.array([column.point for column in self.used])
+    There, the candidates may have regimes of their own. If they can reach each other's, they take
+    turns. If they cannot, the start must lead to each with the right chance.
+    """
+    criterion, operator = problem.search.criterion, problem.search.operator
+    used, shares = _used(problem.candidates, problem.mixture)
+    occupancy, usual = mixed(used, shares), used[shares.argmax()].choices
+    if criterion.horizon is not None:
+        slots = groupby(sorted(occupancy, key=lambda each: each.time), lambda each: each.time)
+        yield _Proposal(np.array([blend(operator, list(at), usual[time]) for time, at in slots]))
+        return
+    blended = blend(operator, occupancy, usual)
+    if criterion.name != "average":
+        yield _Proposal(blended)
+        return
+    if (shared := overlap(used)) > _NEVER_MEET:
+        with suppress(ConvergenceError):  # it is too slow to be of use
+            run = long_run(operator, blended, quick=True)
+            own = Occupancy(blended, run.limit(opening(operator, blended, 1.0)[1], transpose=True))
+            if not is_steady(problem.search, run, own):
+                yield from _taking_turns(problem, _steady(problem), tol)
+            yield _Proposal(blended, [own])
+    yield from _taking_turns(problem, used, tol, _APART if shared <= _NEVER_MEET else 1.0)
+    yield _Proposal(
+        blend(operator, occupancy, blend(operator, approaches(operator, used, shares), usual))
+    )
 
-    def _generate(self) -> Mixture:
-        for _ in range(_MOST_COLUMNS):
-            points = np.array([column.point for column in self.columns])
-            mixture = best_mixture(points, self.limits)
-            wanted = self.tol / 4 * min(1.0, float(abs(points[:, 0]).max()) or 1.0)
-            gap = mixture.value - self.floor
-            if mixture.feasible and gap <= wanted:
-                return mixture
-            direction = np.append(float(mixture.feasible), mixture.prices)
-            accuracy = max(wanted / 4, gap / 1e4) if mixture.feasible else mixture.value / 1000
-            self.latest, floor = self.search.corner(direction, accuracy)
-            floor -= float(mixture.prices @ self.limits)
-            known = points @ direction
-            stuck = direction @ self.latest.point >= (known - 1e-12 * abs(points) @ direction).min()
-            if not mixture.feasible and (floor > SLACK or stuck):
-                raise self._infeasible(mixture.shares @ points)
-            if mixture.feasible:
-                self.floor = max(self.floor, floor)
-                done = len(points)  # each column cuts the gap to about a tenth
-                progress.report("Meeting the bounds", done, done + math.log10(gap / wanted))
-            if stuck and (accuracy <= wanted / 4 or mixture.value - self.floor > gap / 2):
-                return mixture
-            self.columns += [self.latest] * (not stuck)
-        raise ConvergenceError(f"The bounds were not settled by {_MOST_COLUMNS:,} policies.")
 
-    def _infeasible(self, closest: np.ndarray) -> ModelError:
-        """The error that gives the best that each metric can reach by itself."""
-        parts, alone = [], False
-        for place, (bound, unit) in enumerate(zip(self.bounds, self.units, strict=True)):
-            accuracy = 1e-9 * max(abs(closest[place + 1]), 1)
-            best = self.search.corner(self.axes[place + 1], accuracy)[0].point[place + 1]
-            best = best if abs(best) * unit > 1e-14 else 0.0
-            alone |= best > self.limits[place] + SLACK
-            word = "least" if bound.sign > 0 else "most"
-            parts.append(
-                f"the {word} achievable {bound.metric} is {bound.sign * best * unit + 0.0:.7g}"
-            )
-        asked = " and ".join(map(str, self.bounds))
-        why = ": " if alone or len(parts) == 1 else " together. Taken one at a time, "
-        verb = "is" if len(parts) == 1 else "are"
-        return ModelError(f"{asked} {verb} infeasible{why}{'; '.join(parts)}.")
+def _used(candidates: list[Candidate], mixture: Mixture) -> tuple[list[Candidate], np.ndarray]:
+    """The candidates that have a share in a mixture, beyond rounding, and those shares."""
+    parts = mixture.shares * np.maximum(abs(points_of(candidates)[:, 1:]).max(axis=1), 1)
+    (places,) = (parts > 1e-12).nonzero()
+    return [candidates[place] for place in places], mixture.shares[places]
 
-    def miss(self, point: np.ndarray) -> float:
-        """How far a cost may be from the optimum; inf if its metrics break a bound."""
-        over = np.maximum(point[1:] - self.limits, 0)
-        if (over * self.units > 1e-13 + 1e-7 * self.units).any():
-            return math.inf
-        return self.goal.slots * (max(point[0] - self.floor, 0) + float(self.mixture.prices @ over))
 
-    def candidates(self) -> Iterator[np.ndarray]:
-        """Rules that may do what the mixture does.
+def _steady(problem: Generation) -> list[Candidate]:
+    """The candidates of the best mixture of those that do not drift between regimes themselves."""
+    search, left = problem.search, list(problem.candidates)
+    while left and (mixture := best_mixture(points_of(left), problem.limits)).feasible:
+        used, _ = _used(left, mixture)
+        runs = ((each, long_run(search.operator, each.choices, quick=True)) for each in used)
+        drifting = [id(each) for each, run in runs if not is_steady(search, run, each.occupancy[0])]
+        if not drifting:
+            return used
+        left = [each for each in left if id(each) not in drifting]
+    return []
 
-        The first does, except in the long run: there, rules can have closed classes of their
-        own, and the start must reach each one with the right chance.
-        """
-        operator, columns, shares = self.search.operator, self.used, self.shares
-        visits = mixing.weighted(columns, shares)
-        if self.goal.horizon is not None:
-            slots = groupby(sorted(visits, key=lambda each: each.time), lambda each: each.time)
-            rules = [mixing.blend(operator, list(v), self.latest.rule[t]) for t, v in slots]
-            yield np.array(rules)
-            return
-        if self.overlap:
-            yield mixing.blend(operator, visits, self.latest.rule)
-        if self.goal.criterion != "average":
-            return
-        if len(columns) == 1:
-            yield columns[0].rule
-        if len(columns) > 1 and not fits(operator.chain(columns[0].rule)):
-            raise ConvergenceError(
-                f"The best cost within these bounds is {self.cost:.7g}. {_TIME_SHARING} This model "
-                "is too large to check a policy that switches between them; wavemdp.frontier "
-                "gives one for each."
-            )
-        yield self._joined(columns)
-        way_in = mixing.blend(
-            operator, mixing.approaches(operator, columns, shares), self.latest.rule
-        )
-        yield mixing.blend(operator, visits, way_in)
 
-    def _joined(self, columns: list[Column]) -> np.ndarray:
-        """The mixture, with as much of a tour between its classes as the tolerance allows."""
-        tour = self.search.column(mixing.tour(self.search.operator, columns))
-        points = np.array([column.point for column in columns])
-        extra = tour.point[0] + self.mixture.prices @ (tour.point[1:] - self.limits)
-        allowed = min(self.tol / 5, 1e-4 * abs(points[:, 0]).max() or math.inf)
-        share = allowed / max(extra - self.mixture.value, 1000 * allowed)
-        rest = best_mixture(points, (self.limits - share * tour.point[1:]) / (1 - share))
-        visits = mixing.weighted([*columns, tour], [*(1 - share) * rest.shares, share])
-        return mixing.blend(self.search.operator, visits, tour.rule)
+def _taking_turns(
+    problem: Generation, regimes: list[Candidate], tol: float | None, apart: float = _APART
+) -> Iterator[_Proposal]:
+    """The policy in which some candidates take turns, if they are apart and good enough."""
+    if len(regimes) < 2 or overlap(regimes) > apart:
+        return
+    least, limits = problem.mixture.value, problem.limits
+    allowed = EXTRA_COST * abs(least) if tol is None else min(EXTRA_COST * abs(least), tol / 2)
+    extra = (allowed or DEFAULT_AIM) - (best_mixture(points_of(regimes), limits).value - least)
+    search = problem.search
+    if extra > 0 and (found := time_sharing.take_turns(search, regimes, limits, extra, not tol)):
+        phases, occupancy = found
+        yield _Proposal(blend(search.operator, occupancy, phases[0].choices), None, tuple(phases))
+
+
+def _time_sharing_note(problem: Generation, phases: tuple[Phase, ...], sign: float) -> str:
+    cycle = sum(phase.slots for phase in phases)
+    prices = zip(problem.bounds, problem.mixture.prices, strict=True)
+    binding = " and ".join(str(bound) for bound, price in prices if price) or "the budget"
+    return (
+        f"Within {binding}, the optimum shares its time between regimes that hardly meet, such as "
+        "an empty buffer and a full one. The usual cause is that the budget cannot carry the load. "
+        f"The best cost, {sign * problem.mixture.value:.7g}, is only approached by ever rarer "
+        f"switches. This policy takes turns by the clock, in a cycle of {cycle:,.0f} slots"
+    ) + (", so that a run keeps the budget." if cycle < 1.001 * RUN else ", and needs longer runs.")

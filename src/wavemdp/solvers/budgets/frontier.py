@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,12 @@ from wavemdp.core.support import progress
 from wavemdp.core.support.errors import ModelError, choose, number, whole
 from wavemdp.core.support.files import PathLike
 from wavemdp.core.support.frames import write_table
-from wavemdp.solvers.budgets.candidates import Column, Search, policy_of
+from wavemdp.solvers.budgets.candidates import Candidate, Search, policy_of
 from wavemdp.solvers.budgets.master import SLACK
-from wavemdp.solvers.exact import chosen_goal
+from wavemdp.solvers.certificate import DEFAULT_AIM, Certificate
+from wavemdp.solvers.exact import checked_tol, chosen_criterion
+
+_NOISE = 1e-14  # of the largest budget or cost on the curve
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,14 +38,15 @@ class Frontier:
 
     def cost(self, budget: float) -> float:
         """The best cost within a budget."""
-        if number("budget", budget) < self.budgets[0] - SLACK * abs(self.budgets[0]) - 1e-14:
+        slack = SLACK * abs(self.budgets[0]) + _NOISE * abs(self.budgets).max()
+        if number("budget", budget) < self.budgets[0] - slack:
             raise ModelError(
                 f"{self.metric} <= {budget:.10g} is infeasible: the least achievable "
                 f"{self.metric} is {self.budgets[0]:.7g}."
             )
         return float(np.interp(budget, self.budgets, self.costs))
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         """The corners and their accuracy, as plain values."""
         pairs = zip(self.budgets.tolist(), self.costs.tolist(), strict=True)
         corners = [{"budget": budget, "cost": cost} for budget, cost in pairs]
@@ -71,7 +74,7 @@ def frontier(
     criterion: str = "discounted",
     horizon: int | None = None,
     points: int = 100,
-    tol: float = 1e-6,
+    tol: float | None = None,
 ) -> Frontier:
     """The least cost for every upper bound on `metric`, under the criteria of `solve`.
 
@@ -83,16 +86,21 @@ def frontier(
     >>> round(curve.cost(0.0), 6), round(curve.cost(0.9), 4)
     (0.5, 0.0412)
     """
-    goal, tol = chosen_goal(model, discount, criterion, horizon), number("tol", tol, 1e-300)
+    under, tol = (
+        chosen_criterion(model, discount, criterion, horizon),
+        checked_tol(tol) or DEFAULT_AIM,
+    )
     choose("metric", metric, model.network.declared.measures)
-    points, search = whole("points", points, 2, 100_000), Search(model, goal, [{metric: 1.0}])
+    points, search = whole("points", points, 2, 100_000), Search(model, under, [{metric: 1.0}])
     lines: list[tuple[float, float]] = []  # (price, floor): cost >= floor - price * budget
 
-    def corner(weight: float, price: float) -> Column:
-        column, floor = search.corner(np.array([weight, price]), tol / 4)
+    def corner(weight: float, price: float) -> Candidate:
+        candidate, floor = search.corner(np.array([weight, price]), tol / 4)
         if weight:
+            if not np.isfinite(floor):
+                Certificate(np.inf, abs(candidate.point[0])).require(None)
             lines.append((price, floor))
-        return column._replace(visits=[])
+        return candidate._replace(occupancy=[])
 
     corners = [corner(0.0, 1.0), corner(1.0, 0.0)]
     for solves in range(2, points + 1):
@@ -109,41 +117,43 @@ def frontier(
             break
         corners.append(corner(1.0, price))
         progress.report("Tracing the frontier", solves, points)
-    costs, budgets = np.array([column.point for column in corners]).T
+    costs, budgets = np.array([candidate.point for candidate in corners]).T
     return Frontier(
         metric,
         " + ".join(model.network.declared.costs) or "cost",
         budgets,
         model.network.sign * costs + 0.0,
-        tuple(policy_of(model, column.rule, goal.horizon is not None) for column in corners),
+        tuple(
+            policy_of(model, candidate.choices, under.horizon is not None) for candidate in corners
+        ),
         float(max(*gaps, 0.0)),
     )
 
 
-def _slope(left: Column, right: Column) -> float:
+def _slope(left: Candidate, right: Candidate) -> float:
     """The cost that each further unit of budget saves."""
     saved, spent = left.point - right.point
     return float(-saved / spent)
 
 
-def _hull(columns: list[Column]) -> list[Column]:
-    """The columns that no mixture of the others matches, by rising budget."""
-    noise = 1e-11 * abs(np.array([column.point for column in columns])).max(axis=0)
-    kept: list[Column] = []
-    for column in sorted(columns, key=lambda column: column.point[1]):
-        if kept and column.point[0] >= kept[-1].point[0] - noise[0]:
+def _hull(candidates: list[Candidate]) -> list[Candidate]:
+    """The candidates that no mixture of the others matches, by rising budget."""
+    noise = 1e-11 * abs(np.array([candidate.point for candidate in candidates])).max(axis=0)
+    hull: list[Candidate] = []
+    for candidate in sorted(candidates, key=lambda candidate: candidate.point[1]):
+        if hull and candidate.point[0] >= hull[-1].point[0] - noise[0]:
             continue
-        while kept and (
-            column.point[1] <= kept[-1].point[1] + noise[1]
-            or (len(kept) > 1 and _slope(*kept[-2:]) <= _slope(kept[-1], column) * (1 + 1e-9))
+        while hull and (
+            candidate.point[1] <= hull[-1].point[1] + noise[1]
+            or (len(hull) > 1 and _slope(*hull[-2:]) <= _slope(hull[-1], candidate) * (1 + 1e-9))
         ):
-            kept.pop()
-        kept.append(column)
-    return kept
+            hull.pop()
+        hull.append(candidate)
+    return hull
 
 
-def _gap(left: Column, right: Column, lines: np.ndarray) -> float:
-    """How far the chord between two columns can lie above the true curve."""
+def _gap(left: Candidate, right: Candidate, lines: np.ndarray) -> float:
+    """How far the chord between two candidates can lie above the true curve."""
     slope, ends = _slope(left, right), [left.point[1], right.point[1]]
     prices, floors = lines.T
     # The lines that are highest at either end make a floor, whose lowest point is their crossing.

@@ -1,203 +1,195 @@
-"""The criterion of the long-run cost per slot."""
+"""The criterion of the long-run cost per slot, the gain."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from wavemdp.core.language.model import Model
-from wavemdp.core.lookahead import ExactValues, Lookahead
+from wavemdp.core.lookahead import ExactValues, Lookahead, tie_width
 from wavemdp.core.operator import Operator
-from wavemdp.core.operator.minimisation import Costs
-from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.operator.costs import Costs
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
-from wavemdp.core.support import progress
 from wavemdp.core.support.storage import saved
-from wavemdp.solvers import howard
-from wavemdp.solvers.chains.longrun import LongRun
-from wavemdp.solvers.chains.occupancy import Visits, opening
-from wavemdp.solvers.criteria.criterion import Criterion, Response, Weights
-from wavemdp.solvers.linear import systems
-from wavemdp.solvers.policy_iteration import ROUNDING
+from wavemdp.solvers import certificate, policy_iteration
+from wavemdp.solvers.certificate import DEFAULT_AIM, ROUNDING, Certificate, largest
+from wavemdp.solvers.chains.long_run import long_run
+from wavemdp.solvers.chains.occupancy import Occupancy, opening
+from wavemdp.solvers.criteria.criterion import Criterion, Subproblem, Weights
+from wavemdp.solvers.linear.direct import thin_model
+from wavemdp.solvers.policy_iteration import multichain
+from wavemdp.solvers.policy_iteration.iterate import Iterate
+from wavemdp.solvers.policy_iteration.multichain import Evaluation
 
 _POLISH = 1e-5  # of tol; the bias is less accurate than the gain, and ties must show as ties
-_PATIENCE = 100  # rounds that may bring no better bound
+_FAR_SIGHTED = 1 - 1e-9  # a discount whose optimal policy is, or nearly is, optimal in the long run
+_UNICHAIN = 1e-6  # if no state is likelier than this to leak first, they all reach the anchor
 _ENDED = "An episode that has ended costs nothing per slot. Discount 1 gives an episode's total."
 
 
 @saved("average")
 @dataclass(frozen=True)
 class Average(Criterion):
-    criterion = "average"
+    """Most models have one optimal gain for all states. The rest need multichain iteration."""
+
+    name = "average"
     discount = None
     horizon = None
 
-    def solve(self, model: Model, tol: float) -> Solution:
-        operator = self.operator(model)
+    def solve(self, model: Model, tol: float | None) -> Solution:
+        operator, aim = self.operator(model), tol or DEFAULT_AIM
         if operator.actions == 1:
-            return self.evaluate(model, Decisions.of_network(model.network).policy(None), tol)
-        bias, gain, bound = relative_values(operator, operator.objective, _POLISH * tol)
-        if bound <= tol:
-            return self._one_gain(model, bias, gain, None, bound)
-        found, closer = _several_gains(operator, None, bias)
-        howard.require_bound(min(bound, closer), tol, found.bias if closer < bound else bias)
-        return self._listed(model, found, found.keeping, found.first_best(), closer)
+            return self._follow(model, None, np.zeros(operator.states, np.uint8), tol)
+        found, proof = _one_gain(operator, operator.objective, aim, _POLISH * aim, None, True)
+        if not _settled(found, proof, aim):
+            several, closer = _several_gains(operator, None, found)
+            if closer.error < proof.error or not proof.passes(None):
+                q, choices = several.gain_keeping_q, several.first_best()
+                return self._with_gains(model, several, q, choices, closer.require(tol))
+        return self._with_gain(model, found.values, found.rate, None, proof, tol)
 
-    def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution:
-        rule = self.rule(policy)
-        return self._follow(model, policy, rule, LongRun(self.operator(model).chain(rule)), tol)
+    def evaluate(self, model: Model, policy: Policy, tol: float | None) -> Solution:
+        return self._follow(model, policy, self.choices(policy), tol)
 
-    def trial(
-        self, model: Model, policy: Policy, tol: float, quick: bool
-    ) -> tuple[list[Visits], Callable[[], Solution]]:
-        operator, rule = self.operator(model), self.rule(policy)
-        run = LongRun(operator.chain(rule), quick)
-        return _visits(operator, rule, run), lambda: self._follow(model, policy, rule, run, tol)
+    def minimise(
+        self, operator: Operator, weights: Weights, tol: float, start: Iterate | None
+    ) -> Subproblem:
+        costs = operator.costs(weights)
+        found, proof = _one_gain(operator, costs, tol, tol / 2, start, False)
+        floor, choices, anchored = found.rate - proof.error, found.choices, found.anchored
+        if not _settled(found, proof, max(tol, DEFAULT_AIM * proof.scale)):
+            several, closer = _several_gains(operator, weights, found)
+            if closer.error < proof.error:
+                starts = Occupancy(several.choices, operator.start, True).everywhere(operator)
+                floor = float((starts * several.gains).sum()) - closer.error
+                choices, anchored = several.choices, None
+        if choices is None:
+            choices = operator.greedy(
+                operator.ahead(found.values, 1.0), costs, _tie(found.rate, tol / 25)
+            )
+        if anchored and anchored.leaked().max() < _UNICHAIN:
+            shares = anchored.visits / anchored.visits.sum()
+            return Subproblem(choices, [Occupancy(choices, shares)], floor, found)
+        return Subproblem(choices, self.occupancy(operator, choices, quick=True), floor, found)
+
+    def occupancy(
+        self, operator: Operator, choices: np.ndarray, quick: bool = False
+    ) -> list[Occupancy]:
+        start = opening(operator, choices, 1.0)[1]
+        return [Occupancy(choices, long_run(operator, choices, quick).limit(start, transpose=True))]
 
     def _follow(
-        self, model: Model, policy: Policy, rule: np.ndarray, run: LongRun, tol: float
+        self, model: Model, policy: Policy | None, choices: np.ndarray, tol: float | None
     ) -> Solution:
-        if not model.network.can_stop:
-            means = self.operator(model).mean(rule)
+        operator = self.operator(model)
+        if not operator.can_stop:
+            run, means = long_run(operator, choices), operator.mean(choices)
             gains, bias = run.gain_and_bias(means)
-            if run.direct:
-                gain, bound = float(gains[0]), float(np.ptp(gains)) + _direct_bound(run, means)
-            else:
-                gain, spread, noise = _middle(means + run.chain.apply(bias), bias)
-                bound = spread + noise
-            if bound <= tol and np.ptp(gains) <= 1e-9 * abs(means).max():
-                return self._one_gain(model, bias, gain, policy, bound)
+            if (spread := float(np.ptp(gains))) <= multichain.TIE * largest(means):
+                error = certificate.policy_gain_error(run, means, gains, bias) + spread
+                proof = Certificate(error, largest(means))
+                return self._with_gain(model, bias, float(gains[0]), policy, proof, tol)
         whole = Operator.of(model.network, reduce=False)
-        found = howard.Evaluation(whole, whole.table(), rule, LongRun.gain_and_bias)
-        direct = found.run.direct
-        bound = _direct_bound(found.run, whole.mean(rule)) if direct else _bound(found)
-        howard.require_bound(bound, tol, found.bias)
-        return self._listed(model, found, found.q, policy, bound)
+        found = Evaluation(whole, whole.table(), choices)
+        error = certificate.policy_gain_error(found.run, found.means, found.gains, found.bias)
+        bound = Certificate(error + found.gain_tie, largest(found.means)).require(tol)
+        return self._with_gains(model, found, found.q, policy or choices, bound)
 
-    def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
-        costs = operator.costs(weights)
-        bias, _, bound = relative_values(operator, costs, tol / 2, warm)
-        if bound > max(tol, 1e-9):
-            found, closer = _several_gains(operator, weights, bias)
-            if closer < bound:
-                return Response(found.first_best(), closer, None)
-        rule = operator.greedy(operator.ahead(bias, 1.0), costs, tol / 100)
-        return Response(rule, 2 * bound + tol / 100, bias)
-
-    def visits(self, operator: Operator, rule: np.ndarray, quick: bool = False) -> list[Visits]:
-        return _visits(operator, rule, LongRun(operator.chain(rule), quick))
-
-    def _one_gain(
-        self, model: Model, bias: np.ndarray, gain: float, policy: Policy | None, bound: float
-    ) -> Solution:
-        sign = model.network.sign
-        first = sign * ExactValues(Lookahead(model, bias, 1.0, gain), policy)[0]
-        lookahead = Lookahead(model, bias - first, 1.0, gain)
-        return self.read_off(lookahead, policy, bound, gain=sign * gain + 0.0)
-
-    def _listed(
+    def _with_gain(
         self,
         model: Model,
-        found: howard.Evaluation,
+        bias: np.ndarray,
+        gain: float,
+        policy: Policy | None,
+        proof: Certificate,
+        tol: float | None,
+    ) -> Solution:
+        sign, lookahead = model.network.sign, Lookahead(model, bias, 1.0, gain, _tie(gain, tol))
+        first = sign * ExactValues(lookahead, policy)[0]  # the bias is zero at the first state
+        lookahead = replace(lookahead, zero=float(first))
+        return self.from_lookahead(lookahead, policy, proof.require(tol), sign * gain + 0.0)
+
+    def _with_gains(
+        self,
+        model: Model,
+        found: Evaluation,
         q: np.ndarray,
         policy: Policy | np.ndarray,
         bound: float,
     ) -> Solution:
-        gains = model.network.sign * found.gains + 0.0
-        same = np.ptp(gains) <= found.gain_tie
-        return howard.listed(
-            self,
-            model,
-            found.bias - found.bias[0],
-            q - found.bias[0],
-            policy,
-            bound + same * float(np.ptp(gains)),
-            gain=float(gains[0]) if same else gains,
+        gains, first = model.network.sign * found.gains + 0.0, found.bias[0]
+        return replace(
+            self.from_arrays(model, found.bias - first, q - first, policy, bound),
+            gain=float(gains[0]) if np.ptp(gains) <= found.gain_tie else gains,
             notes=(_ENDED,) * model.network.can_stop,
         )
 
 
-def relative_values(
+def _one_gain(
     operator: Operator,
     costs: Costs,
-    tol: float,
-    start: np.ndarray | None = None,
-    extra: np.ndarray | float = 0.0,
-) -> tuple[np.ndarray, float, float]:
-    """A bias, the optimal gain, and a bound on its error; `extra` is a cost on stored states.
-
-    If one backup changes the bias by between `low` and `high`, so does every state's optimal
-    gain lie between them (Odoni 1969). The bound stays large where gains differ by state.
-
-    Plain policy iteration breaks down on policies with several closed classes. So each round is
-    one of a discounted problem that pulls towards an `anchor` (a proximal step). Whenever that
-    is roughly solved, the anchor moves up and the pull weakens.
-    """
-    values = np.zeros(operator.size) if start is None else start - start.mean()
+    aim: float,
+    accuracy: float,
+    start: Iterate | None,
+    with_policy: bool,
+) -> tuple[Iterate, Certificate]:
+    """The best single gain, and its distance from the optimum and from the greedy policy's gain."""
     if operator.can_stop:  # an ended episode is one more closed class
-        return values, 0.0, math.inf
-    anchor, pull, first, stalls = values, 1e-3, 0.0, 0
-    best = values, 0.0, math.inf
-    while True:
-        backed, chain = operator.backup(values, 1.0, costs)
-        backed += extra
-        gain, spread, noise = _middle(backed, values)
-        stalls = 0 if spread + noise < best[2] * 0.9 else stalls + 1
-        best = min(best, (values, gain, spread + noise), key=lambda found: found[2])
-        first = first or spread
-        wanted = max(tol * min(1.0, first + abs(gain)), 2 * noise)  # tiny costs need a tiny tol
-        if not spread > wanted or stalls > (2 if spread < 100 * noise else _PATIENCE):
-            break
-        done = math.log(max(first / best[2], 1))
-        progress.report("Solving", done, math.log(max(first / wanted, 2)))
-        change = backed - values - gain
-        left = change - pull * (values - anchor)
-        if np.ptp(left) < spread:
-            anchor, left, pull = values, change, pull / 100
-            if pull < max(1e-14, 1e-8 * spread / first):  # the gains differ by state
-                break
-        discount = 1 / (1 + pull)
-        left = discount * (left - left.mean())
-        accuracy = max(spread * min(0.01, spread / first), wanted / 4)
-        values = values + systems.solve(chain, discount, left, accuracy, centre=True)
-    return best
+        return Iterate(np.zeros(operator.size), 0.0), Certificate(math.inf, 0.0)
+    found = policy_iteration.optimise(operator, 1.0, accuracy, costs, start)
+    bias, gain, _, anchored = found
+    tie = _tie(gain, aim) * with_policy
+
+    def backup(values: np.ndarray) -> np.ndarray:
+        return operator.backup(values, 1.0, costs)[0]
+
+    error = certificate.residual(backup, bias, gain) + tie
+    if anchored and error > aim * min(1.0, abs(gain)):
+        weighted = partial(
+            certificate.gain_error,
+            bias=bias,
+            gain=gain,
+            poisson=lambda errors: anchored.relative_values(errors)[0],
+        )
+        sides = [weighted(backup, side=-1)]
+        if with_policy:
+            choices = operator.greedy(operator.ahead(bias, 1.0) - gain, costs, tie)
+            chain, means = operator.chain(choices), operator.mean(choices, costs)
+            sides.append(weighted(lambda values: means + chain.apply(values), side=1))
+        error = min(error, max(sides))
+    proof = Certificate(error, abs(gain))
+    if not proof.passes(None):  # a gain near zero is judged beside the costs of one slot
+        proof = Certificate(error, max(abs(gain), largest(backup(0 * bias))))
+    return found, proof
 
 
-def _visits(operator: Operator, rule: np.ndarray, run: LongRun) -> list[Visits]:
-    return [Visits(rule, run.limit(opening(operator, rule, 1.0)[1], transpose=True))]
+def _tie(gain: float, tol: float | None) -> float:
+    """How much more than the best action the greedy policy may pay in a slot."""
+    return min(tie_width(abs(gain)), (tol or DEFAULT_AIM) / 4)
 
 
-def _middle(backed: np.ndarray, values: np.ndarray) -> tuple[float, float, float]:
-    """The middle of the changes of one backup, half their range, and their rounding."""
-    change = backed - values
-    low, high = float(change.min()), float(change.max())
-    return (low + high) / 2, (high - low) / 2, 2 * ROUNDING * float(abs(backed).max())
+def _settled(found: Iterate, proof: Certificate, aim: float) -> bool:
+    """Whether one gain fits all states, as closely as was asked or as rounding allows."""
+    rounding = 100 * ROUNDING * largest(found.values) + 2 * _tie(found.rate, aim)
+    return proof.passes(None) and proof.error <= max(aim, rounding)
 
 
-@np.errstate(invalid="ignore", over="ignore")  # an overflow shows in the bound
+@np.errstate(invalid="ignore", over="ignore")  # an overflow shows in the certificate
 def _several_gains(
-    operator: Operator, weights: Weights | None, bias: np.ndarray
-) -> tuple[howard.Evaluation, float]:
-    """The optimum where gains differ by state, from the greedy rule of a rough bias."""
-    guess = operator.greedy(operator.ahead(bias, 1.0), operator.costs(weights))
+    operator: Operator, weights: Weights | None, rough: Iterate
+) -> tuple[Evaluation, Certificate]:
+    """The optimum where gains differ by state, from a policy that is nearly optimal."""
+    costs = operator.costs(weights)
+    if thin_model(operator):  # its rough values are too far apart to choose within each class
+        rough = policy_iteration.optimise(operator, _FAR_SIGHTED, math.inf, costs)
+    choices = rough.choices
+    if choices is None:
+        choices = operator.greedy(operator.ahead(rough.values, 1.0), costs)
     whole = Operator.of(operator.network, reduce=False)
     table = whole.table(weights)
-    found = howard.iterate(
-        lambda rule: howard.Evaluation(whole, table, rule, LongRun.gain_and_bias), guess
-    )
-    missed = min(found.shortfall(shrink).max() for shrink in (0.0, 1e-10, 1e-9, 1e-8))
-    return found, _bound(found) + float(missed)
-
-
-def _direct_bound(run: LongRun, means: np.ndarray) -> float:
-    """A factorisation without subtractions rounds each probability about once per state."""
-    return float(ROUNDING * (len(means) + 1) * run.limit(abs(means)).max())
-
-
-def _bound(found: howard.Evaluation) -> float:
-    """For the gains of the rule itself: errors of one slot count as often as their states recur."""
-    drift = abs(found.run.limit(found.gains) - found.gains).max()
-    return float(2 * (found.run.limit(found.error).max() + drift) + found.gain_tie)
+    found = multichain.optimise(partial(Evaluation, whole, table), choices)
+    above = certificate.policy_gain_error(found.run, found.means, found.gains, found.bias)
+    below = certificate.optimal_gain_error(whole, table, found.gains, found.bias, found.gain_tie)
+    return found, Certificate(max(above, below) + found.gain_tie, largest(found.means))

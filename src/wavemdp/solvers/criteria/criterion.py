@@ -1,7 +1,7 @@
-"""What every criterion provides, and what follows from that alone."""
+"""What every optimality criterion provides, and what follows from that alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,24 +13,27 @@ from wavemdp.core.lookahead import ExactQ, ExactValues, GreedyActions, Lookahead
 from wavemdp.core.operator import Operator
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Metrics, Solution
-from wavemdp.solvers.chains.longrun import LongRun
-from wavemdp.solvers.chains.occupancy import Visits, measure, opening
+from wavemdp.solvers.chains.long_run import long_run
+from wavemdp.solvers.chains.occupancy import Occupancy, measure, opening
+from wavemdp.solvers.policy_iteration.iterate import Iterate
 
 Weights = Mapping[str, float]
+_ENDED = 1e-9  # of the start's mass; if less stays in the long run, every episode ends
 
 
-class Response(NamedTuple):
-    """The best rule for a weighted sum of costs and metrics."""
+class Subproblem(NamedTuple):
+    """The answer to a Lagrangian subproblem: the least weighted sum of costs and metrics."""
 
-    rule: np.ndarray  # with a leading time axis for a horizon
-    loss: float  # it misses the least sum by at most this, in the units of metrics
-    warm: Any  # speeds up the next search, if that has similar weights
+    choices: np.ndarray  # with a leading time axis for a horizon
+    occupancy: list[Occupancy]
+    floor: float  # proved: no policy has a smaller sum from the start, in the units of metrics
+    iterate: Iterate | None  # a start for the next subproblem
 
 
 class Criterion(ABC):
-    """A criterion: how the costs of many slots make one number."""
+    """How the costs of many slots make one number. A `tol` of None is the default."""
 
-    criterion = "discounted"
+    name: str
     discount: float | None
     horizon: int | None
 
@@ -43,52 +46,47 @@ class Criterion(ABC):
         return Operator.of(model.network)
 
     @abstractmethod
-    def solve(self, model: Model, tol: float) -> Solution: ...
+    def solve(self, model: Model, tol: float | None) -> Solution: ...
 
     @abstractmethod
-    def evaluate(self, model: Model, policy: Policy, tol: float) -> Solution: ...
+    def evaluate(self, model: Model, policy: Policy, tol: float | None) -> Solution: ...
 
     @abstractmethod
-    def respond(self, operator: Operator, weights: Weights, tol: float, warm: Any) -> Response:
-        """Minimise a weighted sum of costs and metrics, to `tol` in the units of metrics."""
+    def minimise(
+        self, operator: Operator, weights: Weights, tol: float, start: Iterate | None
+    ) -> Subproblem:
+        """Minimise a weighted sum of costs and metrics, aiming at `tol` in the units of metrics."""
 
     @abstractmethod
-    def visits(self, operator: Operator, rule: np.ndarray, quick: bool = False) -> list[Visits]:
-        """The weights that turn a cost into its metric. `quick` avoids direct solves."""
+    def occupancy(self, operator: Operator, choices: np.ndarray) -> list[Occupancy]:
+        """The weights that turn a cost into its metric, from the model's start."""
 
-    def trial(
-        self, model: Model, policy: Policy, tol: float, quick: bool
-    ) -> tuple[list[Visits], Callable[[], Solution]]:
-        """A policy's visits, and a call that evaluates it; they may share their work."""
-        visits = self.visits(self.operator(model), self.rule(policy), quick)
-        return visits, lambda: self.evaluate(model, policy, tol)
-
-    def rule(self, policy: Policy) -> Any:
-        """A policy in the form that `visits` takes."""
-        choices = policy.choices
-        rule = choices.data if isinstance(choices, Dense) else choices.full()
-        return np.asfortranarray(rule)  # probabilities are read action by action
+    def choices(self, policy: Policy) -> Any:
+        """A policy in the form that `occupancy` takes."""
+        array = policy.choices
+        choices = array.data if isinstance(array, Dense) else array.full()
+        return np.asfortranarray(choices)  # probabilities are read action by action
 
     def metrics(self, model: Model, policy: Policy) -> Metrics:
         operator = self.operator(model)
-        visits = cache(lambda: self.visits(operator, self.rule(policy)))
+        occupancy = cache(lambda: self.occupancy(operator, self.choices(policy)))
         return Metrics(
             model.network.declared.measures,
-            lambda name: measure(operator, visits(), operator.costs({name: 1.0})),
+            lambda name: measure(operator, occupancy(), operator.costs({name: 1.0})),
         )
 
     def stationary(self, model: Model, policy: Policy) -> np.ndarray:
-        operator, rule = self.operator(model), policy.choices.full()
-        run = LongRun(operator.chain(rule))
-        first, start = opening(operator, rule, 1.0)
-        visits = [Visits(rule, run.limit(start, transpose=True))]
-        if visits[0].weights.sum() < 1e-9:  # every episode ends, and the next one starts afresh
-            visits = [*first, Visits(rule, run.deviation(start, transpose=True))]
-        weights = np.maximum(sum(each.everywhere(operator) for each in visits), 0)
+        operator, choices = self.operator(model), policy.choices.full()
+        run = long_run(operator, choices)
+        first, start = opening(operator, choices, 1.0)
+        slots = [Occupancy(choices, run.limit(start, transpose=True))]
+        if slots[0].weights.sum() < _ENDED:  # the next episode starts afresh
+            slots = [*first, Occupancy(choices, run.deviation(start, transpose=True))]
+        weights = np.maximum(sum(each.everywhere(operator) for each in slots), 0)
         return weights / weights.sum()
 
-    def read_off(
-        self, lookahead: Lookahead, policy: Policy | None, bound: float, **more: Any
+    def from_lookahead(
+        self, lookahead: Lookahead, policy: Policy | None, bound: float, gain: float | None = None
     ) -> Solution:
         """The solution whose arrays are read off a lookahead; without a policy, the greedy one."""
         return Solution(
@@ -97,7 +95,29 @@ class Criterion(ABC):
             q=ExactQ(lookahead),
             discount=self.discount,
             model=lookahead.model,
-            error_bound=float(bound),
-            goal=self,
-            **more,
+            error_bound=bound,
+            solved_under=self,
+            gain=gain,
+        )
+
+    def from_arrays(
+        self,
+        model: Model,
+        values: np.ndarray,
+        q: np.ndarray,
+        policy: Policy | np.ndarray,
+        bound: float,
+    ) -> Solution:
+        """The solution that holds these values and (actions, states) Q-values, given in costs."""
+        network = model.network
+        if not isinstance(policy, Policy):
+            policy = Policy(Dense(network.states, policy), network.actions)
+        return Solution(
+            values=Dense(network.states, network.sign * values + 0.0),
+            policy=policy,
+            q=Dense(network.states, network.sign * q.T + 0.0),
+            discount=self.discount,
+            model=model,
+            error_bound=bound,
+            solved_under=self,
         )

@@ -7,7 +7,10 @@ import numpy as np
 
 from wavemdp.core.support.compiling import aligned, reducing
 
-_FAST = 0.6  # of the residual is left after one sweep
+_FAST = 0.6  # plain sweeps go on while each leaves less than this share of the residual
+_PATIENCE = 60  # iterations that may fail to halve the residual
+_BREAKDOWN = 1e6  # times the first residual; the rounding of larger ones would spoil the answer
+_FINEST = 1e-14  # of the first residual; rounding hides any smaller one
 
 
 def bicgstab(
@@ -16,28 +19,29 @@ def bicgstab(
     centring: float,
     rhs: np.ndarray,
     accuracy: float,
-    patience: int,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """BiCGStab (van der Vorst 1992): x, its residual, and whether that is within `accuracy`.
+    """Solve x - discount * P x + centring * sum(x) = rhs by BiCGStab (van der Vorst 1992).
 
-    SciPy's spends longer in Python than a small model's whole backup takes, and its dot products
-    depend on the number of BLAS threads.
+    `apply(x, out)` gives P x. Returns x, its residual, and whether that is within `accuracy`.
+    SciPy's version spends longer in Python than a small model's whole backup takes, and its dot
+    products depend on the number of BLAS threads.
     """
     first = mark = max(float(rhs.max()), -float(rhs.min()))
-    accuracy = max(accuracy, 1e-14 * first)
+    accuracy = max(accuracy, _FINEST * first)
     if first <= accuracy:
         return np.zeros(len(rhs)), rhs, True
     x, residual, shadow, direction, v, t = aligned(6, len(rhs))
     x[:], residual[:] = 0.0, rhs
     # On a chain that mixes fast, plain sweeps gain more from each product than BiCGStab does.
     (total, rho), previous, waited = _sums(residual), math.inf, 0
+    opening_square = square = rho
     while rho < _FAST**2 * previous:
         previous, shift = rho, centring * total
         large, total, rho = _sweep(x, residual, apply(residual, v), discount, shift, accuracy)
         if not large:
             return x, residual, True
     shadow[:] = direction[:] = residual
-    while waited < patience:
+    while waited < _PATIENCE:
         along, _ = _system(apply(direction, v), direction, discount, centring * total, shadow)
         alpha = _ratio(rho, along)
         large, total = _half_step(residual, alpha, v, accuracy)
@@ -50,10 +54,10 @@ def bicgstab(
             return x, residual, True
         total = _turn(direction, residual, v, _ratio(rho * alpha, previous * omega), omega)
         size = math.sqrt(square / len(x))
-        if not size < 1e8 * first:  # a breakdown
+        if not size < _BREAKDOWN * first:
             break
         mark, waited = (size, 0) if size < mark / 2 else (mark, waited + 1)
-    return np.zeros(len(rhs)), rhs, False
+    return (x, residual, False) if square < opening_square else (np.zeros(len(rhs)), rhs, False)
 
 
 def _ratio(top: float, bottom: float) -> float:

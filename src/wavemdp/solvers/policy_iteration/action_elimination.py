@@ -1,7 +1,7 @@
-"""Backups over just the actions that look nearly best.
+"""Action elimination: backups over just the actions that look nearly best.
 
 A large explicit matrix is read at the speed of memory, and most of its rows soon stop mattering.
-The shortlist is a guess: the solver confirms its answer with a full backup, and goes on from
+Dropping them is a guess: the solver confirms its answer with a full backup, and goes on from
 there if an action was missed.
 """
 
@@ -23,7 +23,7 @@ def pays(operator: Operator) -> bool:
     return explicit and len(first.conditionals.outcomes) >= _LEAST_ENTRIES
 
 
-class Shortlist:
+class LikelyActions:
     """The actions that, under rough `values`, are within half the residual of the best."""
 
     def __init__(self, operator: Operator, values: np.ndarray, discount: float) -> None:

@@ -1,0 +1,157 @@
+"""The proof of every `error_bound`. Solvers propose values and policies; nothing here trusts them.
+
+T is the Bellman backup, of the best action or of the policy that is returned. Every bound comes
+from applying it once more to the returned values, with an allowance for that one backup's
+rounding. Vectors have shape (states,), and are in costs.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from wavemdp.core.operator import Operator
+from wavemdp.core.operator.program import Program
+from wavemdp.core.support.errors import ConvergenceError
+from wavemdp.solvers.chains.long_run import Factorised, LongRun
+from wavemdp.solvers.reachability import any_action, distances
+
+ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the largest number in it
+DEFAULT_AIM = 1e-6  # the error that solvers aim at when the user sets no `tol`
+_DEFAULT_LIMIT = 1e-4  # of an answer's size; if rounding leaves a larger error, it is refused
+
+Map = Callable[[np.ndarray], np.ndarray]
+
+
+class Certificate(NamedTuple):
+    """A proved bound on an answer's error, and the size of the numbers in that answer."""
+
+    error: float
+    scale: float
+
+    def passes(self, tol: float | None) -> bool:
+        limit = _DEFAULT_LIMIT * self.scale if tol is None else tol
+        return math.isfinite(self.scale) and self.error <= limit
+
+    def require(self, tol: float | None) -> float:
+        """The error bound, if it is within `tol` or, by default, small beside the answer."""
+        if self.passes(tol):
+            return float(self.error)
+        if tol is not None and self.passes(None):
+            raise ConvergenceError(
+                f"The error bound stopped at {self.error:.2g}, above tol={tol:g}. The answer "
+                f"reaches {self.scale:.3g}, and rounding limits its precision: raise tol, or "
+                "leave it out."
+            )
+        raise ConvergenceError(
+            f"No useful error bound could be proved: it stopped at {self.error:.2g}, for an answer "
+            f"of size {self.scale:.3g}. The values are too far apart for floating point, as when "
+            "a chain stays in one regime for an astronomical time. Use fewer levels or a horizon."
+        )
+
+
+def largest(vector: np.ndarray) -> float:
+    """The largest absolute entry; inf if one is NaN."""
+    size = max(float(vector.max()), -float(vector.min()))
+    return math.inf if math.isnan(size) else size
+
+
+def residual(backup: Map, values: np.ndarray, rate: float) -> float:
+    """A bound on max |T v - v - rate|."""
+    backed = backup(values)
+    return largest(backed - values - rate) + ROUNDING * max(largest(backed), largest(values))
+
+
+def discounted(backup: Map, values: np.ndarray, rate: float, discount: float) -> Certificate:
+    """For V = v + rate / (1 - discount): max |V - V*| <= max |T V - V| / (1 - discount).
+
+    The rate must be zero if episodes can end.
+    """
+    scale = largest(values) + abs(rate) / (1 - discount)
+    return Certificate(residual(backup, values, rate) / (1 - discount) + ROUNDING * scale, scale)
+
+
+def gain_error(backup: Map, bias: np.ndarray, gain: float, side: int, poisson: Map) -> float:
+    """How far the true gain can lie above (`side` 1) or below (-1) the gain that is given.
+
+    For any finite h, min(T h - h) <= g <= max(T h - h) (Odoni 1969), so `residual` is such a
+    bound. But a long queue has a huge bias where it hardly ever goes, and rounding there would
+    decide it. So h is shifted by the bias that `poisson` finds for the errors themselves. That
+    leaves about their long-run mean in every state. A poor shift only loosens the bound.
+    """
+
+    def excess(h: np.ndarray) -> np.ndarray:
+        backed = backup(h + side * ROUNDING * abs(h))
+        return side * (backed - h - gain) + ROUNDING * abs(backed)
+
+    errors = 2 * abs(excess(bias)) + ROUNDING * abs(bias)
+    return largest(np.maximum(excess(bias + side * poisson(errors)), 0))
+
+
+def policy_gain_error(run: LongRun, costs: np.ndarray, g: np.ndarray, h: np.ndarray) -> float:
+    """For one policy with mean `costs`, whose gains g may differ by state.
+
+    The true gains are P* c, and P* (c + P h - h) = P* c, so the error is at most the residual
+    plus |P* g - g|. Where rare moves make the bias too large for that, P* c is recomputed from
+    factors, which round each probability about once for each state (O'Cinneide 1993).
+    """
+    if not np.isfinite(h).all():
+        return math.inf
+    error = residual(lambda h: costs + run.chain.apply(h) - g, h, 0.0) + ROUNDING * largest(g)
+    if isinstance(run, Factorised):
+        rounding = ROUNDING * (len(g) + 1) * largest(run.limit(abs(costs)))
+        return min(error + largest(run.limit(g) - g), largest(run.limit(costs) - g) + rounding)
+    if np.ptp(g) > error and not _held(run.chain, g, error):
+        return math.inf
+    return error + (largest(run.limit(g) - g) if np.ptp(g) > error else float(np.ptp(g)))
+
+
+def optimal_gain_error(
+    operator: Operator, costs: np.ndarray, g: np.ndarray, h: np.ndarray, tie: float
+) -> float:
+    """How far the optimal gains can lie below g; `costs` has shape (actions, states).
+
+    No policy beats g if P g >= g for all actions, and c + P h >= g + h for those with P g = g
+    (Puterman 1994, theorem 9.1.2). Gains within `tie` count as equal.
+    """
+    rises = np.where(np.isfinite(costs), operator.ahead(g, 1.0) - g, np.inf)
+    if np.ptp(g) <= tie:
+        rises = np.where(np.isfinite(costs), 0.0, np.inf)
+    elif rises.min() < -tie or not _held(any_action(operator), g, tie):
+        return float(np.ptp(g)) + optimal_gain_error(operator, costs, 0 * g + g.min(), h, tie)
+    q = np.where(rises <= tie, costs + operator.ahead(h, 1.0), np.inf).min(axis=0)
+    return largest(np.maximum(g + h - q, 0)) + ROUNDING * (largest(q) + largest(h)) + tie
+
+
+def _held(moves: Program, gains: np.ndarray, tie: float) -> bool:
+    """Whether some state can never leave the highest gain. If all can, a rare move was missed."""
+    return bool(np.isinf(distances(moves, gains < gains.max() - tie)).any())
+
+
+def total(chain: Program, errors: np.ndarray, totals: np.ndarray) -> float:
+    """The most that the `errors` of each slot add up to in an episode of the returned policy.
+
+    If w >= 0 and w - P w >= errors, their expected sum is at most w. `totals` proposes a w,
+    which is scaled until that holds. Errors must be zero where an episode is at rest.
+    """
+    w = np.maximum(totals, 0)
+    drops = w - chain.apply(w)
+    if not (drops[errors > 0] > 0).all() or drops.min() < -ROUNDING * largest(w):
+        return math.inf
+    return largest(w) * float((errors[errors > 0] / drops[errors > 0]).max(initial=0))
+
+
+def horizon(values: np.ndarray, discount: float, can_stop: bool) -> Certificate:
+    """For backward induction, whose values, shaped (slots + 1, states), only rounding can spoil.
+
+    Each backup rounds in proportion to the spread of its values and to one slot's cost, since
+    what all states share is carried apart, in extended precision.
+    """
+    low, high = values.min(axis=1), values.max(axis=1)
+    shared = 0 * low if can_stop else (low + high) / 2
+    sizes = np.maximum(high - shared, shared - low)[:-1] + abs(shared[:-1] - discount * shared[1:])
+    errors = 2 * ROUNDING * sizes + float(np.finfo(np.longdouble).eps) * abs(shared[:-1])
+    scale = max(largest(low), largest(high))
+    added = errors.sum() if discount == 1 else min(errors.sum(), errors.max() / (1 - discount))
+    return Certificate(float(added) + ROUNDING * scale, scale)

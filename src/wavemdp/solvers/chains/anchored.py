@@ -1,0 +1,60 @@
+"""A chain factorised up to its next visit to an *anchor*, one state that it often returns to.
+
+Sums over the slots until then converge, even with no discount, and have no large part that
+cancels. The cycles from an anchor back to itself give the long run (renewal reward).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from wavemdp.solvers.linear.direct import ThinChain
+
+_LIGHT = 1e3  # visits to some state in one cycle; an anchor that rare would lose three digits
+_MOVES = 8  # of the anchors; each lands where the cycle before it spent most slots
+
+
+class Anchored:
+    """The factors of I - Q, where Q is (1 - leak) P without the columns of the `anchors`.
+
+    Light anchors move to the states that `heaviest` picks from `visits`, the expected number of
+    visits to each state in one cycle.
+    """
+
+    def __init__(
+        self,
+        chain: ThinChain,
+        leak: float,
+        anchors: np.ndarray,
+        heaviest: Callable[[np.ndarray], np.ndarray] = lambda visits: visits.argmax(
+            0, keepdims=True
+        ),
+    ) -> None:
+        self.leak = leak
+        for _ in range(_MOVES):
+            self.anchors, self.factors = anchors, chain.factors(leak, anchors)
+            self.visits = self.factors.solve(np.bincount(anchors, minlength=len(chain.stops)), True)
+            if self.visits.max() <= _LIGHT:
+                break
+            anchors = heaviest(self.visits)
+            del self.factors  # or two would be held at once
+        else:
+            self.factors = chain.factors(leak, self.anchors)
+
+    def until_anchor(self, costs: np.ndarray) -> np.ndarray:
+        """The expected total of `costs` before the chain is at an anchor."""
+        totals = self.factors.solve(costs)
+        totals[self.anchors] = 0
+        return totals
+
+    def leaked(self) -> np.ndarray:
+        """The chance of leaking before the anchor. Where it is negligible, so is the leak."""
+        return self.factors.solve(np.full(len(self.visits), self.leak))
+
+    def relative_values(self, costs: np.ndarray) -> tuple[np.ndarray, float]:
+        """The v and the rate with v + rate = costs + (1 - leak) P v, for one anchor or none.
+
+        The rate is a cycle's cost per slot, and v is zero at the anchor. With none, the rate is.
+        """
+        rate = float((self.visits * costs).sum() / self.visits.sum()) if len(self.anchors) else 0.0
+        return self.until_anchor(costs - rate), rate

@@ -1,0 +1,171 @@
+"""Where a policy's chain goes in the long run, whatever its periods and closed classes.
+
+P* is the limit of the mean of the powers of P. The deviation matrix H inverts I - P on the
+vectors that P* maps to zero. With `transpose`, vectors multiply from the left, as distributions do.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from wavemdp.core.operator import Operator
+from wavemdp.core.operator.program import Program
+from wavemdp.core.support.errors import ConvergenceError
+from wavemdp.solvers.chains.anchored import Anchored
+from wavemdp.solvers.linear import iterative
+from wavemdp.solvers.linear.direct import ThinChain, thin_chain
+
+_LEAK = 1e-280  # per slot; it keeps every sum finite
+_NEGLIGIBLE = 1e-20  # chance of leaking before an anchor
+_PRECISION = 2e-14  # of an iterated residual, relative to the solution
+_REDUCTION = 1e-10  # of the residual in one solve; what rounding puts in the null space stays
+_SAME_GAIN = 1e-9  # of the largest cost; iterated gains that are closer count as one
+
+
+def long_run(operator: Operator, choices: np.ndarray, quick: bool = False) -> "LongRun":
+    """The long run of a policy's chain over the stored states. `quick` is as in `thin_chain`."""
+    thin = thin_chain(operator, choices, quick=quick)
+    return Factorised(operator, choices, thin) if thin else Iterated(operator, choices)
+
+
+class LongRun(ABC):
+    def __init__(self, operator: Operator, choices: np.ndarray) -> None:
+        self.chain: Program = operator.chain(choices)
+        self._can_stop = operator.can_stop
+
+    @abstractmethod
+    def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """P* times `vector`: the gains of a cost or, transposed, where a start leads."""
+
+    @abstractmethod
+    def deviation(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        """The x with (I - P) x = `vector` and P* x = 0. It needs P* `vector` = 0."""
+
+    def gain_and_bias(self, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The long-run cost per slot from each state, and the expected total in excess of it."""
+        gains = self.limit(costs)
+        return gains, self.deviation(costs - gains)
+
+
+class Factorised(LongRun):
+    """For a thin chain: factors with an anchor in each closed class."""
+
+    def __init__(self, operator: Operator, choices: np.ndarray, thin: ThinChain) -> None:
+        super().__init__(operator, choices)
+        self._classes = classes = _closed_classes(thin)
+        (self._recurrent,) = (classes >= 0).nonzero()
+        self._numbers = numbers = classes[self._recurrent]
+
+        def heaviest(visits: np.ndarray) -> np.ndarray:
+            ranked = np.lexsort((-visits[self._recurrent], numbers))
+            return self._recurrent[ranked[np.diff(numbers[ranked], prepend=-1) > 0]]
+
+        self._anchored = Anchored(thin, _LEAK, heaviest(0 * classes), heaviest)
+        self._certain = len(self._anchored.anchors) == 1 and not thin.stops.any()
+        self._require(self._recurrent if self._certain else slice(None))
+        visits = self._anchored.visits[self._recurrent]
+        self._stationary = visits / np.bincount(numbers, visits)[numbers]
+
+    def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        anchored, result = self._anchored, np.zeros(len(vector))
+        anchors = anchored.anchors
+        if transpose:
+            if self._certain:
+                masses = vector.sum(keepdims=True)
+            else:  # what starts at an anchor, and what enters one
+                on_the_way = anchored.factors.solve(np.where(self._at_anchor, 0.0, vector), True)
+                masses = (vector + self.chain.push(on_the_way))[anchors]
+            result[self._recurrent] = masses[self._numbers] * self._stationary
+            return result
+        means = np.bincount(self._numbers, self._stationary * vector[self._recurrent])
+        if self._certain:
+            return result + means[0]
+        result[anchors] = means
+        result = anchored.until_anchor(self.chain.apply(result))
+        result[self._recurrent] = means[self._numbers]
+        return result
+
+    def deviation(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        self._require(slice(None))
+        found = self._anchored.factors.solve(np.where(self._at_anchor, 0.0, vector), transpose)
+        found[self._at_anchor] = 0
+        return found - self.limit(found, transpose)
+
+    @cached_property
+    def _at_anchor(self) -> np.ndarray:
+        return np.bincount(self._anchored.anchors, minlength=len(self._classes)) > 0
+
+    @cached_property
+    def _leaked(self) -> np.ndarray:
+        return self._anchored.leaked()
+
+    def _require(self, states: np.ndarray | slice) -> None:
+        if not (self._leaked[states] < _NEGLIGIBLE).all():
+            raise ConvergenceError(
+                "This chain moves between its regimes with a chance too small for floating point, "
+                "so no run would ever reach its long run. Use a discount, or fewer levels."
+            )
+
+
+def _closed_classes(chain: ThinChain) -> np.ndarray:
+    """The number of each state's closed class; -1 for a transient state."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import connected_components
+
+    graph, size, used = chain.elimination.graph, len(chain.stops), chain.probabilities > 0
+    tails = np.arange(size).repeat(np.diff(graph.starts[0]))[used]
+    heads = graph.neighbours[: len(used)][used].astype(np.int32)
+    starts = np.append(0, used.cumsum())[graph.starts[0]].astype(np.int32)
+    edges = sparse.csr_array((np.ones(len(heads)), heads, starts), (size, size))
+    count, labels = connected_components(edges, connection="strong")
+    closed = np.ones(count, np.bool_)
+    closed[labels[tails[labels[tails] != labels[heads]]]] = False
+    closed[labels[chain.stops > 0]] = False
+    return np.where(closed, closed.cumsum() - 1, -1)[labels]
+
+
+class Iterated(LongRun):
+    """For a wide chain, with no matrix.
+
+    I - P is singular, but a Krylov method only adds vectors from its range, which P* maps to
+    zero. So each closed class keeps its own share. A move too rare to show in a residual is missed.
+    """
+
+    def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        found = self._refine(vector, np.zeros(len(vector)), transpose)
+        keeps_mass = transpose and not self._can_stop and vector.min() >= 0 and found.any()
+        return found * (vector.sum() / found.sum()) if keeps_mass else found
+
+    def deviation(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        return self._refine(vector, vector, transpose)
+
+    def gain_and_bias(self, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gains = self.limit(costs)
+        if self._can_stop or np.ptp(gains) > _SAME_GAIN * abs(costs).max():
+            return gains, self.deviation(costs - gains)
+        # Centring makes the system regular, and the mean of its solution corrects the one gain.
+        gain = gains.mean()
+        bias = self._refine(costs - gain, costs - gain, False, centre=True)
+        return 0 * gains + gain + bias.mean(), bias
+
+    def _refine(
+        self, x: np.ndarray, rhs: np.ndarray, transpose: bool, centre: bool = False
+    ) -> np.ndarray:
+        """Solve (I - P) x = rhs from a guess, whose limit stays as it is."""
+        move, before = self.chain.push if transpose else self.chain.apply, np.inf
+        least = 1e-3 * float(abs(x).max()) * self._can_stop  # if episodes end, x may vanish
+        while True:
+            left = rhs + move(x) - x - centre * x.mean()
+            worst, wanted = float(abs(left).max()), _PRECISION * max(float(abs(x).max()), least)
+            if worst <= 5 * wanted:
+                return x
+            if not worst < before / 2:
+                raise ConvergenceError(
+                    f"This chain of {len(x):,} states mixes too slowly to find its long run by "
+                    "iteration, and is too wide to factorise. Use fewer levels, or monte_carlo."
+                )
+            accuracy, before = max(wanted, _REDUCTION * worst), worst
+            x = x + iterative.solve(
+                self.chain, 1.0, left, accuracy, centre=centre, transpose=transpose
+            )

@@ -1,0 +1,170 @@
+"""Inexact policy iteration, for wide chains and for discounts that forget quickly.
+
+Policy iteration is Newton's method on the Bellman equation. Each round finds the residual
+T v - v with one backup, and corrects v by solving (I - discount P) x = residual with the greedy
+policy's P, only as closely as the next round can use.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from wavemdp.core.lookahead import TIE
+from wavemdp.core.operator import Operator
+from wavemdp.core.operator.costs import Costs
+from wavemdp.core.operator.program import Program
+from wavemdp.core.support import progress
+from wavemdp.solvers.certificate import ROUNDING, largest
+from wavemdp.solvers.linear import iterative
+from wavemdp.solvers.policy_iteration import action_elimination
+from wavemdp.solvers.policy_iteration.iterate import Iterate
+
+Backup = Callable[[np.ndarray], tuple[np.ndarray, Program]]
+NearTie = Callable[[np.ndarray, float, float], bool]
+_PATIENCE = 200  # rounds that may bring no smaller residual, as while a threshold moves
+_PATIENCE_AT_ROUNDING = 2
+_FIRST_PULL, _LEAST_PULL = 1e-3, 1e-14  # of the average criterion's proximal term
+
+
+def optimise(
+    operator: Operator, discount: float, tol: float, costs: Costs | None, start: np.ndarray | None
+) -> Iterate:
+    """The optimal discounted values."""
+    backup = partial(operator.backup, discount=discount, costs=costs)
+    iterate = partial(_iterate, operator, discount, tol, improving=operator.actions > 1)
+    # Looking for near ties pays where a backup is cheap, and states are too few to be sure of one.
+    looks = not operator.memoryless and operator.size * tol < 0.2
+    if costs is None and start is None and action_elimination.pays(operator):
+        rough = iterate(backup, None, rounds=2).values
+        few = action_elimination.LikelyActions(operator, rough, discount)
+        start = iterate(few.backup, few.values, near_tie=(lambda *_: False) if looks else None)[0]
+    near_tie = partial(_near_tie, operator, discount, costs) if looks else None
+    return iterate(backup, start, near_tie=near_tie)
+
+
+def evaluate(
+    operator: Operator, chain: Program, means: np.ndarray, discount: float, tol: float
+) -> Iterate:
+    """The discounted values of a fixed chain, whose states cost `means`."""
+
+    def backup(values: np.ndarray) -> tuple[np.ndarray, Program]:
+        return means + discount * chain.apply(values), chain
+
+    return _iterate(operator, discount, tol, backup, None, improving=False)
+
+
+def _near_tie(
+    operator: Operator,
+    discount: float,
+    costs: Costs | None,
+    values: np.ndarray,
+    narrow: float,
+    wide: float,
+) -> bool:
+    """Whether some state has an action that is between `narrow` and `wide` from its best."""
+    greedy = partial(operator.greedy, operator.ahead(values, discount), costs)
+    return any((greedy(side * narrow) != greedy(side * wide)).any() for side in (1, -1))
+
+
+def _iterate(
+    operator: Operator,
+    discount: float,
+    tol: float,
+    backup: Backup,
+    start: np.ndarray | None,
+    improving: bool,
+    near_tie: NearTie | None = None,
+    rounds: int = -1,
+) -> Iterate:
+    """Newton's method, until the error looks smaller than `tol`, or for some `rounds`.
+
+    The middle of the residual's range is the rate, and half that range over 1 - discount is the
+    error (MacQueen 1966). If episodes can end, a constant matters, so the rate stays zero.
+
+    The last correction goes well below `tol`, so that ties show as ties. Given `near_tie`, it
+    does that only if some gap between actions is wider than a tie and yet within the error.
+    """
+    centre = not operator.can_stop
+    values = np.zeros(operator.size) if start is None else start - centre * start.mean()
+    # How far a correction shrinks the residual: further, the dearer a backup is beside it.
+    forcing = 0.2 * math.sqrt(operator.size / operator.states)
+    first, best, stalls, rate = 0.0, math.inf, 0, 0.0
+    while rounds:
+        backed, chain = backup(values)
+        change = backed - values
+        rate, spread = _middle(change) if centre else (0.0, largest(change))
+        size = largest(backed)
+        scale = size + abs(rate) / (1 - discount)
+        noise = ROUNDING * (size / (1 - discount) + scale)
+        error = spread / (1 - discount) + noise
+        # With tiny costs, an absolute tolerance would accept any policy.
+        wanted, tie = min(tol, max(tol * scale, 2 * noise)), TIE * min(scale, 1)
+        if error <= wanted:
+            blurred = improving and error > max(tie, 4 * noise)
+            if not (blurred and near_tie and near_tie(values, tie / 2, 2 * error)):
+                break
+            near_tie = None  # go on, and finish closely
+        patience = _PATIENCE_AT_ROUNDING if error <= 4 * noise else _PATIENCE
+        if not 0 < spread < math.inf or stalls > patience:
+            break
+        first = first or spread
+        best, stalls = (spread, 0) if spread < best / 2 else (best, stalls + 1)
+        aim = max(wanted, noise / 4) * (1 - discount)
+        progress.report("Solving", math.log(first / best), math.log(max(first / aim, 2)))
+        if not improving:
+            accuracy = aim / 2
+        elif stalls > 8:  # close in on exact evaluation, which cannot cycle
+            accuracy = max(aim / 1000, spread * forcing / 2.0**stalls)
+        elif spread / first * max(operator.size, 10_000) > 10 and spread * forcing > 30 * aim:
+            accuracy = spread * forcing * min(1, max(0.1, 50 * spread / first))
+        else:  # few actions can still change, so finish
+            accuracy = aim / 2 if near_tie else min(aim / 2, max(aim / 1000, tie / 5))
+        values = values + iterative.solve(chain, discount, change - rate, accuracy, centre=centre)
+        rounds -= 1
+    return Iterate(values, rate)
+
+
+def optimise_gain(
+    operator: Operator, tol: float, costs: Costs | None, start: np.ndarray | None
+) -> Iterate:
+    """The optimal bias and gain. The residual stays large if the gains differ by state.
+
+    Newton's system is singular for a policy with several closed classes. So the rounds solve
+    T h - h - g = pull * (h - centre), a discounted problem (a proximal step). Whenever that is
+    roughly solved, the centre moves to h and the pull weakens.
+    """
+    values = np.zeros(operator.size) if start is None else start - start.mean()
+    centre, pull, first, stalls = values, _FIRST_PULL, 0.0, 0
+    best, least = Iterate(values, 0.0), math.inf
+    while True:
+        backed, chain = operator.backup(values, 1.0, costs)
+        gain, spread = _middle(backed - values)
+        noise = 2 * ROUNDING * largest(backed)
+        stalls = 0 if spread + noise < 0.9 * least else stalls + 1
+        if spread + noise < least:
+            best, least = Iterate(values, gain), spread + noise
+        first = first or spread
+        wanted = max(tol * min(1.0, first + abs(gain)), 2 * noise)  # tiny costs need a tiny tol
+        patience = _PATIENCE_AT_ROUNDING if spread < 100 * noise else _PATIENCE
+        if not spread > wanted or stalls > patience:
+            return best
+        done = math.log(max(first / least, 1))
+        progress.report("Solving", done, math.log(max(first / wanted, 2)))
+        change = backed - values - gain
+        left = change - pull * (values - centre)
+        if np.ptp(left) < spread:
+            centre, left, pull = values, change, pull / 100
+            if pull < max(_LEAST_PULL, 1e-8 * spread / first):  # it never helped the residual
+                return best
+        discount = 1 / (1 + pull)
+        left = discount * (left - left.mean())
+        accuracy = max(spread * min(0.01, spread / first), wanted / 4)
+        values = values + iterative.solve(chain, discount, left, accuracy, centre=True)
+
+
+def _middle(change: np.ndarray) -> tuple[float, float]:
+    """The middle of a vector's range, and half that range."""
+    low, high = float(change.min()), float(change.max())
+    return (low + high) / 2, (high - low) / 2
