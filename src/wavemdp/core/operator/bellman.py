@@ -57,7 +57,8 @@ def _require_solvable(network: Network, reduce: bool) -> None:
     actions = network.actions
     uncounted = actions.limits and not actions.numberable
     joint = f"more than {MOST_ACTIONS:,}" if uncounted else count(actions.size)
-    what = f"Solving {count(network.states.size)} states with {joint} joint actions"
+    what = f"Solving {count(network.states.size)} states"
+    what += f" with {joint} joint actions" if actions.names else ""
     remedy = "Use fewer levels or copies, or evaluate a policy with monte_carlo."
     if not actions.numberable:
         raise ModelError(
