@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.base import BaseContext
 from numba.extending import intrinsic
 
 from wavemdp.core.support.kernel_cache import KernelCache
@@ -38,22 +39,29 @@ def _compiler(**options: object) -> Callable[[Function], Function]:
     return decorate
 
 
-kernel = _compiler()
-inlined = _compiler(forceinline=True)
-# It may reorder sums to use the vector units, so its work must not be split over threads.
+kernel = _compiler()  # compiled when first called, and cached on disk
+inlined = _compiler(forceinline=True)  # also copied into each kernel that calls it
+# A `reducing` kernel may reorder sums for the vector units, so threads must not share its work.
 reducing = _compiler(fastmath={"contract", "reassoc"})
 
 # Work is counted in about nanoseconds.
 _WORTH_A_THREAD = 400_000  # below this, waking a thread costs more than it saves
-_WAKING = 100_000
+_WAKING = 100_000  # what waking a thread takes
 _PIECE = 100_000_000  # 0.1 s, so that Ctrl-C is answered promptly
 
 
 @intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """In a kernel, start loading `array[index]` into the cache. The index may be out of range."""
+def _prefetch(
+    _: object, array: numba.types.Array, index: numba.types.Integer
+) -> tuple[object, Function]:
+    """In a kernel, start loading `array[index]` into the cache. The index may be out of range.
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+    Numba has no such call. The kernels that use it state what it gains.
+    """
+
+    def emit(
+        context: BaseContext, builder: ir.IRBuilder, _: object, arguments: list[ir.Value]
+    ) -> None:
         data = context.make_array(array)(context, builder, arguments[0]).data
         offset = context.cast(builder, arguments[1], index, numba.intp)
         place = builder.bitcast(builder.gep(data, [offset]), ir.IntType(8).as_pointer())
@@ -70,7 +78,10 @@ prefetch = (lambda array, index: None) if numba.config.DISABLE_JIT else _prefetc
 
 
 def aligned(count: int, length: int) -> np.ndarray:
-    """Empty rows that each begin on a cache line, which the vector units read twice as fast."""
+    """An empty (count, length) array whose rows each begin on a cache line of 8 numbers.
+
+    The vector units read such rows twice as fast.
+    """
     stride = length + -length % 8
     block = np.empty(count * stride + 8)
     return block[-block.ctypes.data % 64 // 8 :][: count * stride].reshape(count, -1)[:, :length]
