@@ -92,6 +92,36 @@ def test_seventeen_users_are_solved_over_their_154_joint_actions():
     assert peak < 700e6
 
 
+@pytest.mark.parametrize("entries", [1, 1 << 18])
+def test_totals_of_states_and_of_random_events_agree_with_brute_force(entries, monkeypatch):
+    """Slotted ALOHA, in which a full user tries with a chance that falls with the backlog."""
+    monkeypatch.setattr("wavemdp.core.factors.blocks._MOST_ENTRIES", entries)
+    monkeypatch.setattr("wavemdp.core.language.totals._FIRST_LINK_ENTRIES", entries)
+    user = wm.Model()
+    user.state("full", [0, 1])
+    user.input("backlog", range(5))
+    user.input("tries", range(5))
+    user.event("tried", lambda full, backlog: wm.bernoulli(full / max(backlog, 1)))
+    user.next(
+        "full",
+        lambda full, tried, tries: int(not tried or tries > 1) if full else wm.bernoulli(0.3),
+    )
+    m = wm.Model(discount=0.8)
+    m.add(user, copies=4)
+    m.event("backlog", wm.total("full"))
+    m.event("tries", wm.total("tried"))
+    m.cost("waiting", lambda backlog, tries: backlog + tries**2)
+    grid = np.array(list(itertools.product([0, 1], repeat=4)))
+    P, costs = np.zeros((16, 16)), np.zeros(16)
+    for (s, full), tried in itertools.product(enumerate(grid), grid):
+        p = stats.bernoulli.pmf(tried, full / max(full.sum(), 1)).prod()
+        chances = np.where(full, (tried == 0) | (tried.sum() > 1), 0.3)
+        P[s] += p * np.where(grid, chances, 1 - chances).prod(axis=1)
+        costs[s] += p * (full.sum() + tried.sum() ** 2)
+    truth = np.linalg.solve(np.eye(16) - 0.8 * P, costs)
+    np.testing.assert_allclose(wm.solve(m).values, truth, atol=1e-6)
+
+
 def test_a_total_of_many_random_events_is_not_listed():
     source = wm.Model()
     source.event("arrived", wm.bernoulli(0.01))
@@ -114,6 +144,6 @@ def test_a_thousand_users_are_refused_briefly_and_unplanned(at_most, monkeypatch
     if at_most:
         m.limit("send", at_most=at_most)
     monkeypatch.delattr("wavemdp.core.operator.dynamics.partition")
-    with pytest.raises(wm.ModelError, match=r"1\.1e301 states") as refusal:
+    with pytest.raises(wm.ModelError, match=r"1\.1e301 (states|joint actions)") as refusal:
         wm.solve(m)
     assert len(str(refusal.value)) < 250

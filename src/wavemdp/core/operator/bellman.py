@@ -8,7 +8,7 @@ import numpy as np
 from wavemdp.core.factors.expectation import Term
 from wavemdp.core.factors.tensor import Tensor, combine
 from wavemdp.core.language import feasibility
-from wavemdp.core.language.limits import MOST_ACTIONS
+from wavemdp.core.language.limits import TooManyActionsError
 from wavemdp.core.language.network import Network
 from wavemdp.core.operator import minimisation
 from wavemdp.core.operator.costs import Costs, Split, bans, mean_costs, over_product
@@ -25,46 +25,44 @@ _MOST_STORED_PAIRS = 2**31 - 1  # rows are numbered in 32 bits
 _STATE_BYTES = 160  # the solver's twenty or so vectors over the stored states
 _PAIR_BYTES = 20  # a row number, and two arrays like that of `ahead`
 _SHARE_BYTES = 12  # more for each pair with memoryless axes: `shares`, and the chain made of them
+_BAN_BYTES = 24  # more under a limit that reads the state, whose costs do not factor
 _NO_VECTOR, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 
 
 def footprint(network: Network, reduce: bool = True) -> int:
-    """About the most bytes that a discounted solve holds at once. Nothing large is allocated."""
-    each = _STATE_BYTES + _PAIR_BYTES * network.actions.size
+    """About the most bytes that a discounted solve holds at once. No step is planned for it."""
+    states, actions = network.states.size, network.actions.size
+    per_state = _STATE_BYTES + _PAIR_BYTES * actions
     if _is_too_large(network, reduce):
-        return each * network.states.size
+        return per_state * states
     dynamics = network.derived(Dynamics, reduce)
-    solver = (
-        each + _SHARE_BYTES * network.actions.size * bool(dynamics.memoryless)
-    ) * dynamics.size
+    if dynamics.memoryless:
+        per_state += _SHARE_BYTES * actions
+    solver = per_state * dynamics.size
     if any(limit.reads_state(network.actions.variables) for limit in network.limits):
-        solver += 24 * network.states.size * network.actions.size  # its costs do not factor
+        solver += _BAN_BYTES * states * actions
     return network.derived(Elimination, reduce).peak_bytes(solver)
 
 
 def _is_too_large(network: Network, reduce: bool) -> bool:
-    """Whether a model is past exact solving, whatever the memory. Many users fail at once."""
-    if network.states.size > MOST_PAIRS or not network.actions.numberable:
-        return True
+    """Whether a model is past exact solving, whatever the memory."""
     actions = network.actions.size
     return (
-        network.states.size * actions > MOST_PAIRS
+        not network.actions.numberable
+        or network.states.size * actions > MOST_PAIRS
         or network.derived(Dynamics, reduce).size * actions > _MOST_STORED_PAIRS
     )
 
 
 def _require_solvable(network: Network, reduce: bool) -> None:
-    actions = network.actions
-    uncounted = actions.limits and not actions.numberable
-    joint = f"more than {MOST_ACTIONS:,}" if uncounted else count(actions.size)
-    what = f"Solving {count(network.states.size)} states"
-    what += f" with {joint} joint actions" if actions.names else ""
+    states, actions = network.states.size, network.actions
+    what = f"Solving {count(states)} states"
     remedy = "Use fewer levels or copies, or evaluate a policy with monte_carlo."
+    if states > MOST_PAIRS and actions.limits:  # counting the joint actions would list them
+        raise ModelError(f"{what} is too large a job. {remedy}")
     if not actions.numberable:
-        raise ModelError(
-            f"{what} is too large a job: the limit is {MOST_ACTIONS:,} joint actions. Cut them "
-            "down with limit, or evaluate a policy with monte_carlo."
-        )
+        raise TooManyActionsError if actions.limits else TooManyActionsError(count(actions.size))
+    what += f" with {actions.size:,} joint actions" if actions.names else ""
     memory.require(footprint(network, reduce), what, remedy)
     if _is_too_large(network, reduce):
         raise ModelError(f"{what} is too large a job. {remedy}")
