@@ -157,6 +157,9 @@ def _peak(stages: list[_Stage], solver: int = 0) -> int:
         sizes.append(rows * length)
     # The layout, and the two buffers in which steps pass their rows.
     running = 12 * sizes[0] + 8 * (max(sizes[::2]) + max(sizes[1::2]))
+    if isinstance(last := stages[-1].factor, Block):
+        # Two or three policies at a time each hold a copy of their share (see `Step.packed`).
+        running += 8 * len(last.conditionals.outcomes)
     return held + max(making, running + solver)
 
 
