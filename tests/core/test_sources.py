@@ -130,7 +130,7 @@ def test_what_needs_flat_numbers_is_refused_before_the_first_sample(method):
     assert env.steps == 0
 
 
-@pytest.mark.parametrize("kind", KINDS[:1])
+@pytest.mark.parametrize("kind", KINDS[:2])
 def test_a_hundred_limited_users_are_collected_under_a_priority_rule(kind):
     user, model = wm.Model(), wm.Model(discount=0.9)
     user.state("age", range(20))

@@ -100,13 +100,13 @@ def dqn(
     >>> wm.learn(wm.models.multi_access(), method="dqn", samples=300, seed=0).parameters
     5140
     """
+    check_tabular(source.structure)
     states, actions = source.structure.states, source.structure.actions
     epsilon, decay = number("epsilon", epsilon, 0, 1), number("decay", decay, 0, 1)
     depth = whole("layers", len(actions.names) + 1 if layers is None else layers, 1, 64)
     batch = whole("batch", batch, 1, 4096)
     if not number("learning_rate", learning_rate, 0, 1):
         raise ModelError("learning_rate must be above 0.")
-    check_tabular(source.structure)
     memory.require(
         24 * states.size * actions.size,
         f"A Q-table of {states.size:,} states and {actions.size:,} actions",
