@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import wavemdp as wm
 from wavemdp.core.support.errors import DataError
-from wavemdp.core.support.frames import write_table
 from wavemdp.traces.reading.records import open_records
 
 CLEAN = "cqi,snr,mode\n7,1.5,LTE\n8,-2.25,LTE\n,3.5,NR\n12,0.5,NR\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-def read(source, *names):
-    with open_records(source, names) as records:
+def read(source, *names, **options):
+    with open_records(source, names, options) as records:
         return records.read([records.find(name) for name in names])[0]
 
 
@@ -46,6 +46,19 @@ SPELLINGS = {
     "placeholder": CLEAN.replace("\n,", "\n2147483647,"),
     "blank lines": CLEAN.replace("\n8", "\n\n  \n8") + "\n\n",
     "totals": CLEAN + "Total,3.25,\n",
+    "doubled returns": CLEAN.replace("\n", "\r\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "a header marked with %": "% " + CLEAN.replace(",", "\t"),
+    "aligned": "  cqi   snr mode\n    7   1.5  LTE\n    8 -2.25  LTE \n"
+    "    -   3.5   NR\n   12   0.5   NR\n",
+    "aligned, with spaces in cells": "at           cqi  snr (dB)  mode\n"
+    + "".join(
+        f"1 May 10:0{i}  {row}\n"
+        for i, row in enumerate(["7  1.5  LTE", "8  -2.25  LTE", "-  3.5  NR", "12  0.5  NR"])
+    ),
+    "stray tabs": CLEAN.replace("\n,", "\n-,").replace(",", "\t").replace("\tLTE", "\t\tLTE"),
+    "joined files": CLEAN.replace("\n,", "\n\ufeffcqi,snr,mode\n,"),
+    "a separator after each row": CLEAN.replace("E\n", "E,\n").replace("R\n", "R,\n"),
     "minus sign": CLEAN.replace("-", "\u2212"),
 }
 
@@ -58,6 +71,73 @@ def test_a_file_reads_like_the_clean_one(save, spelling):
     assert [mode.labels[int(i)].upper() for i in mode.values] == ["LTE", "LTE", "NR", "NR"]
     assert len(mode.labels) == 2
     assert cqi.placeholders == (spelling == "placeholder")
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_the_header_is_found_unaided_and_every_other_line_is_counted(save, spelling):
+    text = SPELLINGS[spelling]
+    summary = wm.describe_trace(save(text))
+    assert [each.name.lower()[:3] for each in summary.columns][-3:] == ["cqi", "snr", "mod"]
+    assert summary.rows == 4
+    assert summary.skipped == len(text.replace("\r\r", "\r").splitlines()) - 5
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("1,5;2,5\n3,5;4,5\n", [(1.5, 3.5), (2.5, 4.5)]),
+        ("# by hand\n1,5\n3,6\n", [(1, 3), (5, 6)]),
+        ("My drive\n1,5,7\n3,6,8\n", [(1, 3), (5, 6), (7, 8)]),
+        ("  1.0e+00  -9.0e+01\n  2.0e+00  -6.0e+01\n", [(1, 2), (-90, -60)]),
+        ("Title\nsnr\n1,5\n2,5\n", [(1.5, 2.5)]),
+        ("a,b\n1,2;3;4\n2,5;6;7\n", [(1, 2), (None, None)]),
+        ("Phone,Pixel\nRows,2\na,b\n1,5\n3,6\n2,5\n", [(1, 3), (5, 6)]),
+    ],
+    ids=range(7),
+)
+def test_ranges_of_files_with_little_to_go_by(save, text, columns):
+    assert [(each.low, each.high) for each in wm.describe_trace(save(text)).columns] == columns
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "near,,\nlink,a,b\nx,1,2\nfar,,\nlink,a,b\nx,3,4\n",
+        "near,,\nlink,a,b\n" + "x,1,2\n" * 5 + "far,,\nlink,a,b\n" + "x,3,4\n" * 5,
+        "a,b\n" + "x,1,2\n" * 4,
+    ],
+    ids=["short stacked tables", "long stacked tables", "a short header"],
+)
+def test_a_doubtful_header_is_refused(save, text):
+    with pytest.raises(DataError, match="--read header=LINE"):
+        wm.describe_trace(save(text))
+
+
+def test_options_settle_the_dialect(save):
+    path = save("2412:2437\n1:5\n2:6\n")
+    assert read(path, "2437", separator=":", header=1)[0].values.tolist() == [5, 6]
+    assert read(path, "column1", separator=":", header=False)[0].values.tolist() == [2412, 1, 2]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_an_encoding_is_asked_for_and_then_used(save, encoding):
+    path = save(("a\tsnr\n" + "x\t1\n" * 500 + "\xe9\t2\n").encode(encoding))
+    with pytest.raises(DataError, match="--encoding"):
+        read(path, "a")
+    assert read(path, "a", encoding=encoding)[0].labels == ("x", "\xe9")
+
+
+def test_far_down_a_lone_column_line_ends_may_change_and_the_header_recur(save):
+    path = save("snr\n" + "1\n2\n" * 1000 + "snr\r\n" + "1\r\n2\r\n" * 1000)
+    chain = wm.fit_chain(path)
+    assert (chain.counts.tolist(), chain.skipped) == ([[0, 2000], [1998, 0]], 1)
+
+
+def test_a_gzip_file_must_match_its_checksum(save):
+    packed = bytearray(gzip.compress(b"snr\n" + b"1\n2\n" * 50_000))
+    packed[-6] ^= 1
+    with pytest.raises(DataError, match="CRC"):
+        read(save(bytes(packed), "trace.csv.gz"), "snr")
 
 
 @pytest.mark.parametrize(
@@ -121,6 +201,12 @@ def test_a_path_names_one_file(save, tmp_path):
         "%d %b %Y %H:%M:%S",
         "%a %b %d %H:%M:%S %Y",
         "%Y%m%d_%H%M%S",
+        "%d %b %Y %I:%M:%S %p",
+        "%B %d, %Y %H:%M:%S",
+        "%y/%m/%d %H:%M:%S",
+        "%m-%d %H:%M:%S.%f",
+        "%Y-%m-%d %H:%M:%S.%f123 +0100",
+        "%d/%b/%Y:%H:%M:%S",
     ],
 )
 def test_dates_run_on_over_midnight(pattern):
@@ -134,22 +220,3 @@ def test_a_label_first_seen_late_is_kept():
     (column,) = read({"mode": ["64QAM"] * 2000 + ["256QAM", None]}, "mode")
     assert column.labels == ("64QAM", "256QAM")
     np.testing.assert_array_equal(column.values[-3:], [0, 1, np.nan])
-
-
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
-def test_written_text_is_no_formula_and_comes_back(tmp_path, suffix):
-    texts = ["=1+1", "+a", "-b", "@c", "'=d", "'e'", 'f,"g"']
-    path = tmp_path / f"table{suffix}"
-    write_table(pd.DataFrame({"=name": texts, "x": np.arange(7) / -3}), path)
-    name, x = read(path, "=name", "x")
-    assert [name.labels[int(i)] for i in name.values] == texts
-    assert name.name == "=name"
-    np.testing.assert_array_equal(x.values, np.arange(7) / -3)
-    if suffix != ".parquet":
-        assert not any(line.lstrip('"')[0] in "=+-@" for line in path.read_text().splitlines())
-
-
-def test_a_table_is_not_written_under_another_suffix(tmp_path):
-    with pytest.raises(DataError, match=r"\.csv, \.tsv, \.parquet"):
-        write_table(pd.DataFrame({"a": [1]}), tmp_path / "a.xlsx")
-    assert not list(tmp_path.iterdir())

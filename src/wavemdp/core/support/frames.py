@@ -74,10 +74,9 @@ def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
         frame = frame.assign(**{name: _guarded_column(frame[name]) for name in text})
         separator, header = "," if suffix == ".csv" else "\t", io.StringIO()
         csv.writer(header, delimiter=separator, lineterminator="\n").writerow(map(_guarded, names))
-        options = (
-            f"FORMAT csv, DELIMITER '{separator}', HEADER false, "
-            f"PREFIX {literal(header.getvalue())}, SUFFIX '{chr(10) * bool(len(frame))}'"
-        )
+        options = f"FORMAT csv, DELIMITER '{separator}', HEADER false, "
+        prefix = header.getvalue() if len(frame) else header.getvalue()[:-1]
+        options += f"PREFIX {literal(prefix)}, SUFFIX '\n'"
     with atomic(path) as scratch, database() as connection:
         # By default a sample of the objects settles a column's type, and the rest are rounded.
         connection.execute(f"SET pandas_analyze_sample = {max(len(frame), 1)}")

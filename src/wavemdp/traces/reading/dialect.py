@@ -3,20 +3,15 @@
 import csv
 import re
 from collections.abc import Sequence
-from statistics import median_low
-from typing import NamedTuple, TypeVar
+from statistics import median_high
+from typing import NamedTuple
 
 from wavemdp.core.support.errors import DataError, whole
 from wavemdp.traces.reading.cells import is_value, kind_of, present
 from wavemdp.traces.reading.names import matches
-from wavemdp.traces.reading.options import is_off
+from wavemdp.traces.reading.options import NO_SEPARATOR, SEPARATORS, SPACES, WIDE_SPACES, is_off
 from wavemdp.traces.reading.relation import Request, file_sql
 
-T = TypeVar("T")
-
-SPACES, WIDE_SPACES = " ", "  "  # any run of spaces; a run of two or more
-NO_SEPARATOR = "\x1f"  # of a file with one column
-_NAMED = {"space": SPACES, "tab": "\t", "\\t": "\t", "none": NO_SEPARATOR}
 _REMARK = re.compile(r"^[#%] +")
 _UNIT = re.compile(
     r"\[.*\]|\(.*\)|[mun\xb5]?s|sec|db[a-z]?|[kmg]?(hz|bps|bit/s|b)|m?w|k?m|km/h|m/s|%|bytes?|deg",
@@ -33,103 +28,107 @@ class Dialect(NamedTuple):
 
 
 def find_dialect(request: Request, title: str, lines: list[str]) -> Dialect:
-    """Take the first likely separator under which a header is as wide as the data."""
-    remarks = [bool(_REMARK.match(line)) for line in lines]
-    trials = []
-    for separator in _separators(request, lines):
-        rows = _split(lines, separator)
-        width = median_low(map(len, _lower_half([row for row in rows if any(row)] or rows)))
-        at = _header(rows, remarks, width, request.wanted)
-        fits = at is not None and len(rows[at]) == width
-        fits = fits and not (at is not None and width == 1 and re.search("^[#%] |,", lines[at]))
-        trials.append((fits, separator, rows, width, at))
-    _, separator, rows, width, at = max(trials, key=lambda trial: trial[0])
+    """Take the first likely separator under which some row is a header, or else the likeliest."""
+    splits = {mark: _split(lines, mark) for mark in _separators(request, lines)}
+    headers = {mark: _header(rows, lines, request.wanted) for mark, rows in splits.items()}
+    separator = max(splits, key=lambda mark: headers[mark][0])
+    rows, at = splits[separator], headers[separator][1]
+    first = next((i for i, row in enumerate(rows) if _has_value(row)), 0)
     if (line := request.reading.get("header")) is not None:
-        line = int(line) if isinstance(line, str) and line.isdecimal() else line
-        at = None if is_off(line) else whole("header", line, 1, len(rows)) - 1
-    elif at is not None and _is_stacked(rows, at):
-        raise DataError(
-            f"{title} holds several tables, one below the other. Save each as a file of its own, "
-            f"or read from one header to the end, as with --read header={at + 1}."
-        )
+        line = int(line) if str(line).isdecimal() else line
+        at, first = None if is_off(line) else whole("header", line, 1, len(rows)) - 1, 0
+    else:
+        _refuse_doubt(title, rows, lines, at, first)
     if at is None:
-        first = next((i for i, row in enumerate(rows) if _has_value(row) and not remarks[i]), 0)
-        return Dialect(separator, [""] * width, first if line is None else 0)
-    below = rows[at + 1 : at + 3]
-    units = width > 1 and len(below) == 2 and _is_units(below[0]) and _has_value(below[1])
+        return Dialect(separator, [""] * median_high(map(len, _body(rows))), first)
+    below = [*rows[at + 1 : at + 3], [], []]
+    units = len(rows[at]) > 1 and _is_units(below[0]) and _has_value(below[1])
     return Dialect(separator, rows[at], at + 1 + units)
 
 
 def _separators(request: Request, lines: list[str]) -> list[str]:
     """The separators that most lines of data hold, with the sniffer's choice first."""
     if chosen := request.reading.get("separator"):
-        if chosen not in _NAMED and len(chosen.encode()) > 1:
-            raise DataError(f"A separator is one character, tab or space, not {chosen!r}.")
-        return [_NAMED.get(chosen, chosen)]
-    body = _lower_half([line for line in lines if line.strip() and not _REMARK.match(line)])
+        return [SEPARATORS.get(chosen, chosen)]
+    body = [line for (line,) in _body([[x.strip(" \n")] for x in lines if not _REMARK.match(x)])]
     # The sniffer takes decimal commas for separators, so it is shown none. It tries no spaces.
     sample = request.scratch_file()
-    sample.write_text(re.sub(r"(?<=\d),(?=\d)", ".", "".join(body)), encoding="utf-8")
+    sample.write_text(re.sub(r"(?<=\d),(?=\d)", ".", "\n".join(body)), encoding="utf-8")
     sniff = f"sniff_csv({file_sql(sample)}, quote='\"', strict_mode=false, ignore_errors=true)"
     ((sniffed,),) = request.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
-    marks = dict.fromkeys(sniffed + ",;\t|")
-    found = [mark for mark in marks if 2 * sum(mark in line for line in body) >= len(body)]
-    spaced = sum(len(words) > 1 and _has_value(words) for words in map(str.split, body))
-    if set(found) <= {"\t"} and 2 * spaced > len(body):
+    found = [mark for mark in sniffed + ",;\t|" if 2 * sum(mark in x for x in body) >= len(body)]
+    if set(found) <= {"\t"} and " " in body[-1] and _has_value(body[-1].split()):
         found += [SPACES, WIDE_SPACES]
     return found + [NO_SEPARATOR] * (not found or kind_of(present(body)) != "text")
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
-    lines = [_REMARK.sub("", line) for line in lines]
-    if separator in (SPACES, WIDE_SPACES):
-        gap = r"\s+" if separator == SPACES else r"\s{2,}|\t"
-        lines, separator = [re.sub(gap, "\t", line.strip()) for line in lines], "\t"
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in rows]
+    """The cells of each line. A remark may be the header, unless it holds a number."""
+    bare = [_REMARK.sub("", line.removeprefix("\ufeff")) for line in lines]
+    if gap := {SPACES: r"\s+(?![\s(\[])", WIDE_SPACES: r"\s{2,}|\t"}.get(separator):
+        bare, separator = [re.sub(gap, "\t", line.strip()) for line in bare], "\t"
+    cells = csv.reader(bare, delimiter=separator, skipinitialspace=True)
+    rows = zip(([cell.strip() for cell in row] for row in cells), lines, strict=False)
+    return [[] if _REMARK.match(line) and _has_value(row) else row for row, line in rows]
 
 
 def _header(
-    rows: list[list[str]], remarks: list[bool], width: int, wanted: Sequence[str]
-) -> int | None:
-    """The fullest row of words above the data, unless another has the `wanted` names."""
-    filled, valued = [len(present(row)) for row in rows], list(map(_has_value, rows))
-    usual = median_low(_lower_half(filled))
-    data = [valued[i] and filled[i] >= usual and not remarks[i] for i in range(len(rows))]
+    rows: list[list[str]], lines: list[str], wanted: Sequence[str]
+) -> tuple[tuple[int, ...], int | None]:
+    """The row with the `wanted` names, or else the fullest row of words as wide as the data.
+
+    Before it come two truths by which separators are compared: it has the names; it is as wide.
+    """
+    width, usual = (median_high(map(size, _body(rows))) for size in (len, _filled))
+    data = [_has_value(row) and _filled(row) >= usual for row in rows]
     end = next((i for i in range(len(rows)) if all(data[i : i + 3])), len(rows))
-
-    def rank(i: int) -> tuple[bool, int, bool, int]:
-        near = i if any(valued) else -i  # to the numbers; in a file of words, to the top
-        return not any(rows[i][width:]), filled[i] * (not _is_units(rows[i])), not remarks[i], near
-
-    # A header that is one cell short is kept, so that the rows below it are refused as ragged.
-    words = [i for i in range(end) if filled[i] and not valued[i]]
-    words = [i for i in words if len(rows[i]) >= max(width - 1, min(width, 2))]
-    words = sorted((i for i in words if len(rows[i]) == width or not remarks[i]), key=rank)[::-1]
-    for i in [*words, *range(len(rows))] if wanted else ():
-        if all(matches(name, rows[i]) for name in wanted):
-            return i
-    return words[0] if words else None
-
-
-def _is_stacked(rows: list[list[str]], at: int) -> bool:
-    """Whether a table as wide stands above header `at`, or the header recurs below a caption."""
-    full = [row for row in rows[:at] if len(present(row)) >= len(present(rows[at])) > 2]
-    below = [row for row in rows[at:] if any(row)]
-    captions = (below[i - 1] for i in range(2, len(below)) if below[i] == rows[at])
-    return (bool(full) and not _has_value(full[0]) and _has_value(full[-1])) or any(
-        not _has_value(row) and len(present(row)) == 1 < len(rows[at]) for row in captions
-    )
+    ranks = {}
+    for i, row in enumerate(rows[: end + 1]):
+        named = bool(wanted) and all(matches(name, row) for name in wanted)
+        remark = bool(_REMARK.match(lines[i]))
+        # Commas in a lone column are decimal marks only below a plain name that has none.
+        commas = width == 1 and ("," in lines[i] or (remark and "," in lines[-1]))
+        fits = usual <= len(row) and not (any(row[width:]) or commas or _has_value(row))
+        if named or (fits and _filled(row) >= min(usual, 2) > 0):
+            near = i if any(data) else -i  # to the numbers; in a file of words, to the top
+            ranks[i] = named, fits, not _is_units(row), _filled(row), not remark, near
+    best = max(ranks, key=ranks.__getitem__, default=None)
+    return ((), None) if best is None else (ranks[best][:2], rows.index(rows[best]))
 
 
-def _lower_half(rows: list[T]) -> list[T]:
-    """Rows that are data, whatever titles and remarks a file starts with."""
-    return rows[len(rows) // 2 :]
+def _refuse_doubt(
+    title: str, rows: list[list[str]], lines: list[str], at: int | None, first: int
+) -> None:
+    """Refuse a header `at`, or data from row `first` with none, that may not be the true top."""
+    if at is None:
+        unfit = first and _filled(rows[first - 1]) > 1 and not _REMARK.match(lines[first - 1])
+        doubts = [f"line {first} may be a header, but does not fit the rows"] if unfit else []
+    else:
+        full = max(_filled(rows[at]), 3)  # a title may be a name and a value
+        above = (i for i in range(at) if _has_value(rows[i]) and _filled(rows[i]) >= full)
+        again = (i for i in range(at + 2, len(rows)) if rows[i] == rows[at] and len(rows[i]) > 2)
+        doubts = [f"line {i + 1} is data, above a header in line {at + 1}" for i in above]
+        doubts += [f"line {i} begins another table" for i in again if _filled(rows[i - 1]) == 1]
+    if doubts:
+        raise DataError(
+            f"Cannot tell where the table in {title} begins: {doubts[0]}. Keep one table in a "
+            "file, or settle it with --read header=LINE (or none) or --read separator=MARK."
+        )
+
+
+def _body(rows: list[list[str]]) -> list[list[str]]:
+    """Rows that are data, whatever titles and remarks a file starts with: the lower half."""
+    filled = [row for row in rows if any(row)] or [[""]]
+    return filled[len(filled) // 2 :]
+
+
+def _filled(row: list[str]) -> int:
+    return len(present(row))
+
+
+def _is_units(row: list[str]) -> bool:
+    return all(map(_UNIT.fullmatch, present(row)))
 
 
 def _has_value(row: list[str]) -> bool:
     return any(map(is_value, row))
-
-
-def _is_units(row: list[str]) -> bool:
-    return bool(cells := present(row)) and all(map(_UNIT.fullmatch, cells))

@@ -9,6 +9,10 @@ Names = str | Sequence[str] | None
 Duration = float | str | None
 Where = Mapping[str, object] | str | Sequence[str] | None
 
+SPACES, WIDE_SPACES = " ", "  "  # any run of spaces; a run of two or more
+NO_SEPARATOR = "\x1f"  # of a file with one column
+SEPARATORS = {"space": SPACES, "tab": "\t", "\\t": "\t", "none": NO_SEPARATOR}  # by name
+
 
 class Reading(TypedDict, total=False):
     """How to read a trace or a log. None, like leaving an option out, selects its default.
@@ -48,6 +52,8 @@ def given(reading: Mapping[str, object]) -> Reading:
     """The options that are set. A name that is no option is refused."""
     for name in reading.keys() - REPEATABLE.keys():
         raise DataError(unknown("option", name, REPEATABLE))
+    if len(mark := str(reading.get("separator") or "")) > 1 and mark not in SEPARATORS:
+        raise DataError(f"A separator is one character, tab, space or none, not {mark!r}.")
     return cast(Reading, {name: value for name, value in reading.items() if value is not None})
 
 

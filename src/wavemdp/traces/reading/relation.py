@@ -64,10 +64,7 @@ class Relation:
 
     def arrays(self, select: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
         """An array for each SQL expression, and the rows that follow a repeated header."""
-        named = ", ".join(f"{sql} AS r{n}" for n, sql in enumerate(select))
-        with explained(self.title):
-            found = self.request.connection.execute(f"SELECT {named} FROM ({self.sql})")
-            return list(map(np.asanyarray, found.fetchnumpy().values())), np.empty(0, np.intp)
+        return self._fetched(select, self.sql), np.empty(0, np.intp)
 
     def skipped(self, rows: int) -> int:
         """The number of lines that are neither the header nor one of the `rows` of data."""
@@ -112,6 +109,12 @@ class Relation:
         """The cells of the head that hold a comma or a point."""
         every = {cell.strip() for row in self.head for cell in row if cell}
         return {cell for cell in every if "," in cell or "." in cell}
+
+    def _fetched(self, select: Sequence[str], rows: str) -> list[np.ndarray]:
+        named = ", ".join(f"{sql} AS r{n}" for n, sql in enumerate(select))
+        with explained(self.title):
+            found = self.request.connection.execute(f"SELECT {named} FROM ({rows})")
+            return list(map(np.asanyarray, found.fetchnumpy().values()))
 
     @cached_property
     def _types(self) -> list[str]:

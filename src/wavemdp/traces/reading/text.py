@@ -14,13 +14,15 @@ import numpy as np
 from wavemdp.core.support.errors import DataError
 from wavemdp.core.support.frames import literal, unguarded
 from wavemdp.traces.reading import cells
-from wavemdp.traces.reading.dialect import NO_SEPARATOR, SPACES, WIDE_SPACES, find_dialect
+from wavemdp.traces.reading.dialect import find_dialect
+from wavemdp.traces.reading.options import NO_SEPARATOR, SPACES, WIDE_SPACES
 from wavemdp.traces.reading.relation import Relation, Request, file_sql
 
 T = TypeVar("T")
 
 HEAD = 400  # lines in which the header is looked for
 CHUNK = 1 << 18  # characters or bytes at a time, which stay in the cache
+REPEATED = "repeated header"
 RAGGED = "ragged row:"
 MULTILINE = "parallel=false"  # what DuckDB's error asks for at a line break inside quotes
 _TOTALS = ("Total", "TOTAL", "Totals")
@@ -42,11 +44,12 @@ class TextRelation(Relation):
         self._separator = separator if len(self._header) > 1 else NO_SEPARATOR
         tidy = _tidier(self._separator, len(self._header), lines[self._skip :])
         # DuckDB checks no gzip checksum, and finds empty rows in a lone column of mixed line ends.
-        odd = re.search("\r(?!\n)", top) or self._separator == NO_SEPARATOR
+        odd = re.search("\r(?!\n)", top) or (self._separator == NO_SEPARATOR and _has_returns(path))
         if tidy or encoding or odd or path.suffix.lower() == ".gz":
             path = plain_copy(request, path, tidy)
         self._separator = {WIDE_SPACES: "\t"}.get(self._separator, self._separator)
-        self._path, self._multiline, self._kept = path, False, "true"
+        self._path, self._kept = path, "true"
+        self._multiline = self._repeats = False  # until a query meets such a row
         super().__init__(request, title, list(map(unguarded, self._header)), self._rows())
         self._drop_totals_and_empty_rows()
 
@@ -54,16 +57,15 @@ class TextRelation(Relation):
         return self._retried(partial(super().query, select, rest))
 
     def arrays(self, select: Sequence[str]) -> tuple[list[np.ndarray], np.ndarray]:
-        def with_headers() -> list[np.ndarray]:
-            self.sql = self._rows(headers=True)
-            try:
-                return Relation.arrays(self, [*select, self._is_header()])[0]
-            finally:
-                self.sql = self._rows()
+        def fetch() -> list[np.ndarray]:
+            marked = [*select, "repeated"] if self._repeats else select
+            return self._fetched(marked, self._rows(self._repeats))
 
-        *arrays, repeated = self._retried(with_headers)
-        at = np.flatnonzero(repeated)
-        return [each[~repeated] for each in arrays] if len(at) else arrays, at - np.arange(len(at))
+        arrays = self._retried(fetch)
+        if not self._repeats:
+            return arrays, np.empty(0, np.intp)
+        at = np.flatnonzero(repeated := arrays.pop())
+        return [each[~repeated] for each in arrays], at - np.arange(len(at))
 
     def skipped(self, rows: int) -> int:
         lines = sum(1 for _ in self._records()) if self._multiline else count_lines(self._path)
@@ -104,9 +106,13 @@ class TextRelation(Relation):
         return f"CASE WHEN c0 BETWEEN '0' AND ':' THEN false {tests} ELSE true END"
 
     def _rows(self, headers: bool = False) -> str:
-        """Select the cells as text; fail at a row of the wrong length."""
+        """Select the cells as text; fail at a row of the wrong length.
+
+        With `headers`, repeats of the header stay in, and a last column marks them.
+        """
         width, digit = len(self._header), "c0 BETWEEN '0' AND ':'"
-        is_header, remark = {self._is_header(): str(headers)}, "c0 ^@ '# ' OR c0 ^@ '% '"
+        is_header = {self._is_header(): str(headers) if self._repeats else f"error('{REPEATED}')"}
+        remark = "c0 ^@ '# ' OR c0 ^@ '% '"
         *columns, extra = (f"c{i}" for i in range(width + 1))  # one more, to catch long rows
         if width == 1:  # each line is one cell, and an empty line is a missing value
             cases = {digit: "true", **is_header, remark: "false", "true": "true"}
@@ -128,6 +134,7 @@ class TextRelation(Relation):
         # With a null string that never occurs, NULL means that the row had ended.
         padding = "null_padding=true, nullstr='\x01', " * (width > 1)
         types = dict.fromkeys(columns + [extra] * (width > 1), "VARCHAR")
+        columns += [f"{self._is_header()} AS repeated"] * headers
         # Strict mode refuses mixed line ends, but alone tells a cell of several lines from a
         # quote left open.
         return (
@@ -138,16 +145,19 @@ class TextRelation(Relation):
         )
 
     def _retried(self, fetch: Callable[[], T]) -> T:
-        """Fetch on all cores, or on one if a quoted cell turns out to span lines."""
+        """Fetch the quick way, and again if a header recurs or a quoted cell spans lines."""
         try:
             return fetch()
         except DataError as error:
             cause = str(error.__cause__)
             if RAGGED in cause:
                 raise self._ragged(cause.partition(RAGGED)[2]) from None
-            if self._multiline or MULTILINE not in cause:
+            if REPEATED in cause and not self._repeats:
+                self._repeats = True
+            elif MULTILINE in cause and not self._multiline:
+                self._multiline = True
+            else:
                 raise
-        self._multiline = True
         self.sql = self._rows()
         return self._retried(fetch)
 
@@ -191,6 +201,11 @@ def count_lines(path: Path) -> int:
             ends += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
             last = chunk[-1:]
     return ends + (last != b"\n")
+
+
+def _has_returns(path: Path) -> bool:
+    with path.open("rb", buffering=0) as file:
+        return any(b"\r" in chunk for chunk in iter(partial(file.read, CHUNK), b""))
 
 
 def _decoded(path: Path, encoding: str | None) -> TextIO:
