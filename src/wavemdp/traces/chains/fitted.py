@@ -86,10 +86,11 @@ class FittedChain(Model):
 
     def verify(self) -> None:
         """Check, on loading, that the counts are those of this chain's levels and users."""
-        getattr(super(), "verify", lambda: None)()
         square = (len(self.origin.levels),) * 2
         own = self.user_counts
-        if self.counts.shape != square or (own is not None and own.shape != (len(self.users), *square)):
+        if self.counts.shape != square or (
+            own is not None and own.shape != (len(self.users), *square)
+        ):
             raise ValueError("a fitted chain's counts do not match its levels")
 
     @property

@@ -87,7 +87,9 @@ def time_sql(column: str, cells: Sequence[str], pattern: str | None = None) -> l
     else:
         orders = [[pattern]] if pattern else dates.patterns_by_order(cells)
         lists = (", ".join(map(literal, patterns)) for patterns in orders)
-        stamps = [f"try_strptime(trim({column}), [{each}])::TIMESTAMP" for each in lists] or ["NULL::DATE"]
+        stamps = [f"try_strptime(trim({column}), [{each}])::TIMESTAMP" for each in lists] or [
+            "NULL::DATE"
+        ]
     return [f"coalesce(epoch_us({stamp}) / 1e6, {_missing_sql(column)})" for stamp in stamps]
 
 
