@@ -22,7 +22,6 @@ from wavemdp.sampling.stages import compile_stages
 
 Fitted = Policy | ScorePolicy | Callback | None  # None acts at random
 _RANDOM_KEYS = 1 << 23  # with this many keys to draw from, ties favour no part noticeably
-_NO_GREEDY = ScorePolicy(Space({}), Space({}), ()).compiled({})
 
 
 def fit_policy(given: object, network: Network, rng: np.random.Generator) -> Fitted:
@@ -43,12 +42,12 @@ def fit_policy(given: object, network: Network, rng: np.random.Generator) -> Fit
 
 def compile_actor(policy: Fitted, network: Network, registers: Mapping[str, int]) -> Actor:
     """The policy for the loop, with the checks that nothing has made for it yet."""
-    blocks, lengths, greedy, checked = list[Block](), list[float](), _NO_GREEDY, False
+    blocks, lengths, greedy, checked = list[Block](), list[float](), None, False
     if isinstance(policy, Policy):
         blocks, lengths = [_table_block(policy)], [length for _, length in policy.schedule]
     elif isinstance(policy, ScorePolicy):
-        scores = policy.compiled({**registers, **_by_position(policy, network, registers)})
-        greedy, checked = scores, policy.limits is not network.limits
+        greedy = policy.compiled(_by_position(policy, network, registers))
+        checked = policy.limits is not network.limits
     elif policy is not None:
         checked = True
     elif network.limits:

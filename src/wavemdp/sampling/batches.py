@@ -5,7 +5,6 @@ drawn in a few passes over its tables, which the vector units run. On 1,000 user
 times as fast as drawing `Stages` one by one, and nothing has to be merged beforehand.
 """
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -15,47 +14,53 @@ import numpy as np
 from wavemdp.core.factors.tables import Conditionals, Table
 from wavemdp.core.language.totals import Total
 from wavemdp.core.support.compiling import kernel
-from wavemdp.core.support.dispatch import piece
-from wavemdp.core.support.flat import ArrayPool
+from wavemdp.core.support.flat import ArrayPool, add_parent, read_column
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 from wavemdp.sampling.stages import GOLDEN, RANDOM, indices, scrambled
 
 Node = Table | Total
-_LOOK_UP, _DRAW, _SUM = range(3)  # what a batch does with the row that each of its tables reads
+# What a batch does with the row that each of its tables reads: look up the value, draw it by
+# comparing with the cumulative probabilities, draw it by aliases, or add up the entries.
+_LOOK_UP, _COMPARE, _PICK, _SUM = range(4)
+_FEW_VALUES = 4  # up to this many, a comparison for each is faster than an alias table
+_SCALE = 2**31  # of the random numbers that are compared
 _NUMBERS = re.compile(r"\d+")
 
 
 class Batches(NamedTuple):
     """A batch has columns, with an entry for each of its tables.
 
-    They are: the first row, the register written, and for each parent its register and stride.
-    A column of registers is followed by whether they are consecutive.
+    They are the first row, and a `read_column` for the register written and for each parent.
     """
 
-    plan: np.ndarray  # (batches, 4): what it does, its tables, their parents, its first column
+    plan: np.ndarray  # (batches, 5): what it does, tables, parents, first column, comparisons
     columns: np.ndarray
-    entries: np.ndarray  # the rows of deterministic tables, and the steps of totals
-    aliases: Aliases  # the rows of stochastic tables
+    entries: np.ndarray  # of deterministic tables, of comparisons, and the steps of totals
+    aliases: Aliases
+
+
+def job(name: str) -> str:
+    """What the same quantity of different parts has in common. This affects only the speed."""
+    return _NUMBERS.sub("", name)
 
 
 def in_batches(nodes: Mapping[str, Node]) -> list[list[str]]:
-    """Group nodes, given parents first, so that each batch reads only earlier ones.
-
-    Names that differ only in their numbers mark the same job. That guess affects only the speed.
-    """
+    """Group nodes, given parents first, so that each batch reads only earlier ones."""
     depths: dict[str, int] = {}
     found: dict[tuple[int, str, int, int], list[str]] = {}
     for name, node in nodes.items():
         depths[name] = depth = 1 + max([depths.get(each, 0) for each in node.parents], default=0)
-        job = name if isinstance(node, Total) else _NUMBERS.sub("", name)
-        found.setdefault((depth, job, _operation(node), len(node.parents)), []).append(name)
+        kind = name if isinstance(node, Total) else job(name)
+        found.setdefault((depth, kind, _operation(node), len(node.parents)), []).append(name)
     return [found[key] for key in sorted(found, key=lambda key: key[0])]
 
 
 def _operation(node: Node) -> int:
     if isinstance(node, Total):
         return _SUM
-    return _LOOK_UP if node.conditionals is None else _DRAW
+    if node.conditionals is None:
+        return _LOOK_UP
+    return _COMPARE if len(node.values) <= _FEW_VALUES else _PICK
 
 
 def compile_batches(
@@ -66,101 +71,104 @@ def compile_batches(
     entries, aliases = ArrayPool(), AliasBuilder()
     for names in batches:
         head, tables = nodes[names[0]], [n for n in map(nodes.get, names) if isinstance(n, Table)]
+        operation, comparisons = _operation(head), 1
         if isinstance(head, Total):  # one table for each parent, whose entries are added up
             firsts = np.array([entries.add(steps) for steps in head.steps])
             names, parents = names * len(firsts), [[name] for name in head.parents]
             shapes = np.ones((len(firsts), 1), np.int64)
         else:
-            if head.conditionals is None:
-                firsts = np.array([entries.add(table.rows.data) for table in tables])
-            else:
-                firsts = _add_distributions(aliases, tables)
             parents = [list(table.parents) for table in tables]
             shapes = np.array([table.rows.data.shape for table in tables], np.int64)
-        plan.append((_operation(head), len(names), shapes.shape[1], sum(map(len, columns))))
-        columns += [firsts, _register_column(names, registers)]
+        if operation == _LOOK_UP:
+            firsts = np.array([entries.add(table.rows.data) for table in tables])
+        elif operation == _COMPARE:
+            conditionals, rows, firsts = _joined(tables)
+            comparisons = max(int(conditionals.outcomes.max()), 1)
+            firsts = entries.add(_cuts(conditionals, comparisons)[rows]) + firsts * comparisons
+        elif operation == _PICK:
+            conditionals, rows, firsts = _joined(tables)
+            firsts += aliases.add(conditionals, np.arange(conditionals.outcomes.max() + 1), rows)
+        plan.append((operation, len(names), shapes.shape[1], sum(map(len, columns)), comparisons))
+        columns += [firsts, read_column([registers[name] for name in names], 0 * firsts)]
         for place, read in enumerate(zip(*parents, strict=True)):
-            columns += [_register_column(read, registers), shapes[:, place + 1 :].prod(axis=1)]
+            steps = shapes[:, place + 1 :].prod(axis=1) * comparisons
+            columns.append(read_column([registers[name] for name in read], steps))
     return Batches(
-        np.array(plan, np.int64).reshape(-1, 4),
+        np.array(plan, np.int64).reshape(-1, 5),
         indices(np.concatenate(columns)),
         entries.joined(np.int32),
         aliases.finished(),
     )
 
 
-def _register_column(names: Iterable[str], registers: Mapping[str, int]) -> np.ndarray:
-    places = np.array([registers[name] for name in names])
-    return np.append(places, (np.diff(places) == 1).all())
-
-
-def _add_distributions(aliases: AliasBuilder, tables: list[Table]) -> np.ndarray:
-    """Append the rows of stochastic tables, equal ones once. Returns each table's first row."""
-    pool, distinct, firsts, size = ArrayPool(), list[Table](), [], 0
+def _joined(tables: list[Table]) -> tuple[Conditionals, np.ndarray, np.ndarray]:
+    """Stochastic tables as one, equal ones once: the distributions, the rows, each one's first."""
+    pool, lists, rows, firsts = ArrayPool(), list[Conditionals](), [], []
     known: dict[tuple[int, ...], int] = {}
+    row_count = list_count = 0
     for table in tables:
-        each = table.distributions
-        key = tuple(
-            map(pool.add, (table.rows.data, each.starts, each.outcomes, each.probabilities))
-        )
+        data, each = table.rows.data, table.distributions
+        key = data.size, *map(pool.add, (data, each.starts, each.outcomes, each.probabilities))
         if key not in known:
-            known[key] = size
-            size += math.prod(table.rows.data.shape)
-            distinct.append(table)
+            known[key] = row_count
+            lists.append(each)
+            rows.append(data.reshape(-1).astype(np.int64) + list_count)
+            row_count, list_count = row_count + data.size, list_count + len(each)
         firsts.append(known[key])
-    lists = [table.distributions for table in distinct]
     joined = Conditionals.of(
         np.concatenate([each.counts for each in lists]),
         np.concatenate([each.outcomes for each in lists]),
         np.concatenate([each.probabilities for each in lists]),
     )
-    shifts = np.cumsum([0, *map(len, lists)]).tolist()
-    rows = [table.rows.data.reshape(-1) + n for table, n in zip(distinct, shifts, strict=False)]
-    outcomes = np.arange(joined.outcomes.max() + 1)
-    return aliases.add(joined, outcomes, np.concatenate(rows)) + np.array(firsts)
+    return joined, np.concatenate(rows), np.array(firsts)
 
 
-@piece
-def _add_parent(rows: np.ndarray, column: np.ndarray, registers: np.ndarray) -> None:
-    """Add one parent's value index, times its stride, to the row of each table."""
-    count = len(rows)
-    strides = column[count + 1 :]
-    if column[count]:
-        values = registers[column[0] :]
-        for table in range(count):
-            rows[table] += np.uint32(values[table]) * strides[table]
-    else:
-        for table in range(count):
-            rows[table] += np.uint32(registers[column[table]]) * strides[table]
+def _cuts(conditionals: Conditionals, count: int) -> np.ndarray:
+    """For each distribution, `count` cuts. The outcome is how many a random number exceeds."""
+    dense = np.zeros((len(conditionals), count + 1))
+    owners = np.arange(len(conditionals)).repeat(conditionals.counts)
+    dense[owners, conditionals.outcomes] = conditionals.probabilities
+    cumulative = dense.cumsum(axis=1)
+    return (cumulative[:, :-1] / cumulative[:, -1:] * _SCALE).round().astype(np.int64) - 1
 
 
 @kernel
 def draw_batches(batches: Batches, registers: np.ndarray, scratch: np.ndarray) -> None:
-    """Draw every batch once. `scratch` has an entry for each table of the widest."""
-    plan, entries = batches.plan, batches.entries
+    """Draw every batch once. `scratch` has three rows, with an entry for each table of a batch."""
+    plan, entries, drawn, values = batches.plan, batches.entries, scratch[1], scratch[2]
     for batch in range(len(plan)):
-        operation, count, columns = (
-            plan[batch, 0],
-            plan[batch, 1],
-            batches.columns[plan[batch, 3] :],
-        )
-        rows, written = scratch[:count], columns[count:]
+        operation, count = plan[batch, 0], plan[batch, 1]
+        columns, rows = batches.columns[plan[batch, 3] :], scratch[0][:count]
+        written, counter = columns[count:], np.uint64(registers[RANDOM])
+        registers[RANDOM] = np.int64(counter + GOLDEN * np.uint64(count))
         for table in range(count):
             rows[table] = columns[table]
         for parent in range(plan[batch, 2]):
-            _add_parent(rows, columns[(parent + 1) * (2 * count + 1) :], registers)
-        if operation == _LOOK_UP:
-            for table in range(count):
-                registers[written[table]] = entries[rows[table]]
-        elif operation == _DRAW:
-            counter = np.uint64(registers[RANDOM])
+            add_parent(rows, written[(parent + 1) * (2 * count + 1) :], registers)
+        if operation == _COMPARE:
             for table in range(count):
                 counter += GOLDEN
-                row = np.uint64(rows[table])
-                registers[written[table]] = pick(batches.aliases, row, scrambled(counter))
-            registers[RANDOM] = np.int64(counter)
+                drawn[table], values[table] = scrambled(counter) >> np.uint64(33), 0
+            for comparison in range(plan[batch, 4]):
+                cuts = entries[comparison:]
+                for table in range(count):
+                    values[table] += np.int32(drawn[table]) > cuts[rows[table]]
+        elif operation == _PICK:
+            for table in range(count):
+                counter += GOLDEN
+                values[table] = pick(batches.aliases, np.uint64(rows[table]), scrambled(counter))
         else:
+            for table in range(count):
+                values[table] = entries[rows[table]]
+        if operation == _SUM:
             total = 0
             for table in range(count):
-                total += entries[rows[table]]
+                total += values[table]
             registers[written[0]] = total
+        elif written[2 * count]:
+            consecutive = registers[written[0] :]
+            for table in range(count):
+                consecutive[table] = values[table]
+        else:
+            for table in range(count):
+                registers[written[table]] = values[table]

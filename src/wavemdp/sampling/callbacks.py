@@ -62,8 +62,11 @@ class Callback:
         """A call `drive(slots, count, finishing)` that acts before each of `count` slots."""
         states, actions = self._network.states, self._network.actions
         first = STATE + 2 * len(states.names)
-        cells, state = registers.data, registers[STATE : STATE + len(states.names)]
-        written, state_bytes = cells[first : first + len(actions.names)], state.data.tobytes
+        cells, order = registers.data, [names[name] for name in states.names]
+        written, state_bytes = (
+            cells[first : first + len(actions.names)],
+            cells[STATE : STATE + len(order)].tobytes,
+        )
         arguments, act = self._state_arguments, rules.positional(self._act)
         if not arguments and _takes_keywords(self._act):
             arguments = [rules.Argument({n: values}) for n, values in states.variables.items()]
@@ -90,7 +93,9 @@ class Callback:
                 return options[bisect(cuts, self._random())]
             except (ModelError, TypeError) as error:
                 problem = error if isinstance(error, ModelError) else f"returns {result!r:.80}"
-                raise ModelError(f"The policy {problem}, at {described(states, state)}.") from None
+                raise ModelError(
+                    f"The policy {problem}, at {described(states, registers[order])}."
+                ) from None
 
         def drive(slots: Iterator[float], count: int, finishing: bool) -> None:
             for _ in range(count):
@@ -101,7 +106,7 @@ class Callback:
                 except Exception as error:
                     raise ModelError(
                         f"The policy raises {type(error).__name__}: {str(error).rstrip('.')}, at "
-                        f"{described(states, state)}."
+                        f"{described(states, registers[order])}."
                     ) from error
                 try:
                     written[:] = encoded(result) if result.__hash__ else translated(result)

@@ -20,10 +20,10 @@ WEIGHT, EPISODES, CUT, BREACHED, SUMS = range(5)
 
 
 class Dynamics(NamedTuple):
-    """A model compiled for the loop. A slot is drawn by `slot` or by `batches`; one is empty."""
+    """A model compiled for the loop. A slot is drawn by `batches`, or else by `slot`."""
 
     slot: Stages
-    batches: Batches
+    batches: Batches | None
     restart: Stages
     variables: int  # of the state
     factors: np.ndarray  # these three give measures that are recorded and summed, as in `Sampler`
@@ -33,11 +33,11 @@ class Dynamics(NamedTuple):
 
 
 class Actor(NamedTuple):
-    """A policy compiled for the loop. With no stage and no move, Python writes the actions."""
+    """A policy compiled for the loop. With no stage and no `greedy`, Python writes the actions."""
 
     stages: Stages
     phase_ends: np.ndarray  # of a schedule, in slots; empty if there is none
-    greedy: Greedy
+    greedy: Greedy | None
     shuffled: bool  # whether the moves are made in random order instead of by their keys
     checked: Constraints  # what its actions are still to be checked against
 
@@ -80,14 +80,27 @@ class Tape(NamedTuple):
         )
 
 
-@kernel
+# Numba drops the branch of an argument that is None, so a loop compiles only the kernels it needs.
+@piece
+def _draw_batches(batches: Batches | None, registers: np.ndarray, work: np.ndarray) -> None:
+    if batches is not None:
+        draw_batches(batches, registers, work)
+
+
+@piece
 def _choose_greedily(
-    greedy: Greedy, shuffled: bool, registers: np.ndarray, work: np.ndarray, totals: np.ndarray
+    greedy: Greedy | None,
+    shuffled: bool,
+    registers: np.ndarray,
+    work: np.ndarray,
+    totals: np.ndarray,
 ) -> bool:
     """If `shuffled`, each allowed move gets a random key, which gains with a random chance.
 
     The chance is drawn anew in each slot, so that few active parts occur as well as many.
     """
+    if greedy is None:
+        return True
     read_keys(greedy, registers, work)
     if shuffled:
         keys, chance, spread = work[KEYS], uniform(registers), greedy.gaining - 1
@@ -112,16 +125,14 @@ def _act(
             phase += 1
         registers[PHASE] = phase
     draw(actor.stages, registers)
-    if len(actor.greedy.firsts) and not _choose_greedily(
-        actor.greedy, actor.shuffled, registers, work, totals
-    ):
+    if not _choose_greedily(actor.greedy, actor.shuffled, registers, work, totals):
         return False
     return all_hold(actor.checked, registers, totals[0])
 
 
 @kernel
 def act_once(actor: Actor, registers: np.ndarray, work: np.ndarray, totals: np.ndarray) -> bool:
-    """`_act`, for Python."""
+    """`_act` as a kernel of its own, for random actions."""
     return _act(actor, 0, registers, work, totals)
 
 
@@ -134,7 +145,7 @@ def advance(
     finishing: bool,
     dynamics: Dynamics,
     policy: Actor,
-    random: Actor,
+    random: Actor | None,
     course: Course,
     memory: Memory,
     tape: Tape,
@@ -158,16 +169,15 @@ def advance(
         for slot in range(first, last):
             if finishing and registers[AGE] == 0:
                 break
-            if course.epsilon > 0 and uniform(registers) < course.epsilon:
-                allowed = _act(random, slot, registers, work, totals)
+            if random is not None and uniform(registers) < course.epsilon:
+                allowed = act_once(random, registers, work, totals)
             else:
                 allowed = _act(policy, slot, registers, work, totals)
             if not allowed:
                 tallies[BREACHED] = True
                 break
             draw(dynamics.slot, registers)
-            if len(dynamics.batches.plan):
-                draw_batches(dynamics.batches, registers, work[KEYS])
+            _draw_batches(dynamics.batches, registers, work)
             for which in range(measures):
                 value = measure(dynamics, registers, which)
                 sums[which] += weight * value
@@ -207,6 +217,6 @@ def slot_by_slot(
     Resuming a generator takes a hundredth of the time of passing all these arrays to a kernel.
     """
     while True:
-        advance(0, 1, first, first + 1, False, dynamics, policy, policy, course, memory, tape)
+        advance(0, 1, first, first + 1, False, dynamics, policy, None, course, memory, tape)
         first += 1
         yield memory.tallies[0, BREACHED]

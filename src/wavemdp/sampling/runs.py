@@ -15,10 +15,10 @@ from wavemdp.core.support import compiling, memory, progress
 from wavemdp.sampling import loop
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.actors import Fitted, compile_actor
-from wavemdp.sampling.batches import compile_batches, in_batches
+from wavemdp.sampling.batches import compile_batches, in_batches, job
 from wavemdp.sampling.callbacks import Callback
 from wavemdp.sampling.loop import BREACHED, SUMS, WEIGHT, Course, Dynamics, Memory, Tape
-from wavemdp.sampling.sampler import AGE, STATE, TRAJECTORY
+from wavemdp.sampling.sampler import AGE, TRAJECTORY
 from wavemdp.sampling.stages import RANDOM, compile_stages, indices
 
 _WIDE = 6  # tables per batch from which batches are faster than merged stages
@@ -54,7 +54,11 @@ class Program:
             batches, self.names = [], slots.register_names(network)
             slot = slots.compile_slot(network, needed)
         else:
-            self.names = slots.register_names(network, [n for batch in batches for n in batch])
+            # Batches read like states fastest side by side, but a log needs the model's order.
+            states = None if recorded else sorted(network.states.names, key=job)
+            self.names = slots.register_names(
+                network, [n for batch in batches for n in batch], states
+            )
             slot = compile_stages([], self.names)
         singles = [] if recorded else [term for term in terms if len(term) == 1]
         products = [term for term in terms if len(term) > 1]
@@ -62,22 +66,33 @@ class Program:
         factors, bounds, values = slots.compile_measures(
             network, worked_out + [[(1.0, term)] for term in singles], self.names
         )
+        wide = compile_batches(batches, nodes, self.names) if batches else None
         self.dynamics = Dynamics(
             slot,
-            compile_batches(batches, nodes, self.names),
-            network.derived(slots.compile_restart, anywhere),
+            wide,
+            compile_stages(network.derived(slots.start_blocks, anywhere), self.names),
             len(network.states.names),
             factors,
             bounds[: len(worked_out) + 1],
             values,
             indices(factors[len(factors) - len(singles) :, :2].T),
         )
+        self.state, self.action = (
+            np.array([self.names[name] for name in space.names], np.int64)
+            for space in (network.states, network.actions)
+        )
+        self.widest = max(len(self.action), 0 if wide is None else int(wide.plan[:, 1].max()))
         self.width = len(worked_out) + len(singles)
         summed = [] if recorded else measures
         places = {term: place for place, term in enumerate(products + singles)}
         entries = [(i, places[term], w) for i, each in enumerate(summed) for w, term in each]
         self._measure, self._place = np.array([each[:2] for each in entries], int).reshape(-1, 2).T
         self._weights = np.array([each[2] for each in entries])
+
+    @cached_property
+    def random(self) -> loop.Actor:
+        """The actor that draws any allowed action."""
+        return compile_actor(None, self.network, self.names)
 
     def measures(self, sums: np.ndarray) -> np.ndarray:
         """The `(runs, 1 + metrics)` sums from the `(runs, width)` ones, if not recorded."""
@@ -96,8 +111,17 @@ class Runner:
         self, program: Program, policy: Fitted, *, epsilon: float = 0.0, discount: float = 1.0
     ) -> None:
         self.program, self._policy = program, policy
-        network, names = program.network, program.names
-        self._actor = compile_actor(policy, network, names) if policy else self._random
+        self._actor = (
+            program.random
+            if policy is None
+            else compile_actor(policy, program.network, program.names)
+        )
+        self._random = program.random if epsilon else None
+        greedy = [each.greedy for each in (self._actor, self._random) if each and each.greedy]
+        self._moves = max((len(each.firsts) for each in greedy), default=0)
+        self._constraints = len(self._actor.checked.bounds) + sum(
+            len(each.constraints.bounds) for each in greedy
+        )
         self._course = Course(
             float(epsilon),
             float(discount),
@@ -106,10 +130,6 @@ class Runner:
         )
         self.horizon = policy.horizon if isinstance(policy, Policy) else None
         self.at_once = 1 if isinstance(policy, Callback) else _MOST_AT_ONCE
-
-    @cached_property
-    def _random(self) -> loop.Actor:
-        return self.program.network.derived(_random_actor)
 
     def follow(self, driven: Sequence[tuple[str, str]], levels: np.ndarray) -> None:
         """Take pairs of state variables from `levels`, of shape (slots, pairs, 2), in each slot."""
@@ -134,26 +154,17 @@ class Runner:
 
     def resume(self, registers: np.ndarray) -> None:
         """Go on from the states in `(runs, registers)`, which are then changed in place."""
-        network, runs = self.program.network, len(registers)
-        widest = int(self.program.dynamics.batches.plan[:, 1].max(initial=0))
-        constraints = max(
-            len(network.allow_rules) + len(network.limits),
-            len(self._actor.greedy.constraints.bounds),
-        )
+        runs = len(registers)
         self.memory = Memory(
             registers,
             np.zeros((runs, SUMS + self.program.width + _PADDING)),
-            workspace(runs, max(widest, len(network.actions.names), *self._moves())),
-            np.zeros((runs, 2, constraints + _PADDING)),
+            workspace(runs, max(self.program.widest, self._moves)),
+            np.zeros((runs, 2, self._constraints + _PADDING)),
         )
         self.memory.tallies[:, WEIGHT] = 1
         self.slot = 0
         if isinstance(self._policy, Callback):
             self._drive = self._policy.driver(registers[0], self.program.names)
-
-    def _moves(self) -> list[int]:
-        actors = [self._actor, self._random] if self._course.epsilon else [self._actor]
-        return [len(each.greedy.firsts) for each in actors]
 
     def advance(
         self,
@@ -168,9 +179,8 @@ class Runner:
         `span` is the share of the whole job that is done before and after.
         """
         dynamics, registers = self.program.dynamics, self.memory.registers
-        work = len(registers) * (50 + 3 * len(self.program.names) + 40 * max(self._moves()))
+        work = len(registers) * (50 + 3 * len(self.program.names) + 40 * self._moves)
         piece = max(int(_CALL / (20 * work if self.at_once == 1 else work)), 1)
-        actors = self._actor, self._random if self._course.epsilon else self._actor
         rest = self._course, self.memory, tape
         for done in range(0, count, piece):
             if finishing and not registers[:, AGE].any():
@@ -180,7 +190,7 @@ class Runner:
                 steps = loop.slot_by_slot(first, dynamics, self._actor, *rest)
                 self._drive(steps, self.slot - first, finishing)
             else:
-                given = first, self.slot, finishing, dynamics, *actors, *rest
+                given = first, self.slot, finishing, dynamics, self._actor, self._random, *rest
                 compiling.spread(loop.advance, len(registers), work * (self.slot - first), *given)
             if (stopped := self.memory.tallies[:, BREACHED]).any():
                 raise self._breach(registers[stopped.argmax()])
@@ -198,12 +208,7 @@ class Runner:
         registers, _, work, totals = (each[0] for each in self.memory)
         if not loop.act_once(self._actor, registers, work, totals):
             raise self._breach(registers)
-        return self._state_and_action(registers)[1].copy()
-
-    def _state_and_action(self, registers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        network = self.program.network
-        count, actions = len(network.states.names), len(network.actions.names)
-        return registers[STATE:][:count], registers[STATE + 2 * count :][:actions]
+        return registers[self.program.action]
 
     def _breach(self, registers: np.ndarray) -> Exception:
         network, policy = self.program.network, self._policy
@@ -211,11 +216,7 @@ class Runner:
         if isinstance(policy, ScorePolicy):
             allow_rules, limits = [*allow_rules, *policy.allow_rules], [*limits, *policy.limits]
         given = network.states, network.actions, allow_rules, limits
-        return breach(*given, *self._state_and_action(registers))
-
-
-def _random_actor(network: Network) -> loop.Actor:
-    return compile_actor(None, network, slots.register_names(network, ()))
+        return breach(*given, registers[self.program.state], registers[self.program.action])
 
 
 def runner_for(

@@ -39,9 +39,14 @@ class Sampler(NamedTuple):
     actions: np.ndarray  # (joint actions, action variables) value indices
 
 
-def register_names(network: Network, tables: Iterable[str] | None = None) -> dict[str, int]:
-    """The register of every variable, and of some tables: by default all of `network.tables`."""
-    states, tables = network.states.names, network.tables if tables is None else tables
+def register_names(
+    network: Network, tables: Iterable[str] | None = None, states: Sequence[str] | None = None
+) -> dict[str, int]:
+    """The register of every variable, and of some tables: by default all of `network.tables`.
+
+    `states` gives the state variables another order than the model's.
+    """
+    states, tables = states or network.states.names, network.tables if tables is None else tables
     names = [*states, *(NEXT + name for name in states), *network.actions.names, *tables]
     places = {name: STATE + i for i, name in enumerate(dict.fromkeys(names))}
     return places | {STOP: ENDED, TIME: AGE, PHASE_NAME: PHASE}
@@ -64,7 +69,7 @@ def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sample
     actions = network.actions
     return Sampler(
         compile_slot(network, needed),
-        network.derived(compile_restart, anywhere),
+        compile_stages(network.derived(start_blocks, anywhere), registers),
         *compile_measures(network, measures, registers),
         indices(digits),
         indices(np.concatenate([np.maximum(axis.ranks, 0).reshape(-1) for axis in space.axes])),
@@ -106,11 +111,6 @@ def compile_slot(network: Network, needed: Collection[str]) -> Stages:
 def _compile_slot(network: Network, needed: frozenset[str]) -> Stages:
     tables = ancestry(network.lean, network.outputs) | ancestry(network.lean, needed)
     return compile_stages(merged(tables, set(needed)), register_names(network))
-
-
-def compile_restart(network: Network, anywhere: bool) -> Stages:
-    """The stages of `start_blocks`."""
-    return compile_stages(start_blocks(network, anywhere), register_names(network, ()))
 
 
 def start_blocks(network: Network, anywhere: bool) -> list[Block]:

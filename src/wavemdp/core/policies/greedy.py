@@ -13,11 +13,13 @@ import numpy as np
 from wavemdp.core.policies.constraints import Constraints, all_hold, excess, term_value
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece
+from wavemdp.core.support.flat import add_parent
 
 # The rows of a workspace: each move's key, the moves in order, a spare for sorting, whether each
 # part has moved, the action before a trial move, and the counts of a digit's values.
 KEYS, _ORDER, _SPARE, _MOVED, _BEFORE, _COUNTS = range(6)
 _DIGIT_BITS = 8  # of the radix sort; its counts then stay in the first-level cache
+_BLOCK = 64  # keys that are counted at once in the search for the last tie
 
 
 class Greedy(NamedTuple):
@@ -25,7 +27,7 @@ class Greedy(NamedTuple):
 
     keys: np.ndarray  # the tables of all moves, over the states that their parts read
     firsts: np.ndarray  # (moves,) where each move's table begins
-    reads: np.ndarray  # (most reads, 2, moves): register, stride
+    reads: np.ndarray  # a `read_column` for each state that they read
     parts: np.ndarray  # (moves,) the part that each belongs to
     writes: np.ndarray  # (most action variables, 3, moves): register, value, value at rest
     gaining: int  # the least key of a positive gain
@@ -45,14 +47,12 @@ def workspace(runs: int, width: int) -> np.ndarray:
 @kernel
 def read_keys(greedy: Greedy, registers: np.ndarray, work: np.ndarray) -> None:
     """Look up each move's key in the current state."""
-    keys, moves = work[KEYS], len(greedy.firsts)
-    for move in range(moves):
+    keys = work[KEYS][: len(greedy.firsts)]
+    for move in range(len(keys)):
         keys[move] = greedy.firsts[move]
     for read in range(len(greedy.reads)):
-        places, steps = greedy.reads[read, 0], greedy.reads[read, 1]
-        for move in range(moves):
-            keys[move] += registers[places[move]] * steps[move]
-    for move in range(moves):
+        add_parent(keys, greedy.reads[read], registers)
+    for move in range(len(keys)):
         keys[move] = greedy.keys[keys[move]]
 
 
@@ -63,7 +63,7 @@ def choose(greedy: Greedy, registers: np.ndarray, work: np.ndarray, totals: np.n
     `totals` is scratch of shape (2, constraints).
     """
     if greedy.most >= 0:
-        return _take_highest(greedy, registers, work[KEYS, : len(greedy.firsts)])
+        return _take_highest(greedy, registers, work[KEYS][: len(greedy.firsts)])
     return _take_in_order(greedy, registers, work, totals)
 
 
@@ -79,7 +79,7 @@ def _count_from(keys: np.ndarray, least: int) -> np.int64:
 def _take_highest(greedy: Greedy, registers: np.ndarray, keys: np.ndarray) -> bool:
     """What `_take_in_order` does under one count, several times as fast, since nothing is sorted.
 
-    Bisection finds the lowest key that is served.
+    Bisection finds the lowest key that is served. The actions lie in consecutive registers.
     """
     wanted = min(max(_count_from(keys, greedy.gaining), greedy.fewest), greedy.most)
     low, high, above = 1, greedy.forced, _count_from(keys, greedy.forced)
@@ -91,13 +91,20 @@ def _take_highest(greedy: Greedy, registers: np.ndarray, keys: np.ndarray) -> bo
             low = middle
         else:
             high, above = middle, count
-    places, values, rests = greedy.writes[0, 0], greedy.writes[0, 1], greedy.writes[0, 2]
-    ties = wanted - above  # how many of those at `low` are served, first come first
+    ties, end = wanted - above, 0  # so many at `low` are served, and they all come before `end`
+    while end < len(keys):
+        block = keys[end : end + _BLOCK]
+        tied = _count_from(block, low) - _count_from(block, low + 1)
+        if tied >= ties:
+            break
+        ties, end = ties - tied, end + len(block)
+    while ties > 0 and end < len(keys):
+        ties, end = ties - (keys[end] == low), end + 1
+    actions = registers[greedy.writes[0, 0, 0] :]
+    values, rests = greedy.writes[0, 1], greedy.writes[0, 2]
     for move in range(len(keys)):
-        tied = (keys[move] == low) & (ties > 0)
-        ties -= tied
         value, rest = values[move], rests[move]
-        registers[places[move]] = value if tied | (keys[move] > low) else rest
+        actions[move] = value if keys[move] + (move < end) > low else rest
     return feasible and ties == 0
 
 

@@ -16,7 +16,7 @@ from wavemdp.core.policies.greedy import Greedy, decide_each, workspace
 from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import ModelError
-from wavemdp.core.support.flat import strides
+from wavemdp.core.support.flat import read_column, strides
 
 
 @storage.saved("score policy")
@@ -116,7 +116,9 @@ class ScorePolicy(BasePolicy):
         for number, term in enumerate(terms):
             for part in parts_read(term):
                 touched[part].append(number)
-        counted = not joint_rules and len(moves.parts) == len(owners) == len(set(moves.parts)) > 0
+        places = [registers[name] for name in owners]
+        one_move_each = 0 < len(moves.parts) == len(owners) == len(set(moves.parts))
+        counted = one_move_each and not joint_rules and (np.diff(places) == 1).all()
         return Greedy(
             *moves.arrays(),
             compile_constraints(joint_rules, self.limits, registers),
@@ -184,7 +186,7 @@ class _Moves:
         self._firsts: list[int] = []
         self._reads: list[list[tuple[int, int]]] = []
         self._writes: list[list[tuple[int, int, int]]] = []
-        self._gains, self._size = [np.empty(0)], 0
+        self._gains, self._size = list[np.ndarray](), 0
         self._known: dict[tuple[object, ...], int] = {}
 
     def add(
@@ -214,18 +216,18 @@ class _Moves:
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]:
         """The first fields of `Greedy`. Short lists are padded with what changes nothing."""
-        levels, keys = np.unique(
-            np.append(np.concatenate(self._gains), [-np.inf, np.inf]), False, True
-        )
+        gains = np.concatenate([*self._gains, [-np.inf, 0, np.inf]])
+        levels, keys = np.unique(gains, return_inverse=True)
         most_reads = max(map(len, self._reads), default=0)
         most_writes = max(map(len, self._writes), default=0)
         reads = [each + [(0, 0)] * (most_reads - len(each)) for each in self._reads]
         writes = [each + each[:1] * (most_writes - len(each)) for each in self._writes]
         moves = len(self.parts)
+        columns = [read_column(*zip(*each, strict=True)) for each in zip(*reads, strict=True)]
         return (
             keys.astype(np.uint32),
             np.array(self._firsts, np.uint32),
-            np.array(reads, np.uint32).reshape(moves, most_reads, 2).transpose(1, 2, 0).copy(),
+            np.array(columns, np.uint32).reshape(most_reads, 2 * moves + 1),
             np.array(self.parts, np.uint32),
             np.array(writes, np.uint32).reshape(moves, most_writes, 3).transpose(1, 2, 0).copy(),
             int(levels.searchsorted(0, "right")),

@@ -1,10 +1,12 @@
-"""Many small arrays as one flat array, for kernels."""
+"""Many small tables as one flat array, and finding their rows in a kernel."""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
+
+from wavemdp.core.support.dispatch import piece
 
 
 def strides(sizes: Mapping[str, int]) -> dict[str, int]:
@@ -45,3 +47,26 @@ class ArrayPool:
 
     def joined(self, dtype: DTypeLike) -> np.ndarray:
         return np.concatenate([np.empty(0, dtype), *self._arrays], dtype=dtype, casting="unsafe")
+
+
+def read_column(registers: ArrayLike, steps: ArrayLike) -> np.ndarray:
+    """For `add_parent`: where each of many tables finds one parent, and that parent's stride.
+
+    The last entry says whether the registers are consecutive and the strides equal.
+    """
+    regular = (np.diff(registers) == 1).all() and not np.diff(steps).any()
+    return np.concatenate([registers, steps, [regular]]).astype(np.uint32)
+
+
+@piece
+def add_parent(rows: np.ndarray, column: np.ndarray, registers: np.ndarray) -> None:
+    """Add one parent's value index, times its stride, to the row of each table."""
+    count = len(rows)
+    steps = column[count:]
+    if steps[count]:  # the vector units run this form
+        values, step = registers[column[0] :], steps[0]
+        for table in range(count):
+            rows[table] += np.uint32(values[table]) * step
+    else:
+        for table in range(count):
+            rows[table] += np.uint32(registers[column[table]]) * steps[table]
