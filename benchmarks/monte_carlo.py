@@ -21,7 +21,7 @@ from benchmarks.timing import Row, show
 
 FADING = np.array([[0.8, 0.2, 0], [0.1, 0.8, 0.1], [0, 0.2, 0.8]])
 SUCCESS = np.array([0.2, 0.6, 0.95])
-STEPS, RUNS = 20_000, 20
+STEPS, RUNS = 10_000, 20
 _Result = TypeVar("_Result")
 
 

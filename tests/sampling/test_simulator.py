@@ -86,6 +86,7 @@ def test_random_actions_reach_all_that_the_limits_and_allow_rules_leave():
         (lambda: [1, 1, 0], r"at most 1.*uses 2.*send_0=1.* at age_0=1"),
         (lambda: [1, 0, 0], r"send_0=1.* at age_0=1.*not allowed"),
         (lambda: [0, 2, 0], "send_1 takes 0, 1, not 2, at age_0=1"),
+        (lambda: np.array([0, -1, 0]), "send_1 takes 0, 1, not -1"),
         (lambda: [0, 0], "one value each"),
         (lambda: {"send_0": 0}, "no value for send_1"),
         (lambda: {(0, 0, 0): 0.5}, "sum to 0.5"),
@@ -119,3 +120,29 @@ def test_a_schedule_is_followed_by_the_clock(one, tmp_path):
     assert wm.simulate(one, policy, steps=10).actions.tolist() == expected
     controller = policy.controller()
     assert [controller.act(buffer_0=0, channel_0=0) for _ in range(10)] == expected
+
+
+@pytest.mark.parametrize("data", [np.full(60, 2), np.full(60, -1), np.ones((60, 3)) / 3])
+def test_a_table_that_names_no_action_is_refused(one, data):
+    with pytest.raises(wm.ModelError, match="action numbers from 0 to 1"):
+        wm.simulate(one, wm.Policy(Dense(one.network.states, data), one.network.actions), steps=1)
+
+
+def test_batches_draw_each_part_from_its_own_distribution():
+    rng, model, parts, truths = np.random.default_rng(0), wm.Model(), [], []
+    for size in [2, 3, 4, 7] * 10:  # unlike sizes, on both sides of the switch to alias tables
+        matrix = rng.dirichlet(np.ones(size), size) * (rng.random((size, size)) < 0.7) + np.eye(
+            size
+        )
+        truths.append(matrix / matrix.sum(axis=1, keepdims=True))
+        parts.append(wm.Model())
+        parts[-1].chain("x", truths[-1])
+        parts[-1].start(x=dict.fromkeys(range(size), 1 / size))
+    model.add(parts)
+    model.stop(wm.bernoulli(0.5))
+    log = wm.simulate(model, steps=30_000, seed=0)
+    for i, truth in enumerate(truths):
+        counts = np.zeros(truth.shape)
+        np.add.at(counts, (log.states[:, i], log.next_states[:, i]), 1)
+        assert not counts[truth == 0].any()
+        np.testing.assert_allclose(counts / counts.sum(axis=1, keepdims=True), truth, atol=0.04)

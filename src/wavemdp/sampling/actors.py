@@ -26,9 +26,9 @@ _RANDOM_KEYS = 1 << 23  # with this many keys to draw from, ties favour no part 
 
 def fit_policy(given: object, network: Network, rng: np.random.Generator) -> Fitted:
     """What a user passed as a policy, in a form that runs on this model. Only tables are listed."""
-    given = getattr(given, "policy", given)
     if given is None:
         return None
+    given = getattr(given, "policy", given)
     if isinstance(given, Priority):
         return given.fitted(network)
     if isinstance(given, ScorePolicy):

@@ -74,10 +74,10 @@ def compile_batches(
         operation, comparisons = _operation(head), 1
         if isinstance(head, Total):  # one table for each parent, whose entries are added up
             firsts = np.array([entries.add(steps) for steps in head.steps])
-            names, parents = names * len(firsts), [[name] for name in head.parents]
+            names, parents = names * len(firsts), list[tuple[str, ...]](zip(head.parents))
             shapes = np.ones((len(firsts), 1), np.int64)
         else:
-            parents = [list(table.parents) for table in tables]
+            parents = [table.parents for table in tables]
             shapes = np.array([table.rows.data.shape for table in tables], np.int64)
         if operation == _LOOK_UP:
             firsts = np.array([entries.add(table.rows.data) for table in tables])

@@ -85,7 +85,19 @@ class Callback:
             chances = normalised(dict(items))
             return list(accumulate(chances.values()))[:-1], list(map(encoded, chances))
 
+        # Where every action variable counts from zero, an array of values is one of value indices.
+        counting = all(list(each) == list(range(len(each))) for each in actions.variables.values())
+        bound, shape = min(actions.sizes, default=0) * counting, (len(actions.names),)
+
         def translated(result: object) -> memoryview:
+            if (
+                isinstance(result, np.ndarray)
+                and result.shape == shape
+                and result.dtype.kind in "biu"
+            ):
+                numbers = result.astype(np.int64)
+                if numbers.view(np.uint64).max() < bound:  # negative ones wrap round
+                    return numbers.data
             try:
                 if not isinstance(action := self._reader.hashable(result), dict):
                     return encoded(action)

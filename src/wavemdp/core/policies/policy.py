@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from wavemdp.core.arguments import Seed
-from wavemdp.core.arrays import StateArray, state_and_time
+from wavemdp.core.arrays import Dense, StateArray, state_and_time
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies import thresholds
@@ -151,7 +151,13 @@ class Policy(BasePolicy):
         return self.actions.multi_indices(choices.at(state[None])[0])
 
     def verify(self) -> None:
-        """Check the schedule, whose clock a kernel follows without looking."""
+        """Check the tables and the schedule, since kernels follow them without looking."""
+        for choices in self.choices, *(phase for phase, _ in self.schedule):
+            if not _fits(choices, self.actions):
+                raise ModelError(
+                    f"A policy holds action numbers from 0 to {self.actions.size - 1}, or a "
+                    "probability for each."
+                )
         if not all(0 <= length < math.inf for _, length in self.schedule) or (
             self.schedule and not any(length for _, length in self.schedule)
         ):
@@ -212,3 +218,26 @@ class RuleChoices(StateArray):
         if self.table.conditionals is None:
             return rows.copy()
         return self.table.conditionals.matrix(len(self.table.values))[rows].toarray()
+
+
+def _fits(choices: StateArray, actions: Space) -> bool:
+    """Whether stored choices name only these actions. Computed ones are right by construction."""
+    if isinstance(choices, RuleChoices):
+        table, sizes = (
+            choices.table,
+            dict(zip(choices.space.names, choices.space.sizes, strict=True)),
+        )
+        return (
+            table.rows.sizes.items() <= sizes.items()
+            and _are_indices(table.rows.data, len(table.distributions))
+            and _are_indices(table.distributions.outcomes, actions.size)
+        )
+    if not isinstance(choices, Dense):
+        return True
+    if choices.data.ndim == 1 + choices.timed:
+        return _are_indices(choices.data, actions.size)
+    return choices.data.shape[1 + choices.timed :] == (actions.size,)
+
+
+def _are_indices(data: np.ndarray, count: int) -> bool:
+    return data.dtype.kind in "biu" and 0 <= data.min() <= data.max() < count
