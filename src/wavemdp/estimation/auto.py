@@ -14,7 +14,7 @@ from wavemdp.estimation.estimator import Estimator, Problem
 from wavemdp.estimation.moments import TransitionMoments
 from wavemdp.fitting.evidence import THIN
 from wavemdp.fitting.fit import Fitter
-from wavemdp.fitting.history import History, tolerance
+from wavemdp.fitting.history import History
 from wavemdp.fitting.notes import evidence_notes
 from wavemdp.solvers.exact import evaluate
 
@@ -66,7 +66,7 @@ class ModelBased(Estimator):
         if not self._fitter.structure.actions.names:
             log = replace(log, actions=None)
         fit = self._fitter.fit(log, weights, discount=self.problem.discount)
-        solution = evaluate(fit.model, policy, **self._criterion, tol=tolerance(log))
+        solution = evaluate(fit.model, policy, **self._criterion)
         states = fit.evidence.sample_states()
         evidence = fit.evidence.at(states)  # (states, actions)
         if policy is not None:  # only the actions that it takes need evidence

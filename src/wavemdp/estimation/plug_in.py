@@ -24,8 +24,7 @@ class PlugIn(ChainEstimator):
         going = moves.sum(axis=1)
         costs = shares * (chain.costs - constant * chain.visits) + discount * constant * going
         matrix = sparse.block_array([[moves, np.maximum(1 - going, 0)[:, None]], [None, [[1.0]]]])
-        unit = np.abs(costs).max() / (1 - discount) or 1.0  # no value is larger
-        model = from_matrices(matrix, costs=np.r_[costs / unit, 0], discount=discount)
-        values = constant + unit * np.asarray(evaluate(model, tol=1e-9).values)[:-1]
+        model = from_matrices(matrix, costs=np.r_[costs, 0], discount=discount)
+        values = constant + np.asarray(evaluate(model).values)[:-1]
         lookup = Lookup(self.problem.structure.states, chain.states, values, constant)
         return self.problem.result(samples, lookup, visited=chain.visited)

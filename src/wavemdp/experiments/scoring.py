@@ -53,19 +53,20 @@ class Scorer:
         return wm.evaluate(self.model, self.terms.policy, **self.terms.criterion)
 
     @cached_property
-    def _least_cost(self) -> float | None:
+    def _optimum(self) -> Solution | None:
         try:
-            best = wm.solve(self.model, subject_to=self.constraints[0], **self.terms.criterion)
+            return wm.solve(self.model, subject_to=self.constraints[0], **self.terms.criterion)
         except ModelError:  # no policy keeps the bounds, which the overrun shows
             return None
-        return _cost(best)
 
     def _gap(self, solution: Solution) -> float | None:
         """(cost - least) / |least|, which is negative only for a policy that breaks a bound."""
-        if (least := self._least_cost) is None:
+        if (best := self._optimum) is None:
             return None
-        extra = _cost(solution) - least
-        return extra and (extra / abs(least) if least else math.copysign(math.inf, extra))
+        least, error = _cost(best), best.error_bound
+        if abs(extra := _cost(solution) - least) <= error + solution.error_bound:
+            return 0.0
+        return extra / abs(least) if abs(least) > error else math.copysign(math.inf, extra)
 
     def _overrun(self, solution: Solution) -> float:
         """The most by which a metric passes its bound, as a share of a bound that is not zero."""
