@@ -14,6 +14,19 @@ from wavemdp.core.support.storage import VERSION
 FOLDER = Path(__file__).parent / "fixtures"
 
 
+def overloaded():
+    """A queue whose budget cannot carry its load, so that the best policy keeps a schedule."""
+    m = wm.Model()
+    m.state("queue", range(11))
+    m.action("send", [0, 1])
+    m.event("left", lambda send, queue: wm.bernoulli(0.9 * send * (queue > 0)))
+    m.event("arrived", wm.bernoulli(0.3))
+    m.next("queue", lambda queue, left, arrived: min(queue - left + arrived, 10))
+    m.cost("backlog", lambda queue: queue)
+    m.metric("air", lambda send: send)
+    return m
+
+
 def things():
     network = wm.models.multi_access(buffer_levels=3, channel_levels=2, combine="sum")
     chain, episodic = wm.models.arq(terminals=1, buffer_size=2), network.copy()
@@ -23,6 +36,8 @@ def things():
     driven = wm.Model(discount=0.9)
     driven.add(fitted)
     driven.cost("level", lambda channel: channel)
+    limited = wm.models.multi_access(3, buffer_levels=2, channel_levels=2, combine="sum")
+    limited.limit("send", at_most=1)
     few = {"samples": 300, "seed": 0}
     return {
         "model": chain,
@@ -36,6 +51,11 @@ def things():
         "bounded": wm.solve(network, subject_to={"airtime": 0.5}),
         "evaluated": wm.evaluate(network, lambda buffer: (buffer[0] > 0, 0)),
         "with-fitted-chain": wm.solve(driven),
+        "limited": wm.solve(limited),
+        "limited-log": wm.simulate(limited, steps=20, seed=0),
+        "scheduled": wm.solve(overloaded(), criterion="average", subject_to={"air": 0.25}),
+        "priority": wm.priority(lambda buffer: buffer).on(limited),
+        "simulated": wm.monte_carlo(limited, None, steps=100, seed=0),
         "auto": wm.learn(network, **few),
         "q": wm.learn(network, method="q", **few),
         "link": wm.learn(network, method="link", aggregation=1, **few),
@@ -50,6 +70,10 @@ def numbers(thing):
         parts = [thing.to_frame().to_numpy(float)]
     elif isinstance(thing, wm.Policy):
         parts = [thing.probabilities()]
+    elif hasattr(thing, "achieved"):
+        parts = [thing.achieved, thing.interval, list(thing.metrics.values())]
+    elif hasattr(thing, "distribution") and not hasattr(thing, "values"):
+        parts = [thing.distribution(state)[0] for state in thing.states.multi_indices()]
     elif isinstance(thing, wm.Model):
         P, costs = wm.to_matrices(thing)
         parts = [P[0].toarray(), costs, getattr(thing, "counts", [])]

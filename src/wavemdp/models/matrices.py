@@ -1,13 +1,16 @@
 """Models from explicit matrices, and back."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.rules import as_floats
 from wavemdp.core.operator import Operator
 from wavemdp.core.support.errors import ModelError
+
+Matrix: TypeAlias = Any  # dense, or in any of SciPy's sparse formats, which have no types
 
 
 class Matrices(NamedTuple):
@@ -17,7 +20,7 @@ class Matrices(NamedTuple):
     the episode can end. Rewards come negated.
     """
 
-    P: list[Any]
+    P: list[Matrix]
     costs: np.ndarray
 
     @property
@@ -26,12 +29,12 @@ class Matrices(NamedTuple):
 
 
 def from_matrices(
-    P: Any,
+    P: Matrix,
     *,
-    costs: Any = None,
-    rewards: Any = None,
+    costs: ArrayLike | None = None,
+    rewards: ArrayLike | None = None,
     discount: float | None = None,
-    allowed: Any = None,
+    allowed: ArrayLike | None = None,
 ) -> Model:
     """A model with the variables `state` and `action`, from one matrix per action.
 
@@ -74,10 +77,10 @@ def from_matrices(
     return m
 
 
-def _square_matrices(P: Any) -> list[Any]:
+def _square_matrices(P: Matrix) -> list[Matrix]:
     from scipy import sparse
 
-    def matrix(given: Any) -> Any:
+    def matrix(given: Matrix) -> Matrix:
         array = given if sparse.issparse(given) else as_floats("Each matrix of P", given)
         if array.ndim != 2 or array.shape[0] != array.shape[1] or not array.shape[0]:
             raise ModelError(
@@ -108,8 +111,8 @@ def to_matrices(model: Model) -> Matrices:
 
     operator = Operator.of(as_model(model).network, reduce=False)
     whole = operator.program.select(operator.rows.reshape(-1)).matrix()
-    rules = (np.full(operator.size, action) for action in range(operator.actions))
-    costs = np.column_stack([operator.mean(rule) for rule in rules])
+    policies = (np.full(operator.size, action) for action in range(operator.actions))
+    costs = np.column_stack([operator.mean(choices) for choices in policies])
     matrices = []
     for action, column in enumerate(costs.T):
         matrix = whole[action * operator.size : (action + 1) * operator.size]

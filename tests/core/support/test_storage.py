@@ -156,3 +156,20 @@ def test_every_tag_is_listed_with_its_module():
 def test_reading_needs_no_earlier_import(saved):
     code = "import sys, wavemdp.core.support.storage as s; print(s.read(sys.argv[1]).discount)"
     assert float(subprocess.check_output([sys.executable, "-c", code, saved])) == 0.9
+
+
+@pytest.mark.parametrize("damage", [lambda a: a[:-1], lambda a: a[None], lambda a: a + 100])
+def test_a_model_with_no_checksums_is_still_verified(damage, tmp_path):
+    m = wm.models.arq(2, buffer_size=2)
+    m.save(path := tmp_path / "model.wmdp")
+    whole, refused = rewritten(path, unsealed).read_bytes(), 0
+    with zipfile.ZipFile(path) as archive:
+        arrays = {n: np.load(archive.open(n)) for n in archive.namelist() if n.endswith(".npy")}
+    for name, array in arrays.items():
+        np.save(buffer := io.BytesIO(), damage(np.atleast_1d(array)))
+        path.write_bytes(whole)
+        try:
+            wm.load(rewritten(path, lambda members: members.update({name: buffer.getvalue()})))  # noqa: B023
+        except wm.DataError:
+            refused += 1
+    assert refused == len(arrays)

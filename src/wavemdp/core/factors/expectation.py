@@ -10,11 +10,14 @@ from wavemdp.core.factors.tables import Conditionals, Table, closure
 from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
 
 Term = list[Tensor]  # a product of factors
-_SMALL = 1 << 12  # entries; larger products stay factored
+_SMALL = 1 << 12  # entries of a product that is worked out; a larger one stays factored
 
 
 def expectation(factors: Term, tables: Mapping[str, Table]) -> list[Term]:
-    """The mean of a product over all that `tables` decide, as a sum of products."""
+    """E[f_1 f_2 ... f_n | state, action], as a sum of products of tensors over those variables.
+
+    The quantities that `tables` decide are summed out one at a time, children before parents.
+    """
     terms = [factors]
     for name, table in reversed(closure(tables, sizes_of(factors)).items()):
         terms = [new for term in terms for new in _eliminate(term, name, table)]
@@ -22,6 +25,7 @@ def expectation(factors: Term, tables: Mapping[str, Table]) -> list[Term]:
 
 
 def _eliminate(term: Term, name: str, table: Table) -> list[Term]:
+    """The mean of a product over one quantity, given its parents."""
     readers = [factor for factor in term if name in factor.axes]
     if not readers:
         return [term]
@@ -32,7 +36,7 @@ def _eliminate(term: Term, name: str, table: Table) -> list[Term]:
         return [
             [*rest, _average(combine(np.multiply, readers), name, table.rows, table.conditionals)]
         ]
-    # The factors share a random event, and are independent once its value is given.
+    # Condition on the event x instead: E[f g] = sum over v of P(x = v) f(v) g(v).
     terms = []
     for value, hit in enumerate(np.eye(len(table.values))):
         chance = _average(Tensor((name,), hit), name, table.rows, table.conditionals)
@@ -42,6 +46,7 @@ def _eliminate(term: Term, name: str, table: Table) -> list[Term]:
 
 
 def _average(factor: Tensor, name: str, rows: Tensor, conditionals: Conditionals) -> Tensor:
+    """g(y, parents) = sum over v of P(name = v | parents) factor(y, v)."""
     others = factor.sizes
     width = others.pop(name)
     source = np.arange(factor.data.size // width).reshape(tuple(others.values()))

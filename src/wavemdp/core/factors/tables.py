@@ -5,18 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wavemdp.core.factors.tensor import Tensor, compact, ranges
 from wavemdp.core.support.storage import saved
 
 Values = Sequence[Any] | np.ndarray  # of one variable, in order
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # scatters the bits of what it multiplies
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / golden ratio: Knuth's multiplier for hashing
 
 
 @saved("draws")
 @dataclass(slots=True, eq=False)
 class Conditionals:
-    """A list of sparse distributions over outcome indices, laid out as CSR."""
+    """A list of sparse distributions over outcome indices, laid out as CSR.
+
+    Distribution i gives `outcomes[j]` the chance `probabilities[j]`, for each j in
+    `range(starts[i], starts[i + 1])`.
+    """
 
     starts: np.ndarray
     outcomes: np.ndarray
@@ -44,11 +49,13 @@ class Conditionals:
         return cls(np.arange(count + 1), np.arange(count), np.ones(count))
 
     @classmethod
-    def of(cls, counts: np.ndarray, outcomes: Any, probabilities: Any) -> "Conditionals":
+    def of(
+        cls, counts: np.ndarray, outcomes: ArrayLike, probabilities: ArrayLike
+    ) -> "Conditionals":
         """Distributions of `counts` entries each."""
         starts = np.zeros(len(counts) + 1, np.int64)
         counts.cumsum(out=starts[1:])
-        return cls(starts, outcomes, probabilities)
+        return cls(starts, np.asarray(outcomes), np.asarray(probabilities))
 
     @classmethod
     def from_dense(cls, matrix: np.ndarray) -> "Conditionals":
@@ -61,6 +68,7 @@ class Conditionals:
 
     @property
     def counts(self) -> np.ndarray:
+        """The number of outcomes of each distribution."""
         return self.starts[1:] - self.starts[:-1]
 
     def entries(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,22 +77,24 @@ class Conditionals:
         return counts, ranges(self.starts[picks], counts)
 
     def picked(self, picks: np.ndarray) -> "Conditionals":
+        """The distributions whose numbers are `picks`, in that order."""
         counts, entries = self.entries(picks)
         return Conditionals.of(counts, self.outcomes[entries], self.probabilities[entries])
 
     def distinct(self) -> tuple["Conditionals", np.ndarray]:
-        """The list without repeats, and where each distribution went."""
+        """The list without repeats, and the new number of each distribution."""
+        # Hash each entry by multiplying and shifting, and add up the hashes of a distribution.
         bits = self.probabilities.view(np.uint64)
-        mixed = (bits ^ (bits >> np.uint64(29))) * _ODD + self.outcomes
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * _ODD
+        mixed = (bits ^ (bits >> np.uint64(29))) * _GOLDEN + self.outcomes
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * _GOLDEN
         hashes = np.add.reduceat(mixed ^ (mixed >> np.uint64(29)), self.starts[:-1])
         _, firsts, ranks = np.unique(hashes, return_index=True, return_inverse=True)
         if len(firsts) < len(self):
-            # Should two hashes collide, the repeats just stay.
+            # If two different distributions share a hash, the list is returned as it is.
             twins = self.picked(firsts[ranks])
             if all(np.array_equal(getattr(twins, n), getattr(self, n)) for n in self.__slots__):
-                kept, ranks = compact(firsts[ranks], len(self))
-                return self.picked(kept), ranks
+                distinct, ranks = compact(firsts[ranks], len(self))
+                return self.picked(distinct), ranks
         return self, np.arange(len(self))
 
     def matrix(self, width: int) -> Any:
@@ -142,11 +152,8 @@ class Table:
         )
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
+        """The table with those parents renamed that are in `names`."""
         return replace(self, rows=self.rows.renamed(names))
-
-    def trimmed(self) -> "Table":
-        """The table without the parents that make no difference, and without its faults."""
-        return Table(self.label, self.values, self.rows.trimmed(), self.conditionals)
 
 
 def identity(parent: str, values: Values) -> Table:

@@ -4,12 +4,15 @@ import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from wavemdp.core.support import memory
 from wavemdp.core.support.storage import saved
+
+# Marking keys in an array of flags beats sorting them while there are at most this many flags for
+# each key, or few flags in all.
+_FLAGS_PER_KEY, _FEW_FLAGS = 8, 4096
 
 
 @saved("tensor")
@@ -44,12 +47,12 @@ class Tensor:
         result[...] = self.on(tuple(sizes))
         return result
 
-    def at(self, columns: Mapping[str, Any]) -> np.ndarray:
+    def at(self, columns: Mapping[str, np.ndarray | int]) -> np.ndarray:
         """The entries at the indices that `columns` gives for each axis."""
         return self.data[tuple(columns[axis] for axis in self.axes)]
 
     def take(self, by: Mapping[str, "Tensor"]) -> "Tensor":
-        """Replace each axis named in `by` with the index that its tensor gives."""
+        """Substitute for axes: if `by` is `{"x": f}`, then T(x, y) becomes T(f(...), y)."""
         if not any(axis in by for axis in self.axes):
             return self
         offsets, stride = [], self.data.size
@@ -68,17 +71,18 @@ class Tensor:
 
     def trimmed(self) -> "Tensor":
         """Drop the axes along which nothing changes."""
-        kept: list[str] = []
+        left: list[str] = []
         data = self.data
         for axis in self.axes:
-            before = (slice(None),) * len(kept)
-            first = data[(*before, slice(1))]
-            corner = data[(0,) * len(kept) + (-1,) + (0,) * (data.ndim - len(kept) - 1)]
+            place = len(left)
+            first = data[(*(slice(None),) * place, slice(1))]
+            # The far corner along the axis usually differs, which saves comparing everything.
+            corner = data[(0,) * place + (-1,) + (0,) * (data.ndim - place - 1)]
             if corner == data.flat[0] and (data == first).all():
-                data = first.squeeze(len(kept))
+                data = first.squeeze(place)
             else:
-                kept.append(axis)
-        return self if len(kept) == len(self.axes) else Tensor(tuple(kept), data.copy())
+                left.append(axis)
+        return self if len(left) == len(self.axes) else Tensor(tuple(left), data.copy())
 
     def renamed(self, names: Mapping[str, str]) -> "Tensor":
         return Tensor(tuple(names.get(axis, axis) for axis in self.axes), self.data)
@@ -102,7 +106,7 @@ def combine(operation: np.ufunc, tensors: Sequence[Tensor]) -> Tensor:
 
 def compact(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys below `bound`, in order, and each key's rank among them."""
-    if bound > 8 * keys.size + 4096:
+    if bound > _FLAGS_PER_KEY * keys.size + _FEW_FLAGS:
         distinct, ranks = np.unique(keys, return_inverse=True)
         return distinct, ranks.reshape(keys.shape)
     seen = np.zeros(bound, np.bool_)
@@ -117,6 +121,7 @@ def compact(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows of an array of indices, in order, and each row's rank among them."""
+    # Read each row as one mixed-radix number, renumbering whenever that would overflow.
     keys, bound = np.zeros(len(rows), np.int64), 1
     for column in rows.T:
         size = int(column.max(initial=0)) + 1

@@ -88,7 +88,7 @@ class _Search:
                 zip(self.declared.limits, network.limits, strict=True)
             )
         ]
-        self.kinds = {key: kind for kind in _GOING_ON for key in self.declared.tests(kind)}
+        self.kinds = self.declared.test_kinds
         # What binds each part, or under None the shared keys: its tests, and its terms of sums.
         self.tests: dict[Part | None, list[str]] = {}
         self.terms: dict[Part | None, list[tuple[_Sum, str]]] = {}

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -102,6 +102,7 @@ class Declarations:
     copies: list[list[list[str]]] = field(default_factory=list)
     totals: dict[str, Total] = field(default_factory=dict)
     limits: list[Limit] = field(default_factory=list)
+    test_kinds: dict[str, Test] = field(default_factory=dict)  # by the key of the test's table
     parts: list[Part] = field(default_factory=list, init=False)
     additions: list[Addition] = field(default_factory=list, init=False)
 
@@ -119,9 +120,17 @@ class Declarations:
     def from_file(cls, additions: Sequence[Addition] = (), **own: Any) -> "Declarations":
         """Put the model's own entries back between those of its additions.
 
-        Format 1 has no additions: its parts are among the model's own entries.
+        Format 1 has no additions: its parts are among the model's own entries. It gives the kind
+        of a test only in its key, as in "allow#test3".
         """
         declared, given = cls(), cls(**own)
+        if "test_kinds" not in own:
+            given.test_kinds = {
+                key: kind
+                for kind in get_args(Test)
+                for key in given.tables
+                if key.startswith(f"{kind}#test")
+            }
         waiting = {name: iter(getattr(given, name)) for name in _JOINED}
 
         def fill(name: str, length: int | None) -> None:
@@ -153,8 +162,8 @@ class Declarations:
         for name, terms in own.measures.items():
             tables = {id(t.values): t for t in (self.tables[key] for term in terms for key in term)}
             _require(all(terms) and all(np.isfinite(t.values).all() for t in tables.values()), name)
-        for key in own.tests("allow") + own.tests("valid") + own.tests("stop"):
-            _require(tuple(self.tables[key].values) == TRUTH, key)
+        for key, kind in own.test_kinds.items():
+            _require(tuple(self.tables[key].values) == TRUTH and kind in get_args(Test), key)
         for name, start in own.start.items():
             _require(
                 all(i in range(len(self.states[name])) and p > 0 for i, p in start.items()), name
@@ -173,8 +182,7 @@ class Declarations:
 
     def tests(self, kind: Test) -> list[str]:
         """The tables of the "allow", "valid" or "stop" rules."""
-        prefix = f"{kind}#test"
-        return [key for key in self.tables if key.startswith(prefix)]
+        return [key for key, each in self.test_kinds.items() if each == kind]
 
     def private(self, name: str) -> str:
         """A private key for the next table or state to be added."""
@@ -182,7 +190,8 @@ class Declarations:
 
     def add_test(self, kind: Test, table: Table) -> None:
         """Add an allow, valid or stop rule."""
-        self.tables[f"{kind}#test{len(self.tables)}"] = table
+        key = self.private(kind)
+        self.tables[key], self.test_kinds[key] = table, kind
 
     def forget_parts(self) -> None:
         """Keep all that the parts declared, but as the model's own."""
@@ -366,6 +375,7 @@ class Declarations:
         for limit in part.limits:
             renamed = tuple(keys(limit.keys))
             self.limits.append(replace(limit, label=limit.label + of_copy, keys=renamed))
+        self.test_kinds |= {names[key]: kind for key, kind in part.test_kinds.items()}
         self.costs += [name + suffix for name in part.costs]
         self.start |= {names[name]: start for name, start in part.start.items()}
         self.copies += [[keys(each) for each in copies] for copies in part.copies]
@@ -375,8 +385,11 @@ class Declarations:
 _JOINED = [each.name for each in fields(Declarations) if each.init and each.name != "start"]
 
 
-def _extend(entries: Any, more: Any) -> None:
-    (entries.update if isinstance(entries, dict) else entries.extend)(more)
+def _extend(entries: dict[str, object] | list[object], more: Any) -> None:
+    if isinstance(entries, dict):
+        entries.update(more)
+    else:
+        entries.extend(more)
 
 
 def _require(holds: object, name: str) -> None:

@@ -2,14 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
 from wavemdp.core.support.errors import ModelError, number, whole
 
 SUM_TOLERANCE = 1e-5  # passes float32 rows and typed thirds; sums are then made exactly one
+ROUNDING = 1e-12  # by which arithmetic may take a probability past 0 or 1
+_SMALL_TAIL = 1e-6  # below this, 1 - sum(head) has fewer than ten good digits
 
 
 def bernoulli(p: float) -> dict[int, float]:
@@ -18,8 +19,8 @@ def bernoulli(p: float) -> dict[int, float]:
     >>> bernoulli(0.25)
     {0: 0.75, 1: 0.25}
     """
-    if isinstance(p, numbers.Real | np.bool_) and -1e-12 < float(p) < 1 + 1e-12:
-        p = min(max(float(p), 0.0), 1.0)  # a test's truth, or a sum that rounding took too far
+    if isinstance(p, numbers.Real | np.bool_) and -ROUNDING < float(p) < 1 + ROUNDING:
+        p = min(max(float(p), 0.0), 1.0)
     p = number("A probability", p, 0, 1)
     return {0: 1 - p, 1: p}
 
@@ -39,15 +40,15 @@ def poisson(rate: float, cap: int) -> dict[int, float]:
 
     head = {count: mass(count) for count in range(cap)}
     tail = 1 - math.fsum(head.values())
-    if tail < 1e-6:  # the subtraction has lost its digits
+    if tail < _SMALL_TAIL:  # `cap` is then far past the mean, and the terms fall off fast
         tail = math.fsum(mass(count) for count in range(cap, 2 * cap + 30))
     return {**head, cap: tail}
 
 
-def normalised(distribution: Mapping[Any, Any]) -> dict[Any, float]:
+def normalised(distribution: Mapping[Hashable, float]) -> dict[Hashable, float]:
     """The outcomes of positive probability, summing to one."""
     for value, p in distribution.items():
-        if not (isinstance(p, numbers.Real) and float(p) >= -1e-12):
+        if not (isinstance(p, numbers.Real) and float(p) >= -ROUNDING):
             raise ModelError(f"gives {value!r} the probability {p!r}")
     total = math.fsum(distribution.values())
     if not abs(total - 1) <= SUM_TOLERANCE:

@@ -14,7 +14,8 @@ from wavemdp.core.support.errors import ModelError, count
 from wavemdp.core.support.storage import saved
 
 MOST_ACTIONS = 1 << 16  # joint actions that may be numbered; tables store them in 16 bits
-# A listing may pass through more partial actions than it ends with, where limits conflict.
+# Where lower bounds conflict with upper ones, a listing passes through partial actions that lead
+# nowhere, so it may hold more than it ends with.
 _MOST_PARTIAL_ACTIONS = 4 * MOST_ACTIONS
 # Bounds are widened by this share, so that 0.1 + 0.2 is at most 0.3. A sum of 10,000 terms is
 # rounded by no more than 1e-12.
@@ -174,6 +175,7 @@ class ActionSpace(Space):
         floor = np.array([[sum(t.data.min() for t, _ in pairs)] for _, pairs in limits])
         ceiling = np.array([[sum(t.data.max() for _, t in pairs)] for _, pairs in limits])
         low, high = np.array([(limit.low, limit.high) for limit, _ in limits]).T[..., None]
+        most_held = _MOST_PARTIAL_ACTIONS if np.isfinite(low).any() else MOST_ACTIONS
         trail: list[tuple[np.ndarray, np.ndarray]] = []  # each partial action's origin and value
         for name, terms in zip(names, settled, strict=True):
             size = len(self.variables[name])
@@ -189,7 +191,7 @@ class ActionSpace(Space):
             keep = ((floor <= high) & (ceiling >= low)).all(axis=0)
             trail[-1] = origins[keep], values[keep]
             floor, ceiling = floor[:, keep], ceiling[:, keep]
-            if floor.shape[1] > _MOST_PARTIAL_ACTIONS:
+            if floor.shape[1] > (most_held if terms else _MOST_PARTIAL_ACTIONS):
                 raise TooManyActionsError
         if not floor.size:
             raise ModelError(f"{unmet([limit for limit, _ in limits])}, in any state.")

@@ -2,10 +2,9 @@
 
 import keyword
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -93,22 +92,22 @@ class Model:
         if self.discount is not None:
             self.discount = number("discount", self.discount, 0, 1)
 
-    def state(self, name: str, values: Iterable[Any]) -> None:
+    def state(self, name: str, values: Iterable[Hashable]) -> None:
         """Declare a state variable. `next` gives its dynamics."""
         self._claim(name, NEXT + str(name))
         self.edit().states[name] = _values(name, values)
 
-    def action(self, name: str, values: Iterable[Any]) -> None:
+    def action(self, name: str, values: Iterable[Hashable]) -> None:
         """Declare an action variable."""
         self._claim(name)
         self.edit().actions[name] = _values(name, values)
 
-    def input(self, name: str, values: Iterable[Any]) -> None:
+    def input(self, name: str, values: Iterable[Hashable]) -> None:
         """Declare a variable that whoever adds this part supplies."""
         self._claim(name)
         self.edit().inputs[input_key(name)] = (_values(name, values), [name])
 
-    def chain(self, name: str, matrix: Any, values: Iterable[Any] | None = None) -> None:
+    def chain(self, name: str, matrix: Rule, values: Iterable[Hashable] | None = None) -> None:
         """Declare a state that moves by its own transition matrix."""
         _check_name(name)
         label = f"The matrix of {name!r}"
@@ -135,7 +134,7 @@ class Model:
             self.edit().tables[name] = table
 
     def next(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
-        """Give a state's value in the next slot."""
+        """Give a state's value in the next slot. None is needed where the episode stops."""
         values = choose("state", name, self.declared.states)
         if NEXT + name in self.declared.tables:
             raise ModelError(f"State {name!r} has two next rules.")
@@ -194,9 +193,9 @@ class Model:
         """End the episode after this slot's cost when `rule` holds."""
         self._test("stop", rule, inputs)
 
-    def start(self, /, **values: Any) -> None:
+    def start(self, /, **values: object) -> None:
         """Set where states start: each a value or a distribution. A copied name sets all copies."""
-        states, start = Space(self.declared.states), {}
+        states, start = Space(self.declared.states), dict[str, dict[int, float]]()
         for name, given in values.items():
             try:
                 spread = normalised(given if isinstance(given, Mapping) else {given: 1.0})
@@ -207,10 +206,19 @@ class Model:
         self.edit().start.update(start)
 
     def add(self, part: "Model | Sequence[Model]", *, copies: int | None = None) -> None:
-        """Add a part under its own names, or number several: `copies` of one, or a list."""
-        parts: list[Any] = list(part) if isinstance(part, list | tuple) else [part]
-        if not parts or not all(isinstance(each, Model) for each in parts):
-            raise ModelError(f"add takes a Model or a list of them, not {part!r}.")
+        """Add a part under its own names, or number several: `copies` of one, or a list.
+
+        >>> from wavemdp.models import random_walk
+        >>> m = Model()
+        >>> m.add(random_walk(3), copies=1000)
+        >>> m
+        Model(discount=None)
+          state level_0 to level_999: 0, 1, 2
+        """
+        given = part if isinstance(part, list | tuple) else [part]
+        parts = [each for each in given if isinstance(each, Model)]
+        if not parts or len(parts) < len(given):
+            raise ModelError(f"add takes a Model or a list of them, not {part!r:.80}.")
         if copies is not None and not isinstance(part, Model):
             raise ModelError("Give copies= with one part, or a list of parts without it.")
         if any(each.rewards != self.rewards and each.declared.costs for each in parts):
@@ -245,7 +253,7 @@ class Model:
         """The declarations bound, ordered and checked: what solvers and samplers read."""
         return Network(self.declared.copy(), -1.0 if self.rewards else 1.0)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __repr__(self) -> str:
@@ -294,7 +302,7 @@ class Model:
         label: str,
         rule: Rule,
         inputs: Inputs,
-        accept: Callable[[Any], Any] | None,
+        accept: rules.Accept | None,
         values: Values | None = None,
     ) -> Table:
         if isinstance(rule, Combined):
@@ -342,7 +350,7 @@ class Model:
         self.edit().add_test(kind, table)
 
 
-def as_model(given: Any) -> Model:
+def as_model(given: object) -> Model:
     """Check that an argument is a model."""
     if not isinstance(given, Model):
         raise ModelError(
@@ -352,12 +360,12 @@ def as_model(given: Any) -> Model:
     return given
 
 
-def _check_name(name: Any) -> None:
+def _check_name(name: object) -> None:
     if not isinstance(name, str) or not name.strip() or "#" in name or keyword.iskeyword(name):
         raise ModelError(f"{name!r} cannot be a name: use text with no '#', and no Python keyword.")
 
 
-def _values(name: str, values: Any) -> Values:
+def _values(name: str, values: object) -> Values:
     if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
         raise ModelError(f"The values of {name!r} must be a range or a list, not {values!r}.")
     if isinstance(values, range):

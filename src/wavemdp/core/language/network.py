@@ -27,7 +27,8 @@ class Network:
     """What solvers and samplers read. Making one takes time linear in the number of parts.
 
     `nodes` holds every table and total, parents before children. `allow_rules` and `limits`
-    together say which actions may be taken. Neither states nor joint actions are numbered here.
+    together say which actions may be taken. States are not numbered here, nor are joint
+    actions unless they are few.
     """
 
     def __init__(self, declared: Declarations, sign: float) -> None:
@@ -100,10 +101,6 @@ class Network:
         ]
         scopes = {i: [name for name in t.axes if name in actions] for i, t in enumerate(tensors)}
         return [combine(np.logical_and, [tensors[i] for i in group]) for group in linked(scopes)]
-
-    @property
-    def choices(self) -> list[Tensor]:
-        return self.action_masks
 
     def terms(
         self, weights: Mapping[str, float] | None = None, tables: Mapping[str, Table] | None = None

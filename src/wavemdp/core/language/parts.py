@@ -37,6 +37,7 @@ def shape(declared: Declarations) -> Hashable:
         tuple((key, total.parents) for key, total in declared.totals.items()),
         tuple((name, *map(tuple, terms)) for name, terms in declared.measures.items()),
         tuple(declared.costs),
+        tuple(declared.test_kinds.items()),
         tuple(limit.keys for limit in declared.limits),
     )
 

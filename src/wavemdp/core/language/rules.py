@@ -14,13 +14,16 @@ import numpy as np
 from wavemdp.core.factors.tables import Conditionals, Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language import purity
-from wavemdp.core.language.distributions import SUM_TOLERANCE, normalised
+from wavemdp.core.language.distributions import ROUNDING, SUM_TOLERANCE, normalised
 from wavemdp.core.language.space import Values, listed
 from wavemdp.core.support.errors import ImpureRuleError, ModelError, count, instance, unknown
 
-MOST_CALLS = 2_000_000
+MOST_CALLS = 2_000_000  # of one rule; that many take some seconds
 Rule = Any  # a function of named variables, a value, a distribution, or an array
-TRUTH = (True, False)  # True first: a failed test must not hide the state that it failed on
+Accept = Callable[[object], Hashable]  # checks and converts a result, or raises ModelError
+# The values of an allow, valid or stop rule. Where a rule raises, its table holds the first value;
+# were that False, the rule would rule out the very state at which it raised, and go unreported.
+TRUTH = (True, False)
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,10 @@ class Argument:
     """What one argument of a rule reads: a variable, or the copies of one."""
 
     variables: Mapping[str, Values]
-    gather: Callable[[tuple[Any, ...]], Any] | None = None  # makes one value of the copies'
+    gather: Callable[..., object] | None = None  # `tuple` or `sum`, over the copies' values
 
-    def choices(self) -> list[Any]:
+    def options(self) -> list[object]:
+        """All that the argument can be, in C order over its variables."""
         lists = [v.tolist() if isinstance(v, np.ndarray) else v for v in self.variables.values()]
         return list(map(self.gather, itertools.product(*lists)) if self.gather else lists[0])
 
@@ -77,7 +81,7 @@ def argument_names(label: str, rule: Rule, inputs: Sequence[str] | None) -> list
     return [p.name for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
 
 
-def any_value(value: Any) -> Any:
+def any_value(value: object) -> Hashable:
     """Accept what an event may be."""
     value = value.item() if isinstance(value, np.generic) else value
     if value is None or value != value:
@@ -85,28 +89,28 @@ def any_value(value: Any) -> Any:
     return value
 
 
-def finite_number(value: Any) -> float:
+def finite_number(value: object) -> float:
     """Accept what a cost may be."""
     if not (isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)):
         raise ModelError(f"returns {value!r}, which is not a finite number")
     return float(value)
 
 
-def truth(value: Any) -> bool:
+def truth(value: object) -> bool:
     """Accept what a test may be."""
     if not isinstance(value, numbers.Real | np.bool_) or value != value:
         raise ModelError(f"returns {value!r}, which is neither true nor false")
-    if value % 1:
+    if float(value) % 1:
         raise ModelError(
             f"returns {value!r}: give true or false or, for a chance, bernoulli({value})"
         )
     return bool(value)
 
 
-def _one_of(values: Values) -> Callable[[Any], Any]:
+def _one_of(values: Values) -> Accept:
     known = set(values)
 
-    def accept(value: Any) -> Any:
+    def accept(value: object) -> Hashable:
         if value not in known:
             raise ModelError(f"returns {value!r}, which is not one of {listed(values)}")
         return value
@@ -118,7 +122,7 @@ def tabulate(
     label: str,
     rule: Rule,
     arguments: Sequence[Argument],
-    accept: Callable[[Any], Any] | None,
+    accept: Accept | None,
     values: Values | None = None,
 ) -> Table:
     """Call `rule` on every combination of its inputs. Failures are recorded, not raised.
@@ -134,25 +138,14 @@ def tabulate(
             f"{MOST_CALLS:,}. Chain events instead: let each read the one before and one or two "
             "more inputs. For a sum over copies, use wavemdp.total."
         )
-    call, choices = positional(rule), [each.choices() for each in arguments]
-    results: dict[Hashable, int] = {}  # the distinct ones, numbered
+    call, options = positional(rule), [each.options() for each in arguments]
     before = purity.Reach.of(rule) if callable(rule) else None
-    rows = _called(call, itertools.product(*choices), results)
+    rows, results = _called(call, itertools.product(*options))
 
     def agrees(numbers: Sequence[int]) -> bool:
-        strides = [math.prod(map(len, choices[i + 1 :])) for i in range(len(choices))]
-        columns = [
-            [c[n // s % len(c)] for n in numbers] for c, s in zip(choices, strides, strict=True)
-        ]
-        known = len(results)
-        again = _called(
-            call, zip(*columns, strict=True) if columns else [()] * len(numbers), results
-        )
-        distinct = list(results) if len(results) > known else None
-        return all(
-            rows[number] == row or (distinct and _looks_same(distinct[rows[number]], distinct[row]))
-            for number, row in zip(numbers, again, strict=True)
-        )
+        again, new = _called(call, (_combination(options, number) for number in numbers))
+        pairs = {(rows[number], row) for number, row in zip(numbers, again, strict=True)}
+        return all(_same(results[first], new[second]) for first, second in pairs)
 
     if before and (problem := purity.impurity(rule, before, len(rows), agrees)):
         raise ImpureRuleError(
@@ -161,48 +154,60 @@ def tabulate(
             "wm.bernoulli(0.3) or {value: probability}, and keep any memory in a state variable."
         )
     # A variable that is read twice, alone and among its copies, has one axis: the diagonal.
-    spots = {f"{i}": Tensor((name,), np.arange(size)) for i, (name, size) in enumerate(axes)}
-    found = Tensor(tuple(spots), np.array(rows).reshape(shape)).take(spots)
+    reads = {f"{i}": Tensor((name,), np.arange(size)) for i, (name, size) in enumerate(axes)}
+    found = Tensor(tuple(reads), np.array(rows).reshape(shape)).take(reads)
     accept = accept or _one_of(() if values is None else values)
     return _assemble(label, found, [_outcomes(key, accept) for key in results], values)
 
 
 def _called(
-    call: Callable[..., object], inputs: Iterable[tuple[object, ...]], results: dict[Hashable, int]
-) -> list[int]:
-    """For each input, the number of its result. New results are added to `results`."""
-    rows = []
+    call: Callable[..., object], inputs: Iterable[Sequence[object]]
+) -> tuple[list[int], list[Hashable]]:
+    """For each input, the number of its result; and the distinct results."""
+    rows, results = [], dict[Hashable, int]()
     for given in inputs:
         try:
             result = call(*given)
         except Exception as error:
             result = _Failure(f"raises {type(error).__name__}: {str(error).rstrip('.')}")
-        key = _Mixture(tuple(result.items())) if isinstance(result, dict) else result
+        key = _Distribution(tuple(result.items())) if isinstance(result, dict) else result
         try:
             rows.append(results.setdefault(key, len(results)))
         except TypeError:
             key = _Failure(f"returns {result!r}: give a value or a {{value: probability}} dict")
             rows.append(results.setdefault(key, len(results)))
-    return rows
+    return rows, list(results)
 
 
-def _looks_same(first: object, second: object) -> bool:
-    """Whether unequal results may still be the same: failures, NaN, or objects with no equality."""
-    return type(first) is type(second) and (
-        isinstance(first, _Failure)
-        or repr(first) == repr(second)
-        or type(first).__eq__ is object.__eq__
-    )
+def _combination(options: Sequence[Sequence[object]], number: int) -> list[object]:
+    """Item `number` of `itertools.product(*options)`."""
+    given = []
+    for each in reversed(options):
+        number, place = divmod(number, len(each))
+        given.append(each[place])
+    return given[::-1]
+
+
+def _same(first: object, second: object) -> bool:
+    """Whether two results are equal, or cannot be told apart: failures, NaN, bare objects."""
+    if first == second or type(first) is not type(second):
+        return first == second
+    bare = isinstance(first, _Failure) or type(first).__eq__ is object.__eq__
+    return bare or repr(first) == repr(second)
 
 
 @dataclass(frozen=True)
 class _Failure:
+    """A call that went wrong. The message follows the rule's label."""
+
     message: str
 
 
 @dataclass(frozen=True)
-class _Mixture:
-    items: tuple[tuple[Any, Any], ...]
+class _Distribution:
+    """A returned `{value: probability}` dict, made hashable."""
+
+    items: tuple[tuple[Hashable, float], ...]
 
 
 def positional(rule: Rule) -> Callable[..., Any]:
@@ -218,13 +223,14 @@ def positional(rule: Rule) -> Callable[..., Any]:
     return rule
 
 
-def _outcomes(result: Any, accept: Callable[[Any], Any]) -> dict[Any, float] | _Failure:
+def _outcomes(result: object, accept: Accept) -> dict[Hashable, float] | _Failure:
+    """A result as a distribution over accepted values."""
     if isinstance(result, _Failure):
         return result
     try:
-        if not isinstance(result, _Mixture):
+        if not isinstance(result, _Distribution):
             return {accept(result): 1.0}
-        outcomes: dict[Any, float] = {}
+        outcomes: dict[Hashable, float] = {}
         for value, p in normalised(dict(result.items)).items():
             key = accept(value)
             outcomes[key] = outcomes.get(key, 0.0) + p
@@ -234,8 +240,9 @@ def _outcomes(result: Any, accept: Callable[[Any], Any]) -> dict[Any, float] | _
 
 
 def _assemble(
-    label: str, rows: Tensor, results: list[dict[Any, float] | _Failure], values: Values | None
+    label: str, rows: Tensor, results: list[dict[Hashable, float] | _Failure], values: Values | None
 ) -> Table:
+    """The table whose `rows` point into `results`. Unless given, its values are those seen."""
     good = [each for each in results if isinstance(each, dict)]
     messages = [each.message for each in results if isinstance(each, _Failure)]
     if not good:
@@ -271,6 +278,7 @@ def _table(
 
 
 def is_array(rule: Rule) -> bool:
+    """Whether a rule is given as a NumPy array or a SciPy sparse matrix."""
     return hasattr(rule, "tocsr") or (isinstance(rule, np.ndarray) and rule.ndim > 0)
 
 
@@ -288,7 +296,7 @@ def from_numbers(label: str, array: np.ndarray, sizes: Mapping[str, int]) -> Tab
     return _with_faults(table, bad, data, "is {}, which is not a finite number")
 
 
-def from_probabilities(label: str, array: Any, sizes: Mapping[str, int], values: Values) -> Table:
+def from_probabilities(label: str, array: Rule, sizes: Mapping[str, int], values: Values) -> Table:
     """The table of a rule given as an array over its inputs and then its values.
 
     A sparse matrix has one row for each combination of inputs, in C order.
@@ -309,7 +317,7 @@ def from_probabilities(label: str, array: Any, sizes: Mapping[str, int], values:
     owners = np.arange(size).repeat(conditionals.counts)
     sums = np.bincount(owners, conditionals.probabilities, size)
     bad = ~(abs(sums - 1) <= SUM_TOLERANCE)
-    negative = owners[conditionals.probabilities < -1e-12]
+    negative = owners[conditionals.probabilities < -ROUNDING]
     bad[negative] = True
     keep = ~bad[owners] & (conditionals.probabilities > 0)
     counts = np.bincount(owners[keep], minlength=size)[~bad]
@@ -331,7 +339,7 @@ def _shaped(label: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray
     return as_floats(label, array)
 
 
-def as_floats(label: str, given: Any) -> np.ndarray:
+def as_floats(label: str, given: object) -> np.ndarray:
     """An array of the user's numbers."""
     try:
         return np.asarray(given, np.float64)
@@ -340,6 +348,7 @@ def as_floats(label: str, given: Any) -> np.ndarray:
 
 
 def _with_faults(table: Table, bad: np.ndarray, numbers: np.ndarray, message: str) -> Table:
+    """Mark the `bad` entries as failed, each with the message filled in by its number."""
     if bad.any():
         faults = np.full(len(bad), -1)
         distinct, faults[bad] = np.unique(numbers[bad], return_inverse=True)

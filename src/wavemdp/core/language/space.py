@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from wavemdp.core.factors.tables import Values
 from wavemdp.core.factors.tensor import Tensor
@@ -86,6 +87,7 @@ class Space:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
+        """One axis for each variable, but one in all for variables that a rule ties together."""
         spans = self._spans([rule.axes for rule in self.valid])
         return tuple(self._axis(span, [self.valid[i] for i in inside]) for span, inside in spans)
 
@@ -156,7 +158,7 @@ class Space:
             valid &= rank >= 0
         return np.where(valid, flat, -1)
 
-    def multi_indices(self, flat: Any = None) -> np.ndarray:
+    def multi_indices(self, flat: ArrayLike | None = None) -> np.ndarray:
         """The `(..., variables)` value indices of flat numbers; of every member by default."""
         self._require_numbers()
         if flat is None:
@@ -179,7 +181,7 @@ class Space:
         """The columns of `(..., variables)` value indices, by name, for `Tensor.at`."""
         return {name: multi_indices[..., i] for i, name in enumerate(self.names)}
 
-    def position(self, name: str, value: Any) -> int:
+    def position(self, name: str, value: object) -> int:
         """The index of one variable's value."""
         if name not in self.variables:
             raise ModelError(unknown("variable", name, self.names))
@@ -189,7 +191,7 @@ class Space:
         except ValueError:
             raise ModelError(f"{name} takes {listed(values)}, not {value!r}.") from None
 
-    def encode(self, values: Mapping[str, Any]) -> np.ndarray:
+    def encode(self, values: Mapping[str, object]) -> np.ndarray:
         """The value indices of one member, given by its values."""
         found = {name: self.position(name, value) for name, value in values.items()}
         if missing := [name for name in self.names if name not in found]:

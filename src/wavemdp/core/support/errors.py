@@ -5,9 +5,12 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeGuard, TypeVar
 
 T = TypeVar("T")
+_MOST_CHOICES = 20  # listed in one message
+_MOST_DIGITS = 15  # of a count that is written out
 
 
 class ModelError(ValueError):
@@ -32,7 +35,7 @@ def count(number: int) -> str:
     >>> count(1681), count(2**512), count(10**400)
     ('1,681', '1.3e154', '1.0e400')
     """
-    return f"{number:,}" if number < 10**15 else f"{Decimal(number):.1e}".replace("+", "")
+    return f"{number:,}" if number < 10**_MOST_DIGITS else f"{Decimal(number):.1e}".replace("+", "")
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:
@@ -44,7 +47,9 @@ def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     names = {str(each).lower(): str(each) for each in known}
     if close := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"Unknown {kind} {name!r}. Did you mean {names[close[0]]!r}?"
-    choices = ", ".join(list(names.values())[:20]) + (", ..." if len(names) > 20 else "")
+    choices = ", ".join(list(names.values())[:_MOST_CHOICES]) + (
+        ", ..." if len(names) > _MOST_CHOICES else ""
+    )
     return f"Unknown {kind} {name!r}. " + (
         f"Choose from: {choices}." if names else "There are none."
     )
@@ -57,14 +62,14 @@ def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
     return choices[name]
 
 
-def instance(name: str, value: Any, kind: Any, expected: str) -> Any:
+def instance(name: str, value: object, kind: type | UnionType, expected: str) -> Any:
     """Check an argument's type; `expected` says it in words."""
     if not isinstance(value, kind):
         raise ModelError(f"{name} must be {expected}, not {value!r:.80}.")
     return value
 
 
-def whole(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
+def whole(name: str, value: object, least: int = 1, most: int = 2**62) -> int:
     """Check a count. `1e6` is as good as `1_000_000`."""
     if not (_is_number(value) and value == int(value) and value >= least):
         raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}.")
@@ -73,7 +78,7 @@ def whole(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
     return int(value)
 
 
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
     """Check a finite number between `low` and `high`, both included."""
     if not (_is_number(value) and low <= value <= high):
         span = f" from {low:g} to {high:g}" if math.isfinite(high) else f" of at least {low:g}"
@@ -82,5 +87,5 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return float(value)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
