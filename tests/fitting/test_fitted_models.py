@@ -7,6 +7,7 @@ import pytest
 
 import wavemdp as wm
 from wavemdp.fitting import fit
+from wavemdp.sampling.source import ModelSource
 
 
 def link(rewards=False):
@@ -67,3 +68,29 @@ def test_episodes_may_end_in_a_state_that_is_not_valid(known):
     m.cost("time", 1)
     result = wm.estimate(wm.simulate(m, steps=10_000, seed=0), structure=m if known else None)
     assert np.allclose(result.values, [8, 6, 4, 2], rtol=0.1)
+
+
+def users(on):
+    user = wm.Model()
+    user.state("age", range(3))
+    user.action("send", [0, 1])
+    user.event("heard", lambda send: wm.bernoulli(0.8 * send))
+    user.next("age", lambda age, heard: 0 if heard else min(age + 1, 2))
+    user.metric("power", lambda age, send: send * (1 + (age == 2)))
+    user.cost("stale", lambda age: age)
+    m = wm.Model(discount=0.9)
+    m.add(user, copies=4)
+    m.limit(on, at_most=2)
+    m.event("delivered", wm.total("heard"))
+    m.cost("silence", lambda delivered: delivered == 0)
+    return m
+
+
+@pytest.mark.parametrize("on", ["send", "power"])
+@pytest.mark.parametrize("from_log", [False, True])
+def test_the_fitted_model_keeps_the_limits(on, from_log):
+    model = users(on)
+    source = ModelSource(model, np.random.default_rng(0), 1).collect(5000) if from_log else model
+    result = wm.learn(source, samples=5000, seed=0)
+    assert result.model.network.actions.size == 11
+    assert wm.score(model, result).cost_gap < 0.02  # scoring refuses an action past a limit

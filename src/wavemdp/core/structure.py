@@ -156,6 +156,8 @@ class Structure(Decisions):
         """Raise for the first row of a log that the structure rules out."""
         instance("log", log, Log, "a Log")
         states, actions = self.states, log.action_indices
+        if log.action_space.sizes != self.actions.sizes:  # the log has only flat action numbers
+            actions = self.actions.multi_indices(log.choices)
         columns, reached = (
             states.named(log.states) | self.actions.named(actions),
             states.named(log.next_states),

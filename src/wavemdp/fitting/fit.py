@@ -16,7 +16,7 @@ from wavemdp.core.log import Log
 from wavemdp.core.operator.bellman import MOST_PAIRS
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.structure import Structure
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.errors import ModelError, count
 from wavemdp.fitting.assembly import assembled, start_distribution, with_metrics
 from wavemdp.fitting.costs.selection import fit_form, select_form
 from wavemdp.fitting.costs.terms import CostForm
@@ -49,8 +49,8 @@ class Fitter:
         states, actions = structure.states, structure.actions
         if states.size * actions.size > MOST_PAIRS:
             raise ModelError(
-                f"{states.size:,} states with {actions.size:,} actions are too many to fit and "
-                f"solve: the limit is {MOST_PAIRS:,} pairs. Use fewer variables or levels."
+                f"{count(states.size)} states with {count(actions.size)} actions are too many to "
+                f"fit and solve: the limit is {MOST_PAIRS:,} pairs. Use fewer variables or levels."
             )
         self.structure = structure
         self._network = BayesianNetwork(structure)
