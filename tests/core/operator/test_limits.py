@@ -63,7 +63,10 @@ def test_limits_agree_with_brute_force(limits, allowed):
             costs[s, a] = sum(full) + 0.05 * sum(send) ** 2
     q = value_iteration(P, costs, 0.8)
     result = wm.solve(m)
+    listed = m.network.actions.multi_indices() @ [8, 4, 2, 1]
     np.testing.assert_allclose(result.values, q.min(axis=1), atol=1e-6)
+    np.testing.assert_allclose(result.q, q[:, listed], atol=1e-6)
+    np.testing.assert_allclose(result.q.at(np.array(grid)), q[:, listed], atol=1e-6)
 
 
 def test_seventeen_users_are_solved_over_their_154_joint_actions():
