@@ -1,6 +1,5 @@
 """Results on standard output, progress on standard error."""
 
-import json
 import math
 import sys
 import time
@@ -22,6 +21,8 @@ _FIRST_BAR, _FIRST_LINE, _NEXT_LINE = 0.3, 3, 5  # seconds, so that quick jobs s
 
 def emit(facts: Mapping[str, object], as_json: bool) -> None:
     """Print a result: as JSON, or as indented `name: value` lines that skip what is None."""
+    import json  # not needed for --help
+
     plain = {name: _plain(value) for name, value in facts.items()}
     print(json.dumps(plain, indent=2) if as_json else "\n".join(_lines(plain, "")))
 

@@ -44,7 +44,7 @@ Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask sc
 _MOST_VALUES = 100_000  # as many as a sweep has runs
 _MOST_FAILURES = 10  # listed; the table holds them all
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s*"
-_RANGE = re.compile(f"{_NUMBER}:{_NUMBER}(?::{_NUMBER})?", re.IGNORECASE)
+_RANGE = f"{_NUMBER}:{_NUMBER}(?::{_NUMBER})?"
 
 
 def values(text: str) -> list[object]:
@@ -53,7 +53,7 @@ def values(text: str) -> list[object]:
     >>> values("0.1:0.3:0.1"), values("1:3"), values("sum,product"), values("(1,2),(3,4)")
     ([0.1, 0.2, 0.3], [1, 2, 3], ['sum', 'product'], [(1, 2), (3, 4)])
     """
-    if not (match := _RANGE.fullmatch(text)):
+    if not (match := re.fullmatch(_RANGE, text, re.IGNORECASE)):
         listed = literal(f"[{text}]")
         return listed if isinstance(listed, list) else [literal(each) for each in _split(text)]
     kind = float if re.search(r"[.eE]", text) else int

@@ -1,6 +1,5 @@
 """Facts as text, and as tables for terminals and notebooks."""
 
-import html
 import sys
 import threading
 from collections.abc import Container, Mapping, Sequence
@@ -26,6 +25,8 @@ def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[s
 
 def html_table(title: str, facts: Mapping[str, str]) -> str:
     """A two-column table for notebooks."""
+    import html  # the command line starts without it
+
     cells = [(html.escape(name), html.escape(text)) for name, text in facts.items()]
     rows = "".join(f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in cells)
     return f'<table class="tex2jax_ignore"><caption>{html.escape(title)}</caption>{rows}</table>'
