@@ -216,7 +216,7 @@ class GymSource(Source):
 
 
 def _is_valid(states: Space, state: Indices) -> bool:
-    return all(rule.at(states.named(np.array(state))) for rule in states.valid)
+    return all(test.at(states.named(np.array(state))) for test in states.valid)
 
 
 def _or_nan(value: Any) -> float:

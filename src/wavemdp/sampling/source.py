@@ -108,7 +108,7 @@ def check_action(network: Network, state: np.ndarray, action: Sequence[int]) -> 
     if network.allow_rules or network.limits:
         columns = network.states.named(state) | actions.named(np.array(action, np.int64))
         broken = [limit.label for limit in network.limits if not limit.holds(columns)]
-        if broken or not all(rule.at(columns) for rule in network.allow_rules):
+        if broken or not all(test.at(columns) for test in network.allow_rules):
             raise ModelError(
                 f"{broken[0] if broken else 'An allow rule'} forbids "
                 f"{actions.describe(np.array(action))} at {network.states.describe(state)}."

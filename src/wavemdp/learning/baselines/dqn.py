@@ -61,14 +61,11 @@ class QNetwork:
     def fit(self, samples: np.ndarray, decay: float) -> None:
         """One pass over the samples. The network as it was before plays the target network."""
         wanted = self.targets(samples)
-        inputs, outputs = (
-            self.inputs(samples["state"]),
-            wanted.squeeze(1) if self._actions == 1 else wanted,
-        )
+        wanted = wanted if self._actions > 1 else wanted[:, 0]
         with warnings.catch_warnings(), sklearn.config_context(skip_parameter_validation=True):
             warnings.filterwarnings("error", _INTERRUPTED)
             try:
-                self.regressor.partial_fit(inputs, outputs)
+                self.regressor.partial_fit(self.inputs(samples["state"]), wanted)
             except UserWarning as warning:
                 if isinstance(warning.__context__, KeyboardInterrupt):
                     raise KeyboardInterrupt from None

@@ -87,6 +87,7 @@ def _two_tables(
     aggregation: float = 0.0,
     min_visits: int | None = None,
 ) -> Iterator[Learned]:
+    """Double Q-learning (van Hasselt 2010): one table picks an action, and the other values it."""
     cells = assign_cells(source.structure, aggregation, rng)
     values, (one, other) = new_tables(cells, 2)
     trainer = Trainer(source, discount, rng, epsilon, step_size)
@@ -97,7 +98,6 @@ def _two_tables(
     )
 
 
-# Double Q-learning (van Hasselt 2010): one table picks an action, and the other values it.
 double_q = partial(_two_tables, "double-q", np.inf)
 
 

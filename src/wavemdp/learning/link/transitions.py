@@ -54,7 +54,7 @@ def split(structure: Structure) -> list[Component]:
     scopes = [_variables(space, axis) for space in (states, actions) for axis in space.axes]
     if structure.known:
         scopes += [(*block.names, *block.parents) for block in structure.blocks if block.names]
-        scopes += [rule.axes for rule in structure.allowed]
+        scopes += [test.axes for test in structure.allowed]
     else:
         scopes.append((*states.names, *actions.names))
 

@@ -14,7 +14,7 @@ from wavemdp.core.source import Source, check_listable
 from wavemdp.core.support.errors import DataError, whole
 from wavemdp.fitting.evidence import THIN, allowed_by_masks
 from wavemdp.fitting.fit import Fit, Fitter
-from wavemdp.fitting.history import History, tolerance
+from wavemdp.fitting.history import History
 from wavemdp.fitting.notes import evidence_notes
 from wavemdp.learning.model_based import intervals
 from wavemdp.learning.model_based.explore import Explorer
@@ -70,7 +70,7 @@ def learn_structured(
             starts=np.array(starts) if starts else None,
         )
         try:
-            solution = solve(fit.model, **options, tol=tolerance(log))
+            solution = solve(fit.model, **options)
         except EndlessError as error:
             raise DataError(
                 f"{len(log):,} samples do not show episodes that always end, which discount 1 "
@@ -134,7 +134,7 @@ def _model_based(
 
     def refit(weights: np.ndarray) -> float:
         model = fitter.fit(log, weights, search=False).model
-        return cost(evaluate(model, solution.policy, **options, tol=tolerance(log)))
+        return cost(evaluate(model, solution.policy, **options))
 
     bounds = intervals.resampled(cost(solution), refit, len(log), level, rng)
     return bounds, f"the {level:.0%} interval is model-based: it holds only if the fit's form does"
