@@ -1,5 +1,6 @@
 import tracemalloc
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -97,6 +98,8 @@ def algorithm_1(samples, shape, u, by_divergence):
 def test_the_ensemble_is_algorithm_1_on_the_same_samples(method, u, taped):
     model, budgets = small(), [100, 1500, 1550, 4000]
     log = restarted(model, budgets[-1])
+    # Like transmitters give values that tie but for rounding, which two argmins may break apart.
+    log = replace(log, costs=log.costs + 1e-6 * np.random.default_rng(0).random(len(log)))
     given = {"method": method, "structure": model, "update_ratio": u, "seed": 0}
     results = list(wm.learning_curve(log, budgets, **given))
     flat = log.space.index

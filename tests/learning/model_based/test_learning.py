@@ -125,7 +125,7 @@ def test_other_criteria(goal):
 
 
 def test_the_fitted_model_is_an_ordinary_one(tmp_path):
-    result = wm.learn(SMALL, samples=1000, seed=0)
+    result = wm.learn(SMALL, samples=4000, seed=0)
     result.model.save(tmp_path / "fit.wm")
     model = wm.load(tmp_path / "fit.wm")
     assert np.array_equal(wm.solve(model).policy, result.policy)
