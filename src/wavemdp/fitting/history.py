@@ -71,8 +71,3 @@ class History:
         self._logs, self._earlier = [replace(log, rewards=self._source.rewards)], result.samples
         states, masks = result.details.get("masks", np.empty((2, 0)))
         self.masks.update(zip(states.tolist(), masks, strict=True))
-
-
-def tolerance(log: Log) -> float:
-    """The accuracy to which a fitted model is solved. It grows with large costs."""
-    return 1e-6 * max(1.0, float(abs(log.costs).max()))
