@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wavemdp as wm
+from wavemdp.core.factors.tables import identity
 from wavemdp.core.language import checks
+from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.totals import Total
 from wavemdp.core.overview import overview
 
@@ -146,6 +148,10 @@ def test_only_the_states_that_can_be_together_must_meet_a_limit():
 MISTAKES = {
     "at_most= or at_least=": lambda m: m.limit("send"),
     "at_least=2 is above at_most=1": lambda m: m.limit("send", at_least=2, at_most=1),
+    "at_least=3 is above at_most=2": lambda m: (
+        m.limit("send", at_least=3),
+        m.limit("senders", at_most=2),
+    ),
     "at_most must be a finite number": lambda m: m.limit("send", at_most="2"),
     "Did you mean 'send'": lambda m: m.limit("sedn", at_most=1),
     "counts 'send_1' twice": lambda m: m.limit(["send", "send_1"], at_most=1),
@@ -307,6 +313,27 @@ def test_a_saved_model_keeps_its_parts_in_their_place(tmp_path):
         assert len(back.model.network.parts) == 4
         assert wm.solve(back.model).start_value == result.start_value
         np.testing.assert_array_equal(back.policy, result.policy)
+
+
+@pytest.mark.parametrize(("state", "parts"), [("channel", 2), ("level_1", 0)])
+def test_a_table_that_the_builder_replaces_is_saved(state, parts, tmp_path):
+    m = wm.Model()
+    m.add(wm.models.gilbert_elliott(0.1, 0.3))
+    m.add(wm.models.random_walk(2), copies=2)
+    Builder(m).next(state, identity(state, range(2)))
+    assert len(m.network.parts) == parts
+    m.save(tmp_path / "model.wmdp")
+    assert wm.load(tmp_path / "model.wmdp").declared.next_table(state).conditionals is None
+
+
+def test_the_builder_carries_limits_over():
+    (m := cell(4)).limit("power", at_most=0.2)
+    builder = Builder.over(m.network.states, m.network.actions)
+    for name, levels in m.network.states.variables.items():
+        builder.next(name, identity(name, levels))
+    built = builder.model.network
+    assert built.actions.multi_indices().tolist() == m.network.actions.multi_indices().tolist()
+    assert (built.allowed[-1].data == m.network.allowed[-1].data).all()
 
 
 def test_a_clash_of_names_leaves_the_model_as_it_was():

@@ -60,10 +60,7 @@ class Builder:
 
     def table(self, key: str, table: Table) -> None:
         """Add an event or a next value, or replace its table."""
-        declared = self.model.edit()
-        if key in declared.tables and declared.parts:
-            declared.forget_parts()  # the table may be a part's, which then differs from its kind
-        declared.tables[key] = table
+        self.model.edit().set_table(key, table)
 
     def next(self, state: str, table: Table) -> None:
         """Give or replace a state's next value."""

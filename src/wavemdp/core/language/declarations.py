@@ -193,9 +193,13 @@ class Declarations:
         key = self.private(kind)
         self.tables[key], self.test_kinds[key] = table, kind
 
-    def forget_parts(self) -> None:
-        """Keep all that the parts declared, but as the model's own."""
-        self.parts, self.additions = [], []
+    def set_table(self, key: str, table: Table) -> None:
+        """Add a table or replace one. If it was a part's, all parts become the model's own."""
+        if key in self.tables:
+            self.additions = []  # they would bring the old table back on loading
+            if any(key in part.names.values() for part in self.parts):
+                self.parts = []
+        self.tables[key] = table
 
     def next_table(self, state: str) -> Table | None:
         """The table of a state's next value, if it has one yet."""

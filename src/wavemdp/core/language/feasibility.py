@@ -27,6 +27,7 @@ def check(network: "Network") -> None:
     """
     if not network.limits:
         return
+    _check_agreement(network)
     actions = network.actions
     mask_of = {name: mask for mask in network.action_masks for name in mask.axes}
     mask_of = {name: mask_of[name] for name in actions.names}
@@ -60,6 +61,17 @@ def check_together(network: "Network") -> None:
     worst, state = _maximise([Tensor(tuple(states), stuck.astype(float))], network.states.valid)
     if worst > 0:
         raise ModelError(f"{unmet(network.limits)}, {_at(network, state)}.")
+
+
+def _check_agreement(network: "Network") -> None:
+    """Raise if two limits on the same sum contradict each other."""
+    by_sum: dict[frozenset[str], list[Constraint]] = {}
+    for declared, limit in zip(network.declared.limits, network.limits, strict=True):
+        by_sum.setdefault(frozenset(declared.keys), []).append(limit)
+    for limits in by_sum.values():
+        low, high = max(each.at_least for each in limits), min(each.at_most for each in limits)
+        if low > high:
+            raise ModelError(f"{unmet(limits[:1])}: at_least={low:g} is above at_most={high:g}.")
 
 
 def _least_uses(limit: Constraint, sign: int, mask_of: Mapping[str, Tensor]) -> list[Tensor]:

@@ -155,8 +155,8 @@ def impurity(
     same = agrees(range(count) if after.data != before.data else [0])
     if same and Reach.of(function).data != after.data:
         repeats = max(repeats, _STATE_CALLS)
-    deadline, done = time.process_time() + _MOST_SECONDS, 0
-    while same and done < repeats and time.process_time() < deadline:
+    deadline, done = time.monotonic() + _MOST_SECONDS, 0
+    while same and done < repeats and time.monotonic() < deadline:
         batch = min(done + 1, repeats - done)  # doubling, so that the clock is seldom read
         same, done = agrees(random.Random(done).choices(range(count), k=batch)), done + batch
     return None if same else "gives different results for the same inputs"
