@@ -176,17 +176,17 @@ def priority(levels, load, weight):
     return polling(levels, load, weight, places=1)
 
 
-def linear_programme(case, table="cost", tolerance=1e-10, **budgets):
-    """The least long-run mean of a table within budgets, by HiGHS; None if it fails."""
+def linear_programme(case, tolerance=1e-10, seconds=np.inf, **budgets):
+    """The least long-run cost within budgets, by HiGHS; None if it fails."""
     actions, size = case.tables["cost"].shape
     balance = (sparse.vstack([sparse.eye_array(size)] * actions) - case.P).T
     found = linprog(
-        case.tables[table].ravel(),
+        case.tables["cost"].ravel(),
         [case.tables[name].ravel() for name in budgets] or None,
         list(budgets.values()) or None,
         sparse.vstack([balance, np.ones((1, actions * size))]),
         np.append(np.zeros(size), 1),
-        options={f"{side}_feasibility_tolerance": tolerance for side in ("primal", "dual")},
+        options={f"{side}_feasibility_tolerance": tolerance for side in ("primal", "dual")} | {"time_limit": seconds},
     )
     return found.fun if found.success else None
 
