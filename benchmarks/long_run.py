@@ -79,7 +79,8 @@ def growth() -> Iterator[Row]:
         model = queues.priority(levels, 1, 1).model
         seconds, _ = timed(lambda model=model: ours(model, {}))
         grown = seconds / (before or seconds)
-        measured = f"{seconds:.3g} s, {peak_bytes() / 1e9:.1f} GB" + f", {grown:.0f}x" * bool(before)
+        measured = f"{seconds:.3g} s, {peak_bytes() / 1e9:.1f} GB"
+        measured += f", {grown:.0f}x" * bool(before)
         work = f"Two priority queues of {levels:,} levels at load 1"
         yield Row(work, measured, "at most 50x the row above" * bool(before), grown <= 50)
         before = seconds

@@ -186,7 +186,8 @@ def linear_programme(case, tolerance=1e-10, seconds=np.inf, **budgets):
         list(budgets.values()) or None,
         sparse.vstack([balance, np.ones((1, actions * size))]),
         np.append(np.zeros(size), 1),
-        options={f"{side}_feasibility_tolerance": tolerance for side in ("primal", "dual")} | {"time_limit": seconds},
+        options={f"{side}_feasibility_tolerance": tolerance for side in ("primal", "dual")}
+        | {"time_limit": seconds},
     )
     return found.fun if found.success else None
 

@@ -11,6 +11,7 @@ import wavemdp as wm
 model = wm.open_model("multi-access", {"transmitters": 1})
 best = wm.solve(model, subject_to={"airtime": 0.5})
 assert_type(best.error_bound, float)
+assert_type(best.prices["airtime"], float)
 assert_type(best.metrics["airtime"], float)
 assert_type(wm.score(model, lambda buffer_0: 1).cost_gap, float)
 
@@ -28,4 +29,5 @@ wm.sweep(wm.models.arq, {"arrival": [0.1, 0.2]}, {"best": "exact"}, samples=[1e3
 wm.learn("multi-access")  # type: ignore[arg-type]
 wm.learn(model, seed=0.5)  # type: ignore[arg-type]
 wm.plots.save(table.to_csv, 3)  # type: ignore[arg-type]
+_ = best.error_bond  # type: ignore[attr-defined]
 wm.slove(model)  # type: ignore[attr-defined]

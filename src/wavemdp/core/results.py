@@ -4,17 +4,32 @@ import html
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from wavemdp.core.arrays import Dense, StateArray
 from wavemdp.core.language.model import Model
+from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import html_table, written
 from wavemdp.core.support.errors import ModelError, unknown
 from wavemdp.core.support.files import PathLike
+
+_Value = TypeVar("_Value")
+
+
+class _Detail(Generic[_Value]):
+    """A typed attribute that reads the entry of `details` with its name, if the result has one."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: "Result", owner: type | None = None) -> _Value:
+        if self._name not in getattr(result, "details", ()):
+            raise AttributeError(self._name)
+        return result.details[self._name]
 
 
 class Metrics(Mapping[str, float]):
@@ -69,11 +84,14 @@ class Result:
         """The headline facts, as plain values."""
         return {"states": self.values.states.size, "discount": self.discount}
 
-    def __getattr__(self, name: str) -> Any:
-        details = self.__dict__.get("details", {})
-        if name not in details:
-            raise AttributeError(unknown("attribute", name, [*self.__dataclass_fields__, *details]))
-        return details[name]
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> object:
+            details = self.__dict__.get("details", {})
+            if name not in details:
+                known = [*self.__dataclass_fields__, *details]
+                raise AttributeError(unknown("attribute", name, known))
+            return details[name]
 
     def _facts(self) -> dict[str, str]:
         facts = {name: value for name, value in self.summary().items() if value is not None}
@@ -115,7 +133,10 @@ class Solution(Result):
     model: Model
     policy: Policy = field()
     solved_under: _Criterion
-    gain: Any = None
+    gain: float | np.ndarray | None = None
+
+    prices = _Detail[dict[str, float]]()
+    """With bounds: the cost that one more unit of each budget saves."""
 
     @property
     def criterion(self) -> str:
@@ -171,11 +192,35 @@ class Solution(Result):
 class Learned(Result):
     """What a learner or an estimator made of `samples` real transitions.
 
-    `model` is the fitted model, for methods that fit one. `notes` say what was found.
+    `model` is the fitted model, for methods that fit one. `notes` say what was found. The
+    attributes after `samples` exist for the methods that report them.
     """
 
     method: str
     samples: int
+
+    # Of the default methods:
+    gain = _Detail[float | np.ndarray]()
+    interval = _Detail[tuple[float, float]]()
+    thin_share = _Detail[float]()
+    rollout_samples = _Detail[int]()
+    log = _Detail[Log]()
+    # Of the tabular learners, and of link learning:
+    table_cells = _Detail[int]()
+    table_bytes = _Detail[int]()
+    min_visits_reached = _Detail[bool]()
+    virtual_samples = _Detail[int]()
+    chains = _Detail[tuple[int, ...]]()
+    chain_q = _Detail[list[StateArray]]()
+    q_it = _Detail[StateArray]()
+    q_nonit = _Detail[StateArray]()
+    weights = _Detail[np.ndarray]()
+    weights_at = _Detail[np.ndarray]()
+    # Of the sparse estimators:
+    coefficients = _Detail[np.ndarray]()
+    support = _Detail[np.ndarray]()
+    sparsity = _Detail[int]()
+    error = _Detail[float]()
 
     def summary(self) -> dict[str, Any]:
         plain = {k: v for k, v in self.details.items() if isinstance(v, int | float | str | tuple)}
