@@ -130,7 +130,7 @@ def _model_based(
         return None, f"no interval: the policy spends {share:.0%} of its time on thin evidence"
 
     def cost(result: Solution) -> float:
-        return result.start_value if result.gain is None else result.gain
+        return result.start_value if result.start_gain is None else result.start_gain
 
     def refit(weights: np.ndarray) -> float:
         model = fitter.fit(log, weights, search=False).model

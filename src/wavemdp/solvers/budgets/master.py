@@ -1,6 +1,6 @@
 """The best mixture of a few known policies: a linear programme with one row for each bound.
 
-It is tiny and solved often. SciPy's `linprog` takes 1 ms for it, 40 times as long as this does,
+It is tiny and solved often. SciPy's `linprog` takes 0.7 ms for it, 17 times as long as this,
 and its tolerance of 1e-7 cannot hold the share of 1e-13 that a bound on rare losses may need.
 """
 

@@ -42,7 +42,7 @@ class Average(Criterion):
         operator, aim = self.operator(model), tol or DEFAULT_AIM
         if operator.actions == 1:
             return self._follow(model, None, np.zeros(operator.states, np.uint8), tol)
-        found, proof = _one_gain(operator, operator.objective, aim, _POLISH * aim, None, True)
+        found, proof = _one_gain(operator, operator.objective, aim, _POLISH * aim, None)
         if not _settled(found, proof, aim):
             several, closer = _several_gains(operator, None, found)
             if closer.error < proof.error or not proof.passes(None):
@@ -57,7 +57,7 @@ class Average(Criterion):
         self, operator: Operator, weights: Weights, tol: float, start: Iterate | None
     ) -> Subproblem:
         costs = operator.costs(weights)
-        found, proof = _one_gain(operator, costs, tol, tol / 2, start, False)
+        found, proof = _one_gain(operator, costs, tol, tol / 2, start)
         floor, choices, anchored = found.rate - proof.error, found.choices, found.anchored
         if not _settled(found, proof, max(tol, DEFAULT_AIM * proof.scale)):
             several, closer = _several_gains(operator, weights, found)
@@ -133,14 +133,13 @@ def _one_gain(
     aim: float,
     accuracy: float,
     start: Iterate | None,
-    with_policy: bool,
 ) -> tuple[Iterate, Certificate]:
     """The best single gain, and its distance from the optimum and from the greedy policy's gain."""
     if operator.can_stop:  # an ended episode is one more closed class
         return Iterate(np.zeros(operator.size), 0.0), Certificate(math.inf, 0.0)
     found = policy_iteration.optimise(operator, 1.0, accuracy, costs, start)
     bias, gain, _, anchored = found
-    tie = _tie(gain, aim) * with_policy
+    tie = _tie(gain, aim)
 
     def backup(values: np.ndarray) -> np.ndarray:
         return operator.backup(values, 1.0, costs)[0]
@@ -153,12 +152,10 @@ def _one_gain(
             gain=gain,
             poisson=lambda errors: anchored.relative_values(errors)[0],
         )
-        sides = [weighted(backup, side=-1)]
-        if with_policy:
-            choices = operator.greedy(operator.ahead(bias, 1.0) - gain, costs, tie)
-            chain, means = operator.chain(choices), operator.mean(choices, costs)
-            sides.append(weighted(lambda values: means + chain.apply(values), side=1))
-        error = min(error, max(sides))
+        choices = operator.greedy(operator.ahead(bias, 1.0) - gain, costs, tie)
+        chain, means = operator.chain(choices), operator.mean(choices, costs)
+        above = weighted(lambda values: means + chain.apply(values), side=1)
+        error = min(error, max(above, weighted(backup, side=-1)))
     proof = Certificate(error, abs(gain))
     if not proof.passes(None):  # a gain near zero is judged beside the costs of one slot
         proof = Certificate(error, max(abs(gain), largest(backup(0 * bias))))
