@@ -37,6 +37,11 @@ def test_users_who_take_turns_are_refused_until_named_or_waived(name):
     assert wm.fit_chain(frame, "x", where={name: "b"}).counts.tolist() == pairs(USERS[1])
 
 
+def test_users_in_sequence_get_a_note():
+    chain = wm.fit_chain({"link": np.repeat([1, 2, 3], 300), "x": USERS.ravel()}, "x")
+    assert "'link' names several users" in chain.notes[0]
+
+
 def test_counters_handovers_and_related_measurements_are_no_users():
     x, rng = sticky(900, 0), np.random.default_rng(0)
     frame = pd.DataFrame({"x": x, "subframe": np.arange(900) % 10, "rnti": np.arange(900) // 200})

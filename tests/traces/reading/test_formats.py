@@ -38,8 +38,9 @@ def test_a_workbook_with_a_title_and_a_choice_of_sheets(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "drive.xlsx") as book:
         FRAME.to_excel(book, sheet_name="Day 1", index=False, startrow=2)
         book.sheets["Day 1"]["A1"] = "Drive test"
+        pd.DataFrame({"Notes": ["By car"]}).to_excel(book, sheet_name="Notes", index=False)
         FRAME.assign(x=1).to_excel(book, sheet_name="Day 2", index=False)
-    with pytest.raises(wm.DataError, match=r"Day 1, Day 2.*sheet=NAME"):
+    with pytest.raises(wm.DataError, match=r"Day 1, Day 2\. .*sheet=NAME"):
         counts(path)
     assert counts(path, sheet="day 1") == SPLIT
 

@@ -46,6 +46,8 @@ SPELLINGS = {
     "placeholder": CLEAN.replace("\n,", "\n2147483647,"),
     "blank lines": CLEAN.replace("\n8", "\n\n  \n8") + "\n\n",
     "totals": CLEAN + "Total,3.25,\n",
+    "an underlined header": CLEAN.replace("mode\n", "mode\n----,====,---:\n"),
+    "spaces above tabs": CLEAN.replace("\n,", "\n-,").replace(",", " ", 2).replace(",", "\t"),
     "doubled returns": CLEAN.replace("\n", "\r\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "a header marked with %": "% " + CLEAN.replace(",", "\t"),
@@ -214,6 +216,15 @@ def test_dates_run_on_over_midnight(pattern):
     (column,) = read({"when": times.strftime(pattern)}, "when")
     assert column.kind == "time"
     np.testing.assert_allclose(np.diff(column.values), 1)
+
+
+@pytest.mark.parametrize("cell", ["1.10.22", "10.0.0.1", "00:11:22:33:44:55"])
+def test_versions_and_addresses_are_no_times(cell):
+    assert read({"a": [cell]}, "a")[0].kind == "text"
+
+
+def test_a_header_may_name_the_last_column_alone(save):
+    assert wm.describe_trace(save(",snr\n0,5\n1,6\n")).columns[1].name == "snr"
 
 
 def test_a_label_first_seen_late_is_kept():

@@ -16,6 +16,7 @@ from wavemdp.traces.reading.slots import COUNT, cut_at_restarts, in_slots
 from wavemdp.traces.reading.users import (
     interleaved_columns,
     names_users,
+    user_columns,
     user_label,
     user_numbers,
     user_order,
@@ -157,7 +158,15 @@ def _refuse_interleaving(
     """Pairing the rows of users who take turns would invent a channel that nobody has."""
     masks = None if keep is None else np.split(keep, np.cumsum(extent.sizes)[:-1])
     if not (found := interleaved_columns(records, columns if strict else (), clock, masks)):
-        return runs
+        several = [
+            name for name in user_columns(records) if records.names.index(name) not in columns
+        ]
+        if keep is not None or not several:
+            return runs
+        return runs.noting(
+            f"Column {several[0]!r} names several users or links. If they differ, that passes for "
+            "memory here. Keep them apart with --by."
+        )
     name = found[0] if found[0].isidentifier() else repr(found[0])
     message = (
         f"The rows of {records.title} take turns between users or links, going by "

@@ -61,7 +61,7 @@ def _tells_time(records: Records, i: int) -> bool:
         return bool(sample)
     if (usual := _TIME_NAME.fullmatch(unitless(name))) and len(usual[0]) > 2:
         # Times in a spelling we cannot read are refused later, so that no gap goes unseen.
-        return any(letter.isdigit() for letter in sample[0])
+        return any(letter.isdigit() for cell in sample[:3] for letter in cell)
     # "t" and "rx_time" may be a clock or a measurement. A clock keeps rising.
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
     return bool(usual or {"time", "timestamp", "ts"} & set(words)) and rises(sample)

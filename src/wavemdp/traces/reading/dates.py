@@ -11,7 +11,7 @@ LIKE = re.compile(r"\d:\d\d|\d[-./ ]\w+[-./ ]\d\d|^\d{8}[_T -]\d{6}|^[A-Za-z]+ \
 _PARTS = re.compile(
     r"((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(.*?)(?:(^|[ ,_T:-]+)"
     r"(\d\d?:\d\d(?::\d\d)?|(?<=\d[ _T-])\d\d[.-]?\d\d[.-]?\d\d)"
-    r"((?:[.,:]\d+)?(?: ?(?:[AaPp][Mm]|Z|UTC|GMT|[-+]?[\d:]{4,5}))*))?"
+    r"((?:[.,:]\d+)?(?: ?(?:[AaPp][Mm]|Z|UTC|GMT|[-+][\d:]{2,5})| \d{4})*))?"
 )
 # What may follow a clock: nanoseconds, a shorter fraction, a zone, a year, AM or PM.
 _AFTER = {
@@ -32,6 +32,8 @@ def patterns(cell: str) -> list[str]:
     if len(cell) > 50 or not LIKE.search(cell) or not (part := _PARTS.fullmatch(cell)):
         return []
     weekday, date, gap, clock, rest = part.groups("")
+    if ":" in date or not re.search(r"\d{4}|[/:A-Za-z]", cell):  # an address, or a version
+        return []
     for text, directive in _AFTER.items():
         rest = re.sub(text, directive, rest)
     hours = [] if "%f" in rest and len(clock) < 6 else ["%I" if "%p" in rest else "%H"]  # 12:30.5

@@ -14,7 +14,8 @@ from wavemdp.traces.reading.relation import Request, file_sql
 
 _REMARK = re.compile(r"^[#%] +")
 _UNIT = re.compile(
-    r"\[.*\]|\(.*\)|[mun\xb5]?s|sec|db[a-z]?|[kmg]?(hz|bps|bit/s|b)|m?w|k?m|km/h|m/s|%|bytes?|deg",
+    r"\[.*\]|\(.*\)|[mun\xb5]?s|sec|db[a-z]?|[kmg]?(hz|bps|bit/s|b)|m?w|k?m|km/h|m/s|%|bytes?|deg"
+    r"|[-=:]+",  # the last underlines a name
     re.IGNORECASE,
 )
 
@@ -57,7 +58,7 @@ def _separators(request: Request, lines: list[str]) -> list[str]:
     sniff = f"sniff_csv({file_sql(sample)}, quote='\"', strict_mode=false, ignore_errors=true)"
     ((sniffed,),) = request.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
     found = [mark for mark in sniffed + ",;\t|" if 2 * sum(mark in x for x in body) >= len(body)]
-    if set(found) <= {"\t"} and " " in body[-1] and _has_value(body[-1].split()):
+    if set(found) <= {"\t"} and len(words := body[-1].split()) > 1 and _has_value(words):
         found += [SPACES, WIDE_SPACES]
     return found + [NO_SEPARATOR] * (not found or kind_of(present(body)) != "text")
 
@@ -89,7 +90,7 @@ def _header(
         # Commas in a lone column are decimal marks only below a plain name that has none.
         commas = width == 1 and ("," in lines[i] or (remark and "," in lines[-1]))
         fits = usual <= len(row) and not (any(row[width:]) or commas or _has_value(row))
-        if named or (fits and _filled(row) >= min(usual, 2) > 0):
+        if named or (fits and (_filled(row) > 1 or any(present(row[width - 1 :])))):
             near = i if any(data) else -i  # to the numbers; in a file of words, to the top
             ranks[i] = named, fits, not _is_units(row), _filled(row), not remark, near
     best = max(ranks, key=ranks.__getitem__, default=None)

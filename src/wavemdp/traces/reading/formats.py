@@ -12,9 +12,10 @@ from duckdb.sqltypes import DuckDBPyType
 from wavemdp.core.support.errors import DataError, unknown
 from wavemdp.core.support.frames import literal
 from wavemdp.traces.reading import files
+from wavemdp.traces.reading.cells import is_value
 from wavemdp.traces.reading.names import matches
 from wavemdp.traces.reading.relation import Relation, Request, explained, file_sql
-from wavemdp.traces.reading.text import TextRelation, count_lines, plain_copy
+from wavemdp.traces.reading.text import HEAD, TextRelation, count_lines, plain_copy
 
 T = TypeVar("T")
 
@@ -120,6 +121,10 @@ def _workbook(request: Request, path: Path) -> Relation:
     with _library_errors(path):
         sheets = pd.read_excel(path, None, header=None, engine="calamine", na_filter=False)
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
+    if "sheet" not in request.reading:  # a sheet of words alone, such as notes, is no rival
+        cells = {name: sheet[:HEAD].to_numpy().ravel() for name, sheet in filled.items()}
+        numeric = [name for name in filled if any(is_value(str(cell)) for cell in cells[name])]
+        filled = {name: filled[name] for name in numeric or filled}
     copy = request.scratch_file()
     _chosen(request, path, "sheet", filled).to_csv(copy, header=False, index=False)
     reading = request.reading | {"separator": ",", "encoding": None}

@@ -86,6 +86,12 @@ def interleaved_columns(
     return []
 
 
+def user_columns(records: Records) -> list[str]:
+    """The columns that are called as users are, and name several in the top rows."""
+    named = (i for i, name in enumerate(records.names) if names_users(name))
+    return [records.names[i] for i in named if len(set(records.sample(i))) > 1]
+
+
 def _take_turns(
     name: str, users: np.ndarray, times: np.ndarray | None, measured: list[np.ndarray]
 ) -> bool:
