@@ -4,13 +4,15 @@
 
 Our time runs from the declared model: it includes checking it and laying out its tables. Neither
 side's time includes Numba's compilation. The loops select the senders in linear time, with
-`argpartition`, and draw only the random numbers that they need. The last rows count how often the
-intervals hold the exact value.
+`argpartition`, and draw only the random numbers that they need. They break ties in no fixed order,
+which moves the gain of unlike users. The last rows count how often the intervals hold the exact
+value.
 """
 
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import numba
@@ -99,8 +101,8 @@ def timed(job: Callable[[], _Result]) -> tuple[float, _Result]:
     return time.process_time() - began, result
 
 
-def race(family: str, users: int, kinds: int, steps: int, runs: int) -> tuple[float, float]:
-    """Our processor time and the loop's, on users of so many kinds."""
+def race(family: str, users: int, kinds: int, steps: int, runs: int) -> tuple[float, ...]:
+    """Our processor time, the loop's, and our relative distance from its gain."""
     user, rule, loop = FAMILIES[family]
     kind, rng = np.arange(users) % kinds, np.random.default_rng(0)
     a, b = kind / (kinds - 1), 3 * kind % kinds / (kinds - 1)
@@ -112,19 +114,18 @@ def race(family: str, users: int, kinds: int, steps: int, runs: int) -> tuple[fl
         partial(wm.monte_carlo, model, wm.priority(rule), steps=steps, runs=runs, seed=0)
     )
     theirs, gain = timed(lambda: np.mean([loop(a, b, steps, rng) for _ in range(runs)]))
-    assert steps < 100 or abs(gain / result.achieved - 1) < 0.05  # they break ties differently
-    return ours, theirs
+    return ours, theirs, result.achieved / gain - 1
 
 
 def speeds() -> Iterator[Row]:
     for family in FAMILIES:
         race(family, 10, 10, 10, 2)  # compiles both
         for users, kinds in (1000, 10), (1000, 1000), (10_000, 10), (10_000, 10_000):
-            ours, theirs = race(family, users, kinds, STEPS, RUNS)
+            ours, theirs, apart = race(family, users, kinds, STEPS, RUNS)
             each = ours / (users * STEPS * RUNS) * 1e9
             yield Row(
                 f"{family}, {users:,} users of {kinds:,} kinds",
-                f"{theirs / ours:.1f}x ({each:.1f} ns per user and slot)",
+                f"{theirs / ours:.1f}x ({each:.1f} ns per user and slot; gain {apart:+.1%})",
                 "2x",
                 theirs >= 2 * ours,
             )
@@ -156,4 +157,4 @@ def coverages(trials: int = 1000) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    show([*speeds(), *coverages()])
+    show(chain(speeds(), coverages()))

@@ -146,3 +146,10 @@ def test_batches_draw_each_part_from_its_own_distribution():
         np.add.at(counts, (log.states[:, i], log.next_states[:, i]), 1)
         assert not counts[truth == 0].any()
         np.testing.assert_allclose(counts / counts.sum(axis=1, keepdims=True), truth, atol=0.04)
+
+
+def test_a_function_with_only_keywords_is_given_every_state(one):
+    policy = wm.solve(one).policy
+    logs = [wm.simulate(one, p, steps=50, seed=0) for p in (policy, lambda **s: policy(**s))]
+    for log in logs:
+        assert (log.actions == np.asarray(policy)[log.space.index(log.states)]).all()

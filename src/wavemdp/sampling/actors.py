@@ -95,7 +95,7 @@ def _uniform_blocks(masks: Sequence[Tensor], space: Space) -> list[Block]:
 def _table_block(policy: Policy) -> Block:
     """The block that draws a tabular policy's action, from the state and the time or phase."""
     space, actions = policy.states, policy.actions
-    if isinstance(policy.choices, RuleChoices):
+    if isinstance(policy.choices, RuleChoices) and not policy.schedule:
         rows, conditionals = policy.choices.table.rows, policy.choices.table.distributions
         return Block(actions.names, actions.multi_indices(), rows, conditionals)
     phases = [choices for choices, _ in policy.schedule] or [policy.choices]

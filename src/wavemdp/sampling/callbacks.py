@@ -13,6 +13,7 @@ import numpy as np
 from wavemdp.core.language import rules
 from wavemdp.core.language.distributions import normalised
 from wavemdp.core.language.network import Network
+from wavemdp.core.language.space import Space
 from wavemdp.core.policies import functions
 from wavemdp.core.policies.constraints import described
 from wavemdp.core.support.errors import ModelError
@@ -30,8 +31,8 @@ class Callback:
 
     def __init__(self, given: object, network: Network, rng: np.random.Generator) -> None:
         self._given, self._network, self._rng = given, network, rng
-        self._random = random.Random(int(rng.integers(1 << 63))).random
-        self._reader = functions.ActionReader(network.actions)
+        self._remembered = _MOST_REMEMBERED if len(network.states.names) <= _FEW_VARIABLES else 0
+        self._encoder = _Encoder(network.actions, self._remembered, rng)
         self.restart()
         declared = network.declared
         self._state_arguments = functions.state_arguments(
@@ -60,54 +61,22 @@ class Callback:
         self, registers: np.ndarray, names: Mapping[str, int]
     ) -> Callable[[Iterator[float], int, bool], None]:
         """A call `drive(slots, count, finishing)` that acts before each of `count` slots."""
-        states, actions = self._network.states, self._network.actions
-        first = STATE + 2 * len(states.names)
-        cells, order = registers.data, [names[name] for name in states.names]
-        written, state_bytes = (
-            cells[first : first + len(actions.names)],
-            cells[STATE : STATE + len(order)].tobytes,
-        )
+        states, cells = self._network.states, registers.data
+        order = [names[name] for name in states.names]
+        state_bytes = cells[STATE:][: len(order)].tobytes
+        written = cells[STATE + 2 * len(order) :][: len(self._network.actions.names)]
         arguments, act = self._state_arguments, rules.positional(self._act)
-        if not arguments and _takes_keywords(self._act):
+        if not arguments and _takes_keywords(self._act):  # it is given every state
             arguments = [rules.Argument({n: values}) for n, values in states.variables.items()]
-            act = lambda *values: self._act(**dict(zip(states.names, values, strict=True)))  # noqa: E731
+            act = self._act_by_keywords
         read_state = _reader(arguments, registers, names)
         read_events = _reader(self._event_arguments, registers, names)
+        given = lru_cache(self._remembered)(lambda _: read_state())
         observe, reset = self._observe and rules.positional(self._observe), self._reset
-        remember = lru_cache(_MOST_REMEMBERED * (len(states.names) <= _FEW_VARIABLES))
-        given = remember(lambda _: read_state())
-        encoded = remember(
-            lambda action: memoryview(array(cells.format, self._reader.indices(action)))
-        )
+        plain, anything = self._encoder.plain, self._encoder.anything
 
-        @remember
-        def lottery(*items: tuple[object, float]) -> tuple[list[float], list[memoryview]]:
-            chances = normalised(dict(items))
-            return list(accumulate(chances.values()))[:-1], list(map(encoded, chances))
-
-        # Where every action variable counts from zero, an array of values is one of value indices.
-        counting = all(list(each) == list(range(len(each))) for each in actions.variables.values())
-        bound, shape = min(actions.sizes, default=0) * counting, (len(actions.names),)
-
-        def translated(result: object) -> memoryview:
-            if (
-                isinstance(result, np.ndarray)
-                and result.shape == shape
-                and result.dtype.kind in "biu"
-            ):
-                numbers = result.astype(np.int64)
-                if numbers.view(np.uint64).max() < bound:  # negative ones wrap round
-                    return numbers.data
-            try:
-                if not isinstance(action := self._reader.hashable(result), dict):
-                    return encoded(action)
-                cuts, options = lottery(*action.items())
-                return options[bisect(cuts, self._random())]
-            except (ModelError, TypeError) as error:
-                problem = error if isinstance(error, ModelError) else f"returns {result!r:.80}"
-                raise ModelError(
-                    f"The policy {problem}, at {described(states, registers[order])}."
-                ) from None
+        def failure(problem: object) -> ModelError:
+            return ModelError(f"The policy {problem}, at {described(states, registers[order])}.")
 
         def drive(slots: Iterator[float], count: int, finishing: bool) -> None:
             for _ in range(count):
@@ -116,14 +85,14 @@ class Callback:
                 try:
                     result = act(*given(state_bytes()))
                 except Exception as error:
-                    raise ModelError(
-                        f"The policy raises {type(error).__name__}: {str(error).rstrip('.')}, at "
-                        f"{described(states, registers[order])}."
-                    ) from error
+                    text = str(error).rstrip(".")
+                    raise failure(f"raises {type(error).__name__}: {text}") from error
                 try:
-                    written[:] = encoded(result) if result.__hash__ else translated(result)
-                except (ModelError, TypeError):
-                    written[:] = translated(result)  # which explains the failure
+                    written[:] = plain(result) if result.__hash__ else anything(result)
+                except ModelError as error:
+                    raise failure(error) from None
+                except TypeError:  # something inside it cannot be a value
+                    raise failure(f"returns {result!r:.80}") from None
                 if next(slots):
                     return
                 if observe:
@@ -132,6 +101,44 @@ class Callback:
                     reset()
 
         return drive
+
+    def _act_by_keywords(self, *values: object) -> object:
+        return self._act(**dict(zip(self._network.states.names, values, strict=True)))
+
+
+class _Encoder:
+    """Makes what a policy returns into the contents of the action registers."""
+
+    def __init__(self, actions: Space, remembered: int, rng: np.random.Generator) -> None:
+        self._reader = functions.ActionReader(actions)
+        self._random = random.Random(int(rng.integers(1 << 63))).random  # faster than NumPy's
+        self.plain = lru_cache(remembered)(self._encoded)
+        self._lottery = lru_cache(remembered)(self._cumulative)
+        # Where every action variable counts from zero, an array of values is one of value indices.
+        counting = all(list(each) == list(range(len(each))) for each in actions.variables.values())
+        self._bound, self._shape = min(actions.sizes, default=0) * counting, (len(actions.names),)
+
+    def anything(self, result: object) -> memoryview:
+        """An action in any form, or one drawn from a distribution. `plain` takes hashable ones."""
+        if (
+            isinstance(result, np.ndarray)
+            and result.shape == self._shape
+            and result.dtype.kind in "biu"
+        ):
+            numbers = result.astype(np.int64)
+            if numbers.view(np.uint64).max() < self._bound:  # negative ones wrap round
+                return numbers.data
+        if not isinstance(action := self._reader.hashable(result), dict):
+            return self.plain(action)
+        cuts, options = self._lottery(*action.items())
+        return options[bisect(cuts, self._random())]
+
+    def _encoded(self, action: object) -> memoryview:
+        return memoryview(array(np.dtype(np.int64).char, self._reader.indices(action)))
+
+    def _cumulative(self, *items: tuple[object, float]) -> tuple[list[float], list[memoryview]]:
+        chances = normalised(dict(items))
+        return list(accumulate(chances.values()))[:-1], list(map(self.plain, chances))
 
 
 def _takes_keywords(function: Callable[..., object]) -> bool:
@@ -150,7 +157,7 @@ def _reader(
         if gather is None:
             place, values = int(places[0]), lists[0]
             return lambda: values[cells[place]]
-        starts = dict.fromkeys(map(id, lists), 0)  # like copies share one list of values
+        starts: dict[int, int] = {}  # like copies share one list of values
         pooled: list[object] = []
         for each in {id(each): each for each in lists}.values():
             starts[id(each)] = len(pooled)

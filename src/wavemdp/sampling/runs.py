@@ -1,11 +1,9 @@
-"""A model and a policy compiled together, and the runs that are made of them."""
+"""Making runs of a policy in a compiled model."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
-from wavemdp.core.factors.tables import closure
 from wavemdp.core.language.network import Network
 from wavemdp.core.policies.constraints import breach
 from wavemdp.core.policies.greedy import workspace
@@ -15,89 +13,19 @@ from wavemdp.core.support import compiling, memory, progress
 from wavemdp.sampling import loop
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.actors import Fitted, compile_actor
-from wavemdp.sampling.batches import compile_batches, in_batches, job
 from wavemdp.sampling.callbacks import Callback
-from wavemdp.sampling.loop import BREACHED, SUMS, WEIGHT, Course, Dynamics, Memory, Tape
+from wavemdp.sampling.loop import BREACHED, SUMS, WEIGHT, Course, Memory, Tape
+from wavemdp.sampling.program import Program
 from wavemdp.sampling.sampler import AGE, TRAJECTORY
-from wavemdp.sampling.stages import RANDOM, compile_stages, indices
+from wavemdp.sampling.stages import RANDOM
 
-_WIDE = 6  # tables per batch from which batches are faster than merged stages
 _PADDING = 16  # entries after each run's row, so that no two threads write to one cache line
 _CALL = 2e8  # nanoseconds of work in one call, which Ctrl-C and the progress bar wait for
+# Upper estimates of a slot's work, in nanoseconds: in itself, for each quantity, for each move of
+# a score policy, and as a factor where Python acts.
+_SLOT, _QUANTITY, _MOVE, _PYTHON = 50, 3, 40, 20
 _MOST_AT_ONCE = 256  # runs; more are made in turn, in the same memory
 _NO_TAPE = Tape.empty(0, 0, 0, 0)
-
-
-class Program:
-    """A model compiled for the loop, with its sums: the cost to minimise, and then `metrics`.
-
-    If `recorded`, each is worked out in every slot. Otherwise each distinct term is summed by
-    itself, so that a metric and its total over the copies cost no more than one of them.
-    """
-
-    def __init__(
-        self,
-        network: Network,
-        metrics: tuple[str, ...],
-        recorded: bool,
-        anywhere: bool = False,
-        events: tuple[str, ...] = (),
-    ) -> None:
-        self.network, self.metrics = network, metrics
-        measures = slots.weighted_terms(network, metrics)
-        terms = dict.fromkeys(term for each in measures for _, term in each)
-        needed = {*network.outputs, *events, *(key for term in terms for key in term)}
-        used = closure(network.nodes, needed)
-        nodes = {key: node for key, node in network.nodes.items() if key in used}
-        batches = in_batches(nodes)
-        if len(nodes) < _WIDE * len(batches):
-            batches, self.names = [], slots.register_names(network)
-            slot = slots.compile_slot(network, needed)
-        else:
-            # Batches read like states fastest side by side, but a log needs the model's order.
-            states = None if recorded else sorted(network.states.names, key=job)
-            self.names = slots.register_names(
-                network, [n for batch in batches for n in batch], states
-            )
-            slot = compile_stages([], self.names)
-        singles = [] if recorded else [term for term in terms if len(term) == 1]
-        products = [term for term in terms if len(term) > 1]
-        worked_out = measures if recorded else [[(1.0, term)] for term in products]
-        factors, bounds, values = slots.compile_measures(
-            network, worked_out + [[(1.0, term)] for term in singles], self.names
-        )
-        wide = compile_batches(batches, nodes, self.names) if batches else None
-        self.dynamics = Dynamics(
-            slot,
-            wide,
-            compile_stages(network.derived(slots.start_blocks, anywhere), self.names),
-            len(network.states.names),
-            factors,
-            bounds[: len(worked_out) + 1],
-            values,
-            indices(factors[len(factors) - len(singles) :, :2].T),
-        )
-        self.state, self.action = (
-            np.array([self.names[name] for name in space.names], np.int64)
-            for space in (network.states, network.actions)
-        )
-        self.widest = max(len(self.action), 0 if wide is None else int(wide.plan[:, 1].max()))
-        self.width = len(worked_out) + len(singles)
-        summed = [] if recorded else measures
-        places = {term: place for place, term in enumerate(products + singles)}
-        entries = [(i, places[term], w) for i, each in enumerate(summed) for w, term in each]
-        self._measure, self._place = np.array([each[:2] for each in entries], int).reshape(-1, 2).T
-        self._weights = np.array([each[2] for each in entries])
-
-    @cached_property
-    def random(self) -> loop.Actor:
-        """The actor that draws any allowed action."""
-        return compile_actor(None, self.network, self.names)
-
-    def measures(self, sums: np.ndarray) -> np.ndarray:
-        """The `(runs, 1 + metrics)` sums from the `(runs, width)` ones, if not recorded."""
-        count, weighted = 1 + len(self.metrics), sums[:, self._place] * self._weights
-        return np.array([np.bincount(self._measure, row, count) for row in weighted], np.float64)
 
 
 class Runner:
@@ -157,8 +85,8 @@ class Runner:
         runs = len(registers)
         self.memory = Memory(
             registers,
-            np.zeros((runs, SUMS + self.program.width + _PADDING)),
-            workspace(runs, max(self.program.widest, self._moves)),
+            np.zeros((runs, SUMS + self.program.sums + _PADDING)),
+            workspace(runs, max(self.program.scratch, self._moves)),
             np.zeros((runs, 2, self._constraints + _PADDING)),
         )
         self.memory.tallies[:, WEIGHT] = 1
@@ -179,8 +107,10 @@ class Runner:
         `span` is the share of the whole job that is done before and after.
         """
         dynamics, registers = self.program.dynamics, self.memory.registers
-        work = len(registers) * (50 + 3 * len(self.program.names) + 40 * self._moves)
-        piece = max(int(_CALL / (20 * work if self.at_once == 1 else work)), 1)
+        work = len(registers) * (_SLOT + _QUANTITY * len(self.program.names) + _MOVE * self._moves)
+        piece = max(
+            int(_CALL / (_PYTHON * work if isinstance(self._policy, Callback) else work)), 1
+        )
         rest = self._course, self.memory, tape
         for done in range(0, count, piece):
             if finishing and not registers[:, AGE].any():
@@ -198,7 +128,7 @@ class Runner:
 
     def take_sums(self) -> np.ndarray:
         """The `(runs, 1 + metrics)` sums since they were last taken."""
-        sums = self.memory.tallies[:, SUMS : SUMS + self.program.width]
+        sums = self.memory.tallies[:, SUMS : SUMS + self.program.sums]
         found = self.program.measures(sums)
         sums[:] = 0
         return found

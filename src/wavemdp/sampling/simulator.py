@@ -13,7 +13,8 @@ from wavemdp.core.support.errors import whole
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.actors import Fitted, fit_policy
 from wavemdp.sampling.loop import Tape
-from wavemdp.sampling.runs import Program, Runner, runner_for
+from wavemdp.sampling.program import Program
+from wavemdp.sampling.runs import Runner, runner_for
 from wavemdp.sampling.sampler import DEADLINE, TRAJECTORY
 from wavemdp.sampling.stages import generator, new_registers
 
