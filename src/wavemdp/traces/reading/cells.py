@@ -35,7 +35,8 @@ def is_value(cell: str) -> bool:
 
 def present(cells: Iterable[str | None]) -> list[str]:
     """The cells that are not missing."""
-    return [cell.strip() for cell in cells if cell is not None and folded(cell) not in MISSING]
+    # No mark of a missing value ends in a digit, and that is far quicker to test.
+    return [x.strip() for x in cells if x and (x[-1].isdigit() or folded(x) not in MISSING)]
 
 
 def kind_of(cells: Sequence[str]) -> Kind:

@@ -64,6 +64,7 @@ class Records:
         self.title = files[0].title + f" and {len(files) - 1} more" * (len(files) > 1)
         self.names, self.unnamed = list(files[0].names), files[0].unnamed
         self.time_formats: dict[int, str] = {}  # the user's patterns, by column
+        self._kinds: dict[int, cells.Kind] = {}
         # For each file, where it holds each column.
         self.places = [{i: i for i in range(len(self.names))}]
         for file in files[1:]:
@@ -87,7 +88,9 @@ class Records:
         """What the top of column `i` holds; with `search`, what its first values are."""
         if i in self.time_formats or any(file.is_time_type(j) for file, j in self._holders(i)):
             return "time"
-        return cells.kind_of(self.sample(i, search))
+        if self._kinds.get(i, "empty") == "empty":
+            self._kinds[i] = cells.kind_of(self.sample(i, search))
+        return self._kinds[i]
 
     def read(
         self,

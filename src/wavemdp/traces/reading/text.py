@@ -83,11 +83,12 @@ class TextRelation(Relation):
         if not any(row[0] in _TOTALS for row in self.head[:-1]):
             tests.append(f"c0 NOT IN {_TOTALS}")
         # Where no column tells time, a row of bare separators is a sample with all values missing.
-        if any(
+        if columns[1:] and any(
             cells.kind_of(each[:3]) == "time" or cells.rises(each)
             for each in map(self.sample, columns)
         ):
-            tests.append(f"""CASE {" ".join(f"WHEN c{i} <> '' THEN true" for i in columns)} END""")
+            filled = " ".join(f"WHEN c{i} <> '' THEN true" for i in columns)
+            tests.append(f"CASE {filled} END")
         self._kept = " AND ".join(tests)
         self.sql = self._rows()
         if any(row[0] in _TOTALS or not any(row) for row in self.head):
