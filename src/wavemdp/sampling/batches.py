@@ -146,10 +146,18 @@ def draw_batches(batches: Batches, registers: np.ndarray, scratch: np.ndarray) -
         for parent in range(plan[batch, 2]):
             add_parent(rows, written[(parent + 1) * (2 * count + 1) :], registers)
         if operation == _COMPARE:
-            for table in range(count):
+            half = (count + 1) // 2  # 64 random bits serve two tables
+            second = drawn[count - half :]
+            for table in range(half):
                 counter += GOLDEN
-                drawn[table], values[table] = scrambled(counter) >> np.uint64(33), 0
-            for comparison in range(plan[batch, 4]):
+                random = scrambled(counter)
+                drawn[table], second[table] = (
+                    random >> np.uint64(33),
+                    random & np.uint64(_SCALE - 1),
+                )
+            for table in range(count):
+                values[table] = np.int32(drawn[table]) > entries[rows[table]]
+            for comparison in range(1, plan[batch, 4]):
                 cuts = entries[comparison:]
                 for table in range(count):
                     values[table] += np.int32(drawn[table]) > cuts[rows[table]]

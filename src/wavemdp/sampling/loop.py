@@ -9,6 +9,7 @@ from wavemdp.core.policies.constraints import Constraints, all_hold
 from wavemdp.core.policies.greedy import KEYS, Greedy, choose, read_keys
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece
+from wavemdp.core.support.flat import add_parent
 from wavemdp.sampling.aliases import below, fraction
 from wavemdp.sampling.batches import Batches, draw_batches
 from wavemdp.sampling.sampler import AGE, ENDED, PHASE, STATE, begin_from, enter, is_over, measure
@@ -29,7 +30,8 @@ class Dynamics(NamedTuple):
     factors: np.ndarray  # these three give measures that are recorded and summed, as in `Sampler`
     measures: np.ndarray
     values: np.ndarray
-    terms: np.ndarray  # (2, terms) that are only summed: register, where its values begin
+    term_starts: np.ndarray  # of the tables that are only summed: where their values begin
+    term_reads: np.ndarray  # and their `read_column`
 
 
 class Actor(NamedTuple):
@@ -160,7 +162,7 @@ def advance(
         len(dynamics.measures) - 1,
         len(tape.states) > 0,
     )
-    places, starts = dynamics.terms[0], dynamics.terms[1]
+    starts = dynamics.term_starts
     for run in range(low, high):
         registers, tallies = memory.registers[run], memory.tallies[run]
         work, totals = memory.work[run], memory.totals[run]
@@ -183,9 +185,12 @@ def advance(
                 sums[which] += weight * value
                 if recording:
                     tape.measures[which, slot] = value
-            for term in range(len(places)):
-                entry = starts[term] + np.uint64(registers[places[term]])
-                term_sums[term] += weight * dynamics.values[entry]
+            entries = work[KEYS][: len(starts)]
+            for term in range(len(starts)):
+                entries[term] = starts[term]
+            add_parent(entries, dynamics.term_reads, registers)
+            for term in range(len(starts)):
+                term_sums[term] += weight * dynamics.values[entries[term]]
             if recording:
                 row = np.uint64(slot)
                 for variable in range(count):

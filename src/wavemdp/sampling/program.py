@@ -7,6 +7,7 @@ import numpy as np
 
 from wavemdp.core.factors.tables import closure
 from wavemdp.core.language.network import Network
+from wavemdp.core.support.flat import read_column
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.actors import compile_actor
 from wavemdp.sampling.batches import Batches, compile_batches, in_batches, job
@@ -41,9 +42,11 @@ class Program:
         # The loop's sums: first those that it works out as measures, then single tables.
         products = [term for term in terms if len(term) > 1]
         singles = [] if recorded else [term for term in terms if len(term) == 1]
+        singles.sort(key=lambda term: self.names[term[0]])
         worked_out = measures if recorded else [[(1.0, term)] for term in products]
         sums = worked_out + [[(1.0, term)] for term in singles]
         factors, bounds, values = slots.compile_measures(network, sums, self.names)
+        registers, starts, _ = factors[len(factors) - len(singles) :].astype(np.int64).T
         self.dynamics = Dynamics(
             slot,
             batches,
@@ -52,12 +55,15 @@ class Program:
             factors,
             bounds[: len(worked_out) + 1],
             values,
-            indices(factors[len(factors) - len(singles) :, :2].T),
+            indices(starts),
+            read_column(registers, np.ones_like(registers)),
         )
         self.state = np.array([self.names[name] for name in network.states.names], np.int64)
         self.action = np.array([self.names[name] for name in network.actions.names], np.int64)
         self.sums = len(sums)
-        self.scratch = max(len(self.action), int(batches.plan[:, 1].max()) if batches else 0)
+        self.scratch = max(
+            len(self.action), self.sums, int(batches.plan[:, 1].max()) if batches else 0
+        )
         # The sparse matrix that makes measures of the sums of terms.
         places = {term: place for place, term in enumerate(products + singles)}
         entries = [

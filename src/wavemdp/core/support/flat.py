@@ -63,7 +63,7 @@ def add_parent(rows: np.ndarray, column: np.ndarray, registers: np.ndarray) -> N
     """Add one parent's value index, times its stride, to the row of each table."""
     count = len(rows)
     steps = column[count:]
-    if steps[count]:  # the vector units run this form
+    if count and steps[count]:  # the vector units run this form
         values, step = registers[column[0] :], steps[0]
         for table in range(count):
             rows[table] += np.uint32(values[table]) * step
