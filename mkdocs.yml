@@ -7,6 +7,7 @@ nav:
   - Start: index.md
   - Define a model: models.md
   - Solve: solve.md
+  - Simulate: simulate.md
   - Learn: learn.md
   - Estimate: estimate.md
   - Which method: methods.md
@@ -22,6 +23,7 @@ nav:
   - API: api.md
   - File formats: formats.md
   - Architecture: architecture.md
+  - How a backup works: backup.md
 exclude_docs: "*.py"
 validation:
   omitted_files: warn

@@ -72,21 +72,24 @@ def discounted(backup: Map, values: np.ndarray, rate: float, discount: float) ->
     return Certificate(residual(backup, values, rate) / (1 - discount) + ROUNDING * scale, scale)
 
 
-def gain_error(backup: Map, bias: np.ndarray, gain: float, side: int, poisson: Map) -> float:
-    """How far the true gain can lie above (`side` 1) or below (-1) the gain that is given.
+def one_sided(
+    backup: Map, values: np.ndarray, rate: float, side: int, poisson: Map
+) -> tuple[np.ndarray, float]:
+    """Nearby values u and a gap with side * (T u - u - rate) <= gap, where `side` is 1 or -1.
 
-    For any finite h, min(T h - h) <= g <= max(T h - h) (Odoni 1969), so `residual` is such a
-    bound. But a long queue has a huge bias where it hardly ever goes, and rounding there would
-    decide it. So h is shifted by the bias that `poisson` finds for the errors themselves. That
-    leaves about their long-run mean in every state. A poor shift only loosens the bound.
+    The gap bounds the gain on that side, since min(T u - u) <= g <= max(T u - u) for any finite
+    u (Odoni 1969). So does `residual`, but a long queue has huge values where it hardly ever
+    goes, and their rounding would decide it. Here u is shifted by the relative values that
+    `poisson` finds for the errors themselves, which leaves about their long-run mean in every
+    state. A poor shift only loosens the bound.
     """
 
-    def excess(h: np.ndarray) -> np.ndarray:
-        backed = backup(h + side * ROUNDING * abs(h))
-        return side * (backed - h - gain) + ROUNDING * abs(backed)
+    def excess(u: np.ndarray) -> np.ndarray:
+        backed = backup(u + side * ROUNDING * abs(u))
+        return side * (backed - u - rate) + ROUNDING * abs(backed)
 
-    errors = 2 * abs(excess(bias)) + ROUNDING * abs(bias)
-    return largest(np.maximum(excess(bias + side * poisson(errors)), 0))
+    shifted = values + side * poisson(2 * abs(excess(values)) + ROUNDING * abs(values))
+    return shifted, largest(np.maximum(excess(shifted), 0))
 
 
 def policy_gain_error(run: LongRun, costs: np.ndarray, g: np.ndarray, h: np.ndarray) -> float:

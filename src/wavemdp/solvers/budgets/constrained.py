@@ -18,7 +18,7 @@ from wavemdp.solvers.budgets.blending import approaches, blend, mixed
 from wavemdp.solvers.budgets.candidates import Candidate, points_of, policy_of
 from wavemdp.solvers.budgets.generation import Bound, Generation
 from wavemdp.solvers.budgets.master import Mixture, best_mixture
-from wavemdp.solvers.budgets.time_sharing import EXTRA_COST, RUN, Phase, is_steady, overlap
+from wavemdp.solvers.budgets.time_sharing import EXTRA_COST, Phase, is_steady, overlap
 from wavemdp.solvers.certificate import DEFAULT_AIM, Certificate
 from wavemdp.solvers.chains.long_run import long_run
 from wavemdp.solvers.chains.occupancy import Occupancy, opening
@@ -26,6 +26,7 @@ from wavemdp.solvers.criteria.criterion import Criterion
 
 _KEPT = 1e-7  # of a bound; a metric that exceeds it by less, from rounding, keeps it
 _NEVER_MEET = 1e-4  # a smaller overlap makes a blend whose long run is not worth finding
+_NEGLIGIBLE = 0.1  # of the extra cost that switching may add
 _APART = 0.1  # with a larger overlap, taking turns would make a run no steadier
 
 
@@ -67,10 +68,11 @@ def solve_within(
         error = result.error_bound + distance(sign * found / criterion.slots, point[1:])
         if tol is not None or not phases:
             Certificate(error, scale).require(tol)
-        if phases:
+        if len(phases) > 1:
             turns = tuple((Dense(policy.states, each.choices), each.slots) for each in phases)
-            note = _time_sharing_note(problem, phases, sign)
-            result = replace(result, policy=replace(policy, schedule=turns), notes=(note,))
+            result = replace(result, policy=replace(policy, schedule=turns))
+        if len(phases) > 1 or (phases and miss > DEFAULT_AIM * min(scale, 1)):
+            result = replace(result, notes=(_time_sharing_note(problem, phases, sign),))
         by_metric = dict.fromkeys((bound.metric for bound in bounds), 0.0)
         for bound, price in zip(bounds, prices / problem.units, strict=True):
             by_metric[bound.metric] += float(price)
@@ -140,22 +142,29 @@ def _taking_turns(
     """The policy in which some candidates take turns, if they are apart and good enough."""
     if len(regimes) < 2 or overlap(regimes) > apart:
         return
-    least, limits = problem.mixture.value, problem.limits
-    allowed = EXTRA_COST * abs(least) if tol is None else min(EXTRA_COST * abs(least), tol / 2)
-    extra = (allowed or DEFAULT_AIM) - (best_mixture(points_of(regimes), limits).value - least)
-    search = problem.search
+    least, limits, search = problem.mixture.value, problem.limits, problem.search
+    allowed = EXTRA_COST * abs(least) or DEFAULT_AIM
+    allowed = allowed if tol is None else min(allowed, tol / 2)
+    for each in regimes:  # if the others have a tiny share, it is steadier to do without them
+        if (each.point[1:] <= limits).all() and each.point[0] - least <= _NEGLIGIBLE * allowed:
+            yield _Proposal(each.choices, None, (Phase(each.choices, math.inf),))
+    extra = allowed - (best_mixture(points_of(regimes), limits).value - least)
     if extra > 0 and (found := time_sharing.take_turns(search, regimes, limits, extra, not tol)):
         phases, occupancy = found
         yield _Proposal(blend(search.operator, occupancy, phases[0].choices), None, tuple(phases))
 
 
 def _time_sharing_note(problem: Generation, phases: tuple[Phase, ...], sign: float) -> str:
-    cycle = sum(phase.slots for phase in phases)
     prices = zip(problem.bounds, problem.mixture.prices, strict=True)
     binding = " and ".join(str(bound) for bound, price in prices if price) or "the budget"
+    cycle = sum(phase.slots for phase in phases)
+    if len(phases) == 1:
+        remedy = "stays in one regime, which costs little more"
+    else:
+        remedy = f"takes turns by the clock, so it keeps the budget over each {cycle:,.0f} slots"
     return (
         f"Within {binding}, the optimum shares its time between regimes that hardly meet, such as "
         "an empty buffer and a full one. The usual cause is that the budget cannot carry the load. "
         f"The best cost, {sign * problem.mixture.value:.7g}, is only approached by ever rarer "
-        f"switches. This policy takes turns by the clock, in a cycle of {cycle:,.0f} slots"
-    ) + (", so that a run keeps the budget." if cycle < 1.001 * RUN else ", and needs longer runs.")
+        f"switches. This policy {remedy}."
+    )

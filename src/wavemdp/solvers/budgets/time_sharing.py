@@ -14,7 +14,7 @@ import numpy as np
 
 from wavemdp.core.operator import Operator
 from wavemdp.solvers.budgets.blending import denoised
-from wavemdp.solvers.budgets.candidates import Candidate, Search, points_of
+from wavemdp.solvers.budgets.candidates import Candidate, Search
 from wavemdp.solvers.budgets.master import best_mixture
 from wavemdp.solvers.chains.long_run import LongRun, long_run
 from wavemdp.solvers.chains.occupancy import Occupancy, on_all_states
@@ -23,9 +23,11 @@ from wavemdp.solvers.reachability import heading
 RUN = 1_000_000  # slots over which a budget should hold
 EXTRA_COST = 0.025  # of the infimum, which the switches may add by default
 _MOST_CYCLES = 2_000  # in such a run; more would make it no steadier to speak of
-_UNSTEADY = 0.01  # of a metric; its standard deviation over such a run
+_UNSTEADY = 0.015  # of a metric; its standard deviation over such a run
 _SLOW = 100  # slots of memory; a metric that is unsteady with less is just a rare event
-_SAME = 1e-7  # distributions that differ by less in all are the same
+_SAME = 1e-7  # of a distribution's mass; less is the noise of iteration
+_MOST_LAPS, _MOST_HALVINGS = 100, 64  # of a cycle until it repeats, and of its rate until it fits
+_RELAXATIONS = 4  # in a phase, which then leaves 2% of its switch undone
 _USUAL = 1e-6  # of the heaviest state's weight; lighter ones do not set a phase's length
 
 
@@ -71,50 +73,67 @@ def take_turns(
     occupies n p + (m - p) H. The second term is the price of a switch. Switches may add `extra`
     to the cost per slot. If `in_a_run`, a run of `RUN` slots holds whole cycles, at least one.
     """
-    operator, regimes = search.operator, []
-    settled = [candidate.occupancy[-1].weights for candidate in candidates]
-    for candidate, before, own in zip(candidates, np.roll(settled, 1, 0), settled, strict=True):
-        if not (entered := _entered(operator, candidate.choices, before, own)):
-            return None
-        choices, run = entered
-        regimes.append(Occupancy(choices, run.deviation(before - own, transpose=True)))
-    points, switches = points_of(candidates), search.point(regimes)
-    mixture = best_mixture(points, limits)
-    price = max(switches[0] + float(mixture.prices @ switches[1:]), 0.0)
+    if not (cycle := _cycle(search.operator, candidates)):
+        return None
+    runs, settled = cycle
+    ways = [
+        own._replace(weights=run.deviation(before.weights - own.weights, transpose=True))
+        for run, before, own in zip(runs, settled[-1:] + settled[:-1], settled, strict=True)
+    ]
+    points, switches = np.array([search.point([own]) for own in settled]), search.point(ways)
+    price = max(switches[0] + float(best_mixture(points, limits).prices @ switches[1:]), 0.0)
     cycles = min(_MOST_CYCLES, RUN * extra / price if price else math.inf)  # in a run
     cycles = max(cycles, 1) if in_a_run else cycles
-    settling = np.array(
-        [_settling(way.weights, p) for way, p in zip(regimes, settled, strict=True)]
-    )
-    for _ in range(64):  # each try halves the rate of switching
+    settling = np.array([_settling(*each) for each in zip(runs, ways, settled, strict=True)])
+    for _ in range(_MOST_HALVINGS):
         cycles = math.floor(cycles) if cycles > 1 else cycles
         rate = cycles / RUN
         mixture = best_mixture(points, limits - rate * switches[1:])
-        if mixture.feasible and (mixture.shares >= 2 * rate * settling).all():
-            parts = list(zip(regimes, settled, mixture.shares.tolist(), strict=True))
-            return [Phase(way.choices, share / rate) for way, _, share in parts], [
-                way._replace(weights=np.maximum(share * own + rate * way.weights, 0))
+        if mixture.feasible and (mixture.shares >= rate * settling).all():
+            parts = list(zip(ways, settled, mixture.shares.tolist(), strict=True))
+            longest = int(mixture.shares.argmax())  # a run begins with it
+            parts = parts[longest:] + parts[:longest]
+            return [Phase(own.choices, share / rate) for _, own, share in parts if share], [
+                own._replace(weights=np.maximum(share * own.weights + rate * way.weights, 0))
                 for way, own, share in parts
             ]
         cycles /= 2
     return None
 
 
-def _entered(
-    operator: Operator, choices: np.ndarray, before: np.ndarray, own: np.ndarray
-) -> tuple[np.ndarray, LongRun] | None:
-    """Choices that lead from the distribution `before` to a candidate's `own`, and their chain."""
-    home = denoised(own) > 0
-    for steer in False, True:
-        if steer:  # outside its own closed classes, a candidate's choices may lead anywhere
-            choices = np.where(on_all_states(operator, home), choices, heading(operator, home)[0])
-        run = long_run(operator, choices, quick=True)
-        if abs(run.limit(before, transpose=True) - own).sum() < _SAME:
-            return choices, run
+def _cycle(
+    operator: Operator, candidates: list[Candidate]
+) -> tuple[list[LongRun], list[Occupancy]] | None:
+    """Each phase's chain, and where it settles when it follows the phase before it.
+
+    That is the candidate's own long run, unless it has several closed classes to land in.
+    """
+    settled = [candidate.occupancy[-1] for candidate in candidates]
+    homes = [denoised(own.weights) > 0 for own in settled]
+    runs = [long_run(operator, own.choices, quick=True) for own in settled]
+    for _ in range(_MOST_LAPS):
+        last = settled[-1].weights
+        for i, home in enumerate(homes):
+            choices, before = settled[i].choices, settled[i - 1].weights
+            if (landed := runs[i].limit(before, transpose=True))[~home].sum() > _SAME:
+                # Outside its own closed classes, a candidate's choices may lead anywhere.
+                way = heading(operator, home)[0]
+                choices = np.where(on_all_states(operator, home), choices, way)
+                runs[i] = long_run(operator, choices, quick=True)
+                if (landed := runs[i].limit(before, transpose=True))[~home].sum() > _SAME:
+                    return None
+            settled[i] = Occupancy(choices, landed)
+        if abs(settled[-1].weights - last).sum() < _SAME / 1000:
+            return runs, settled
     return None
 
 
-def _settling(way: np.ndarray, own: np.ndarray) -> float:
-    """The slots that a phase takes to settle: the least n with n p + (m - p) H >= 0."""
-    usual = own > _USUAL * own.max()
-    return float((-way[usual] / own[usual]).max(initial=0))
+def _settling(run: LongRun, way: Occupancy, own: Occupancy) -> float:
+    """The fewest slots that a phase may have.
+
+    It must last some relaxation times, each |(m - p) H H| / |(m - p) H|, and so long that
+    n p + (m - p) H is positive.
+    """
+    usual, size = own.weights > _USUAL * own.weights.max(), float(abs(way.weights).sum())
+    relaxation = float(abs(run.deviation(way.weights, transpose=True)).sum()) / size if size else 0
+    return max(_RELAXATIONS * relaxation, float((-way.weights[usual] / own.weights[usual]).max()))

@@ -58,3 +58,7 @@ class Anchored:
         """
         rate = float((self.visits * costs).sum() / self.visits.sum()) if len(self.anchors) else 0.0
         return self.until_anchor(costs - rate), rate
+
+    def poisson(self, costs: np.ndarray) -> np.ndarray:
+        """Just the relative values: the solution of Poisson's equation."""
+        return self.relative_values(costs)[0]

@@ -14,7 +14,7 @@ from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support.storage import saved
 from wavemdp.solvers import certificate, policy_iteration
-from wavemdp.solvers.certificate import DEFAULT_AIM, ROUNDING, Certificate, largest
+from wavemdp.solvers.certificate import DEFAULT_AIM, ROUNDING, Certificate, largest, one_sided
 from wavemdp.solvers.chains.long_run import long_run
 from wavemdp.solvers.chains.occupancy import Occupancy, opening
 from wavemdp.solvers.criteria.criterion import Criterion, Subproblem, Weights
@@ -26,6 +26,7 @@ from wavemdp.solvers.policy_iteration.multichain import Evaluation
 _POLISH = 1e-5  # of tol; the bias is less accurate than the gain, and ties must show as ties
 _FAR_SIGHTED = 1 - 1e-9  # a discount whose optimal policy is, or nearly is, optimal in the long run
 _UNICHAIN = 1e-6  # if no state is likelier than this to leak first, they all reach the anchor
+_SETTLED = 100  # roundings of the bias; a smaller error is not put down to differing gains
 _ENDED = "An episode that has ended costs nothing per slot. Discount 1 gives an episode's total."
 
 
@@ -43,8 +44,9 @@ class Average(Criterion):
         if operator.actions == 1:
             return self._follow(model, None, np.zeros(operator.states, np.uint8), tol)
         found, proof = _one_gain(operator, operator.objective, aim, _POLISH * aim, None)
-        if not _settled(found, proof, aim):
-            several, closer = _several_gains(operator, None, found)
+        if not _settled(found, proof, aim * min(1.0, proof.scale)):
+            choices = _nearly_best(operator, operator.objective, found)
+            several, closer = _several_gains(operator, None, choices)
             if closer.error < proof.error or not proof.passes(None):
                 q, choices = several.gain_keeping_q, several.first_best()
                 return self._with_gains(model, several, q, choices, closer.require(tol))
@@ -60,11 +62,19 @@ class Average(Criterion):
         found, proof = _one_gain(operator, costs, tol, tol / 2, start)
         floor, choices, anchored = found.rate - proof.error, found.choices, found.anchored
         if not _settled(found, proof, max(tol, DEFAULT_AIM * proof.scale)):
-            several, closer = _several_gains(operator, weights, found)
+            several, closer = _several_gains(
+                operator, weights, _nearly_best(operator, costs, found)
+            )
+            if closer.error > tol and start is not None and start.choices is not None:
+                # At a price where two regimes tie, a discount stays in whichever is nearer, and
+                # that policy has no finite bias. The last subproblem's policy has one regime.
+                again = _several_gains(operator, weights, start.choices)
+                several, closer = min((several, closer), again, key=lambda each: each[1].error)
             if closer.error < proof.error:
                 starts = Occupancy(several.choices, operator.start, True).everywhere(operator)
                 floor = float((starts * several.gains).sum()) - closer.error
                 choices, anchored = several.choices, None
+                found = Iterate(found.values, found.rate, choices)
         if choices is None:
             choices = operator.greedy(
                 operator.ahead(found.values, 1.0), costs, _tie(found.rate, tol / 25)
@@ -146,16 +156,11 @@ def _one_gain(
 
     error = certificate.residual(backup, bias, gain) + tie
     if anchored and error > aim * min(1.0, abs(gain)):
-        weighted = partial(
-            certificate.gain_error,
-            bias=bias,
-            gain=gain,
-            poisson=lambda errors: anchored.relative_values(errors)[0],
-        )
         choices = operator.greedy(operator.ahead(bias, 1.0) - gain, costs, tie)
         chain, means = operator.chain(choices), operator.mean(choices, costs)
-        above = weighted(lambda values: means + chain.apply(values), side=1)
-        error = min(error, max(above, weighted(backup, side=-1)))
+        above = one_sided(lambda u: means + chain.apply(u), bias, gain, 1, anchored.poisson)[1]
+        below = one_sided(backup, bias, gain, -1, anchored.poisson)[1]
+        error = min(error, max(above, below))
     proof = Certificate(error, abs(gain))
     if not proof.passes(None):  # a gain near zero is judged beside the costs of one slot
         proof = Certificate(error, max(abs(gain), largest(backup(0 * bias))))
@@ -169,21 +174,24 @@ def _tie(gain: float, tol: float | None) -> float:
 
 def _settled(found: Iterate, proof: Certificate, aim: float) -> bool:
     """Whether one gain fits all states, as closely as was asked or as rounding allows."""
-    rounding = 100 * ROUNDING * largest(found.values) + 2 * _tie(found.rate, aim)
-    return proof.passes(None) and proof.error <= max(aim, rounding)
+    rounding = _SETTLED * ROUNDING * largest(found.values) + tie_width(abs(found.rate))
+    return bool(proof.error <= aim or (proof.error <= rounding and proof.passes(None)))
+
+
+def _nearly_best(operator: Operator, costs: Costs, rough: Iterate) -> np.ndarray:
+    """A policy from which multichain iteration has little left to do."""
+    if thin_model(operator):  # its rough values are too far apart to choose within each class
+        rough = policy_iteration.optimise(operator, _FAR_SIGHTED, math.inf, costs)
+    if rough.choices is not None:
+        return rough.choices
+    return operator.greedy(operator.ahead(rough.values, 1.0), costs)
 
 
 @np.errstate(invalid="ignore", over="ignore")  # an overflow shows in the certificate
 def _several_gains(
-    operator: Operator, weights: Weights | None, rough: Iterate
+    operator: Operator, weights: Weights | None, choices: np.ndarray
 ) -> tuple[Evaluation, Certificate]:
     """The optimum where gains differ by state, from a policy that is nearly optimal."""
-    costs = operator.costs(weights)
-    if thin_model(operator):  # its rough values are too far apart to choose within each class
-        rough = policy_iteration.optimise(operator, _FAR_SIGHTED, math.inf, costs)
-    choices = rough.choices
-    if choices is None:
-        choices = operator.greedy(operator.ahead(rough.values, 1.0), costs)
     whole = Operator.of(operator.network, reduce=False)
     table = whole.table(weights)
     found = multichain.optimise(partial(Evaluation, whole, table), choices)

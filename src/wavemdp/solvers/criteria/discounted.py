@@ -12,7 +12,7 @@ from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support.storage import saved
 from wavemdp.solvers import certificate, policy_iteration
-from wavemdp.solvers.certificate import DEFAULT_AIM, Certificate, largest
+from wavemdp.solvers.certificate import DEFAULT_AIM, ROUNDING, largest
 from wavemdp.solvers.chains.anchored import Anchored
 from wavemdp.solvers.chains.occupancy import Occupancy, discounted_visits, measure, opening
 from wavemdp.solvers.criteria.criterion import Criterion, Subproblem, Weights
@@ -35,7 +35,8 @@ class Discounted(Criterion):
     def solve(self, model: Model, tol: float | None) -> Solution:
         operator = self.operator(model)
         found = policy_iteration.optimise(operator, self.discount, tol or DEFAULT_AIM)
-        return self._solution(model, None, found, self._optimal(operator, None, found).require(tol))
+        proof = certificate.discounted(self._backup(operator, None), *found[:2], self.discount)
+        return self._solution(model, None, found, proof.require(tol))
 
     def evaluate(self, model: Model, policy: Policy, tol: float | None) -> Solution:
         operator, discount = self.operator(model), self.discount
@@ -60,7 +61,11 @@ class Discounted(Criterion):
         found = policy_iteration.optimise(
             operator, self.discount, tol * self.slots / 2, costs, start
         )
-        least = found.values + found.rate * self.slots - self._optimal(operator, costs, found).error
+        backup, values, rate = self._backup(operator, costs), found.values, found.rate
+        gap = certificate.residual(backup, values, rate)
+        if found.anchored and gap > tol:
+            values, gap = certificate.one_sided(backup, values, rate, -1, found.anchored.poisson)
+        least = values + (rate - gap - ROUNDING * abs(rate)) * self.slots  # under the optimum
         tie = min(tol / 100, tie_width(largest(least)))
         choices = operator.greedy(operator.ahead(found.values, self.discount), costs, tie)
         first, later = opening(operator, choices, self.discount)
@@ -84,12 +89,8 @@ class Discounted(Criterion):
         )
         return [each._replace(weights=each.weights / self.slots) for each in (*first, later)]
 
-    def _optimal(self, operator: Operator, costs: Costs | None, found: Iterate) -> Certificate:
-        return certificate.discounted(
-            lambda values: operator.backup(values, self.discount, costs)[0],
-            *found[:2],
-            self.discount,
-        )
+    def _backup(self, operator: Operator, costs: Costs | None) -> certificate.Map:
+        return lambda values: operator.backup(values, self.discount, costs)[0]
 
     def _solution(
         self, model: Model, policy: Policy | None, found: Iterate, bound: float

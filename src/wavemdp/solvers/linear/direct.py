@@ -21,7 +21,7 @@ _SHORT_SIGHTED = 0.995  # up to this discount, iteration converges fast on any c
 # each edge across the graph.
 _ITERATION_WORK = 600
 _ALWAYS_CHEAP = 2e6  # multiplications, which take under a millisecond
-_WORTH_THE_ACCURACY = 3e9  # multiplications, about a second, for the one chain that a user reads
+_WORTH_THE_ACCURACY = 1e9  # multiplications, about 0.1 s, for the one chain that a user reads
 _GLANCE = 8  # slots of spreading from one state, which show a wide chain before it is built
 
 

@@ -46,16 +46,25 @@ def optimise(
     else:
         choices, anchors = _opening(operator, discount, min(thin.depth, 1 / leak), costs)
         anchored = None
-    seen, before, steered_at = set(), math.inf, math.inf
+    seen: set[int] = set()
+    before, steered_at, toll = math.inf, math.inf, 0.0
     while True:
         shares, means = operator.shares(choices), operator.mean(choices, costs)
         anchored = anchored or Anchored(thin.chain(shares), leak, anchors)
         values, rate = anchored.relative_values(means)
+        if toll:
+            values += anchored.until_anchor(np.full(len(values), toll))
         tie = min(accuracy, _TIE * abs(rate))
         policy = operator, discount, costs, shares, means, tie
         better = _improvable(values, *policy)
-        if not better.any() or (key := hash(choices.tobytes())) in seen:  # rounding can cycle
+        again = (key := hash(choices.tobytes())) in seen
+        if not better.any() or (again and (toll or discount < 1)):
             return Iterate(values, rate, choices, anchored)
+        if again:
+            # Two regimes have the same gain, and rounding favours each in turn. A tiny toll on
+            # every slot away from the anchor breaks the tie.
+            seen, toll = set(), _TIE * (abs(rate) or 1)
+            continue
         seen.add(key)
         progress.report("Solving", int((~better).sum()), len(better))
 
