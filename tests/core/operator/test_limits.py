@@ -96,6 +96,7 @@ def test_seventeen_users_are_solved_over_their_154_joint_actions():
 def test_totals_of_states_and_of_random_events_agree_with_brute_force(entries, monkeypatch):
     """Slotted ALOHA, in which a full user tries with a chance that falls with the backlog."""
     monkeypatch.setattr("wavemdp.core.factors.blocks._MOST_ENTRIES", entries)
+    monkeypatch.setattr("wavemdp.core.factors.blocks._ENTRIES_PER_ROW", 0)
     monkeypatch.setattr("wavemdp.core.language.totals._FIRST_LINK_ENTRIES", entries)
     user = wm.Model()
     user.state("full", [0, 1])

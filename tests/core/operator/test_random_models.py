@@ -18,13 +18,13 @@ def tight_limits(entries, run, conditioning):
     """Small limits send small models down the paths that large ones take."""
     stack = ExitStack()
     stack.enter_context(mock.patch("wavemdp.core.factors.blocks._MOST_ENTRIES", entries))
+    stack.enter_context(mock.patch("wavemdp.core.factors.blocks._ENTRIES_PER_ROW", 0))
     stack.enter_context(mock.patch("wavemdp.core.factors.expectation._SMALL", entries))
     stack.enter_context(mock.patch("wavemdp.core.operator.costs._SHORTEST_RUN", run))
     stack.enter_context(mock.patch("wavemdp.solvers.linear.iterative._SMALL", entries))
     if conditioning:
         stack.enter_context(mock.patch("wavemdp.core.operator.elimination._WORTH_CONDITIONING", 0))
         stack.enter_context(mock.patch("wavemdp.core.operator.elimination._LEAST_SAVING", 1e-9))
-        stack.enter_context(mock.patch("wavemdp.core.factors.blocks._FEW_PATHS", 0))
     return stack
 
 

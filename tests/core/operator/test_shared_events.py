@@ -40,6 +40,7 @@ def bursts(load):
 @pytest.mark.parametrize("conditioning", [False, True])
 def test_the_matrix_is_the_mean_of_kronecker_products(arrival, conditioning, monkeypatch):
     monkeypatch.setattr("wavemdp.core.factors.blocks._MOST_ENTRIES", 500)
+    monkeypatch.setattr("wavemdp.core.factors.blocks._ENTRIES_PER_ROW", 0)
     if conditioning:
         monkeypatch.setattr("wavemdp.core.operator.elimination._WORTH_CONDITIONING", 0)
         monkeypatch.setattr("wavemdp.core.operator.elimination._LEAST_SAVING", 1e-9)

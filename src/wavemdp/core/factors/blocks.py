@@ -6,11 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wavemdp.core.factors import lists
 from wavemdp.core.factors.tables import Conditionals, Table, closure, inputs, linked, stochastic
-from wavemdp.core.factors.tensor import Tensor, compact, distinct_rows, sizes_of
+from wavemdp.core.factors.tensor import Tensor, compact, distinct_pairs, distinct_rows, sizes_of
+from wavemdp.core.support import memory
 
-_MOST_ENTRIES = 1 << 18  # of a block; a larger one leaves the cache and is slower than its pieces
-_FEW_PATHS = 1 << 10  # carrying this many costs less than looking for equal ones
+# A block with more entries leaves the cache, and is slower than its pieces if those are smaller.
+_MOST_ENTRIES = 1 << 18
+# Steps for the pieces would take about this many entries for each row of their tables.
+_ENTRIES_PER_ROW = 4
 
 
 @dataclass(slots=True, eq=False)
@@ -24,54 +28,77 @@ class Block:
     cases: int = 1  # as in `Step`
 
 
+_NOTHING = Block((), np.empty((1, 0), np.int64), Tensor((), np.array(0)), Conditionals.certain(1))
+
+
 def merge(tables: Mapping[str, Table], names: Sequence[str], most: int) -> Block | None:
     """The block of `names`, with the other tables summed out; None past `most` entries.
 
-    It follows every path, which is a value for each input and each table so far, with its
-    probability. Paths join once they differ only in values that no later table reads, so the sum
-    of n random events takes about n paths and not 2^n.
+    The tables join the block one at a time, and each is summed out after its last reader. So the
+    sum of n random events takes about n entries and not 2^n.
     """
     if len(tables) == 1:
         (table,) = tables.values()
         outcomes = np.arange(len(table.values))[:, None]
         return Block(tuple(names), outcomes, table.rows, table.distributions)
     sizes = inputs(tables)
-    shape = tuple(sizes.values())
-    if (count := math.prod(shape)) > most:
+    if math.prod(sizes.values()) > most:
         return None
     tables = closure(tables, names)  # depth first, so that each event is drawn just before its use
     last_reader = {parent: name for name, table in tables.items() for parent in table.parents}
-    origins = np.arange(count)  # each path's inputs, as a flat number
-    probabilities: np.ndarray = np.ones(count)
-    values = dict(zip(sizes, np.indices(shape).reshape(-1, count), strict=True))
+    block = _NOTHING
     for name, table in tables.items():
-        found = table.rows.at(values) if table.parents else table.rows.data.repeat(len(origins))
-        done = [n for n in table.parents if last_reader[n] == name and n not in names]
-        values = {n: v for n, v in values.items() if n not in done}
-        if (conditionals := table.conditionals) is not None:
-            if conditionals.counts[found].sum() > most:
-                return None
-            counts, entries = conditionals.entries(found)
-            values = {n: v.repeat(counts) for n, v in values.items()}
-            origins, found = origins.repeat(counts), conditionals.outcomes[entries]
-            probabilities = probabilities.repeat(counts) * conditionals.probabilities[entries]
-        values[name] = found
-        if done and len(origins) > max(_FEW_PATHS, count) and name != next(reversed(tables)):
-            paths, ranks = distinct_rows(np.array([origins, *values.values()]).T)
-            origins, probabilities = paths[:, 0], np.bincount(ranks, probabilities)
-            values = dict(zip(values, paths.T[1:], strict=True))
-    outcomes, ranks = distinct_rows(np.array([values[name] for name in names], np.int64).T)
-    conditionals, rows = summed(origins, ranks, probabilities, len(outcomes)).distinct()
-    return Block(tuple(names), outcomes, Tensor(tuple(sizes), rows.reshape(shape)), conditionals)
+        kept = [n for n in block.names if n in names or last_reader[n] != name]
+        if (extended := _extended(block, name, table, kept, most)) is None:
+            return None
+        block = extended
+    conditionals, numbers = block.conditionals.distinct()
+    outcomes = block.outcomes[:, [block.names.index(name) for name in names]]
+    rows = Tensor(block.rows.axes, np.asarray(numbers[block.rows.data])).filled(sizes)
+    return Block(tuple(names), outcomes, Tensor(tuple(sizes), rows), conditionals)
 
 
-def summed(
-    owners: np.ndarray, outcomes: np.ndarray, probabilities: np.ndarray, width: int
-) -> Conditionals:
-    """The distributions of some entries, in order of `owners`. Equal outcomes add up."""
-    keys, ranks = compact(owners * width + outcomes, (int(owners[-1]) + 1) * width)
-    owners, outcomes = np.divmod(keys, width)
-    return Conditionals.of(np.bincount(owners), outcomes, np.bincount(ranks, probabilities))
+def _extended(block: Block, name: str, table: Table, kept: list[str], most: int) -> Block | None:
+    """The block of the `kept` names and one more, whose table may read any name of the block."""
+    drawn, width = table.distributions, len(table.values)
+    row_of, columns, lookup = _lookup(table, block, len(drawn))
+    sources, rows, pairs = distinct_pairs(block.rows, row_of, len(lookup))
+    heads, prefixes = block.outcomes, np.arange(len(block.outcomes))
+    if len(kept) < len(block.names):
+        heads, prefixes = distinct_rows(heads[:, [block.names.index(each) for each in kept]])
+    bound = len(heads) * width
+    index: type[np.integer] = np.uint32 if bound < 1 << 32 else np.int64
+    given = sources, rows, columns, prefixes.astype(index) * width, lookup
+    room = min(most, len(rows) * int(block.conditionals.counts.max()) * int(drawn.counts.max()))
+    memory.require(32 * room, f"Listing the outcomes of {table.label}")  # and their numbering
+    paths = lists.Listed(np.empty(len(rows) + 1, np.int64), np.empty(room, index), np.empty(room))
+    if not lists.branch(block.conditionals.listed, *given, drawn.listed, paths):
+        return None
+    starts, outcomes, probabilities = lists.summed(paths)
+    keys, ranks = compact(outcomes, bound)
+    conditionals = Conditionals(starts, ranks, probabilities)
+    outcomes = np.empty((len(keys), len(kept) + 1), np.int64)
+    outcomes[:, :-1], outcomes[:, -1] = heads[keys // width], keys % width
+    return Block((*kept, name), outcomes, pairs, conditionals)
+
+
+def _lookup(table: Table, block: Block, count: int) -> tuple[Tensor, np.ndarray, np.ndarray]:
+    """A table's rows as a matrix, with the row for its inputs and the column for each outcome.
+
+    The outcomes are those of the block, and `count` is the number of the table's distributions.
+    """
+    outside, inside = table.rows.sizes, {}
+    columns = np.zeros(len(block.outcomes), np.int64)
+    for name, values in zip(block.names, block.outcomes.T, strict=True):
+        if name in outside:
+            inside[name] = outside.pop(name)
+            columns = columns * inside[name] + values
+    if inside:
+        lookup = table.rows.filled(outside | inside).reshape(-1, math.prod(inside.values()))
+        row_of = Tensor(tuple(outside), np.arange(len(lookup)).reshape(tuple(outside.values())))
+    else:  # inputs with the same distribution share a row
+        row_of, lookup = table.rows, np.arange(count)[:, None]
+    return row_of, columns.astype(np.uint32), lookup.astype(np.uint32)
 
 
 def sharing(tables: Mapping[str, Table], random: Collection[str]) -> list[dict[str, Table]]:
@@ -94,7 +121,9 @@ def partition(
     while groups:
         group = groups.pop(0)
         names = [name for name in group if name in leaves]
-        if block := names and merge(on_shorter_axes(group, tied), names, _MOST_ENTRIES):
+        shorter = on_shorter_axes(group, tied)
+        pieces_take = _ENTRIES_PER_ROW * sum(table.rows.data.size for table in shorter.values())
+        if block := names and merge(shorter, names, max(_MOST_ENTRIES, pieces_take)):
             blocks.append(block)
         else:
             event, pieces = _split(group)

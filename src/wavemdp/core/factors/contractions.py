@@ -151,32 +151,3 @@ def choose(
     for i in range(np.uint64(len(choices))):
         row = np.uint32(rows[np.uint64(choices[i]), i])
         chosen[0, i], chosen[1, i] = sources[row], distributions[row]
-
-
-@kernel
-def count_entries(step: Contraction, starts: np.ndarray) -> None:
-    """Fill `starts` for a list that holds each row's distribution in turn."""
-    starts[0] = total = 0
-    for row, number in enumerate(step.distributions):
-        total += step.starts[number + 1] - step.starts[number]
-        starts[row + 1] = total
-
-
-@kernel
-def copy_entries(low: int, high: int, step: Contraction, copy: Contraction) -> None:
-    """Copy each row's distribution into the list that `count_entries` laid out.
-
-    The distributions lie far apart in memory. Prefetching those to come doubles the speed.
-    """
-    for row in range(low, high):
-        prefetch(step.starts, step.distributions[min(row + 32, high - 1)])
-        coming = step.starts[step.distributions[min(row + 16, high - 1)]]
-        prefetch(step.outcomes, coming)
-        prefetch(step.probabilities, coming)
-        prefetch(step.probabilities, coming + 8)  # the next cache line
-        source = np.uint64(step.starts[step.distributions[row]])
-        target = np.uint64(copy.starts[row])
-        while target < np.uint64(copy.starts[row + 1]):
-            copy.outcomes[target] = step.outcomes[source]
-            copy.probabilities[target] = step.probabilities[source]
-            source, target = source + np.uint64(1), target + np.uint64(1)

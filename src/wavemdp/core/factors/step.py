@@ -66,7 +66,8 @@ class Step:
 
         first = case % self.cases * (len(self.conditionals) // self.cases)
         rows = self.conditionals.picked(first + self.distributions)
-        rows.outcomes += (self.sources * np.uint32(self.width)).repeat(rows.counts)
+        if self.sources.any():
+            rows.outcomes += (self.sources * np.uint32(self.width)).repeat(rows.counts)
         matrix = rows.matrix(columns // self.length)
         if self.length == 1:
             return matrix
@@ -81,13 +82,8 @@ class Step:
         listed = self.conditionals
         if len(listed) <= 1.5 * self.rows or len(listed.outcomes) <= _CACHED or self.cases > 1:
             return self
-        (original,), starts = self._contractions(listed), np.empty(self.rows + 1, np.int64)
-        contractions.count_entries(original, starts)
-        own = Conditionals(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1]))
-        step = Step(self.sources, np.arange(self.rows), own, self.width, self.length)
-        work = 3 * len(own.outcomes)
-        spread(contractions.copy_entries, self.rows, work, original, *step._contractions(own))
-        return step
+        own = listed.picked(self.distributions)
+        return Step(self.sources, np.arange(self.rows), own, self.width, self.length)
 
     @cached_property
     def _job(self) -> tuple[Callable[..., None], int, float, list[Contraction]]:

@@ -7,11 +7,12 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from wavemdp.core.factors import lists
 from wavemdp.core.factors.tensor import Tensor, compact, ranges
+from wavemdp.core.support.compiling import spread
 from wavemdp.core.support.storage import saved
 
 Values = Sequence[Any] | np.ndarray  # of one variable, in order
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / golden ratio: Knuth's multiplier for hashing
 
 
 @saved("draws")
@@ -71,6 +72,11 @@ class Conditionals:
         """The number of outcomes of each distribution."""
         return self.starts[1:] - self.starts[:-1]
 
+    @property
+    def listed(self) -> lists.Listed:
+        """The arrays, for a kernel."""
+        return lists.Listed(self.starts, self.outcomes, self.probabilities)
+
     def entries(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lengths of the picked distributions, and where all their entries lie."""
         counts = self.starts[1:][picks] - self.starts[picks]
@@ -78,31 +84,26 @@ class Conditionals:
 
     def picked(self, picks: np.ndarray) -> "Conditionals":
         """The distributions whose numbers are `picks`, in that order."""
-        counts, entries = self.entries(picks)
-        return Conditionals.of(counts, self.outcomes[entries], self.probabilities[entries])
+        picks, starts = np.ascontiguousarray(picks, np.uint32), np.empty(len(picks) + 1, np.int64)
+        lists.count_entries(self.starts, picks, starts)
+        copy = lists.Listed(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1]))
+        spread(lists.copy_entries, len(picks), 3 * len(copy.outcomes), self.listed, picks, copy)
+        return Conditionals(*copy)
 
     def distinct(self) -> tuple["Conditionals", np.ndarray]:
         """The list without repeats, and the new number of each distribution."""
-        # Hash each entry by multiplying and shifting, and add up the hashes of a distribution.
-        bits = self.probabilities.view(np.uint64)
-        mixed = (bits ^ (bits >> np.uint64(29))) * _GOLDEN + self.outcomes
-        mixed = (mixed ^ (mixed >> np.uint64(32))) * _GOLDEN
-        hashes = np.add.reduceat(mixed ^ (mixed >> np.uint64(29)), self.starts[:-1])
-        _, firsts, ranks = np.unique(hashes, return_index=True, return_inverse=True)
-        if len(firsts) < len(self):
-            # If two different distributions share a hash, the list is returned as it is.
-            twins = self.picked(firsts[ranks])
-            if all(np.array_equal(getattr(twins, n), getattr(self, n)) for n in self.__slots__):
-                distinct, ranks = compact(firsts[ranks], len(self))
-                return self.picked(distinct), ranks
-        return self, np.arange(len(self))
+        slots, firsts = np.full((2 * len(self), 2), -1, np.int32), np.empty(len(self), np.int64)
+        lists.first_equals(self.listed, self.probabilities.view(np.uint64), slots, firsts)
+        distinct, ranks = compact(firsts, len(self))
+        return self.picked(distinct) if len(distinct) < len(self) else self, ranks
 
     def matrix(self, width: int) -> Any:
         """The distributions as the rows of a SciPy sparse array."""
         from scipy import sparse
 
         index = np.int32 if max(width, len(self.outcomes)) < 1 << 31 else np.int64
-        parts = self.probabilities, self.outcomes.astype(index), self.starts.astype(index)
+        outcomes = self.outcomes.view(index) if index is np.int32 else self.outcomes.astype(index)
+        parts = self.probabilities, outcomes, self.starts.astype(index)
         return sparse.csr_array(parts, shape=(len(self), width))
 
 

@@ -37,7 +37,8 @@ class Tensor:
 
     def on(self, axes: Sequence[str]) -> np.ndarray:
         """A view that broadcasts against arrays over `axes`."""
-        own = self.axes
+        if (own := self.axes) == axes or not own:
+            return self.data if own else self.data.reshape((1,) * len(axes))
         view = self.data.transpose([own.index(axis) for axis in axes if axis in own])
         return view[(*(slice(None) if axis in own else None for axis in axes), ...)]
 
@@ -76,9 +77,10 @@ class Tensor:
         for axis in self.axes:
             place = len(left)
             first = data[(*(slice(None),) * place, slice(1))]
-            # The far corner along the axis usually differs, which saves comparing everything.
-            corner = data[(0,) * place + (-1,) + (0,) * (data.ndim - place - 1)]
-            if corner == data.flat[0] and (data == first).all():
+            # One of two edges along the axis usually varies, which saves comparing everything.
+            after = data.ndim - place - 1
+            edges = (data[(*(end,) * place, slice(None), *(end,) * after)] for end in (0, -1))
+            if all(edge[0] == edge[-1] for edge in edges) and (data == first).all():
                 data = first.squeeze(place)
             else:
                 left.append(axis)
@@ -133,6 +135,32 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     examples = np.empty(len(distinct), np.int64)
     examples[ranks] = np.arange(len(rows))
     return rows[examples], ranks
+
+
+def distinct_pairs(
+    first: Tensor, second: Tensor, count: int
+) -> tuple[np.ndarray, np.ndarray, Tensor]:
+    """The pairs of indices that two tensors give together, as two columns, and their numbers.
+
+    Every index up to its largest should occur in `first`, and `count` bounds those of `second`.
+    """
+    rows = int(first.data.max()) + 1
+    independent = rows <= first.data.size and set(first.axes).isdisjoint(second.axes)
+    if independent:  # then every index of the first meets every one that the second uses
+        used, numbers = compact(second.data, count)
+        second, count = Tensor(second.axes, numbers), len(used)
+        if rows == 1 and not first.axes:
+            return np.zeros(count, np.uint32), used.astype(np.uint32), second
+    index = np.int32 if rows * count < 1 << 31 else np.int64
+    scaled = Tensor(first.axes, np.multiply(first.data, count, dtype=index))
+    keys = combine(np.add, [Tensor(second.axes, second.data.astype(index)), scaled])
+    if independent:
+        firsts = np.arange(rows, dtype=np.uint32).repeat(count)
+        return firsts, used.astype(np.uint32)[None].repeat(rows, axis=0).reshape(-1), keys
+    distinct, numbers = compact(keys.data, rows * count)
+    firsts = distinct // count
+    seconds = distinct - firsts * count  # several times as fast as a remainder
+    return firsts.astype(np.uint32), seconds.astype(np.uint32), Tensor(keys.axes, numbers)
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -193,7 +193,9 @@ class _Search:
             roots, {key: terms.get(each, []) for key, each in self.totals.items()}
         )
         self.sizes |= {key: len(self._values(key)) for key in keys}
-        constraints = [self._relation(key) for key in keys if key in self.tables]
+        # A rule often fails at just a few values, such as an empty queue. Only those need listing.
+        within = dict(zip(query.names, map(np.unique, query.rows.T), strict=True))
+        constraints = [self._relation(key, within) for key in keys if key in self.tables]
         for each in *sums, *(self.totals[key] for key in keys if key in self.totals):
             constraints += self._sum_relations(each, terms.get(each, []), limited)
         return satisfying(query, constraints, self.sizes)
@@ -211,11 +213,11 @@ class _Search:
                 waiting += terms.get(key, ()) if terms else ()
         return list(found)
 
-    def _relation(self, key: str) -> Relation:
+    def _relation(self, key: str, within: Mapping[str, np.ndarray]) -> Relation:
         table = self.tables[key]
         if self.kinds.get(key) in _ACTING:
             return Relation.where(table.parents, table.rows.data == 0)
-        relation = support(key, table)
+        relation = support(key, table, within)
         if key in self.kinds:  # a stop rule, which is asked not to hold
             return Relation(table.parents, relation.rows[relation.rows[:, -1] == 1, :-1])
         return relation

@@ -46,13 +46,21 @@ class Relation:
         return Relation(names, rows)
 
 
-def support(name: str, table: Table) -> Relation:
-    """The parents and values that have positive probability together."""
-    counts, entries = (conditionals := table.distributions).entries(table.rows.data.reshape(-1))
-    parents = np.argwhere(np.ones(table.rows.data.shape, np.bool_)).repeat(counts, axis=0)
-    return Relation(
-        (*table.parents, name), np.column_stack([parents, conditionals.outcomes[entries]])
-    )
+def support(name: str, table: Table, within: Mapping[str, np.ndarray] | None = None) -> Relation:
+    """The parents and values that have positive probability together.
+
+    A parent that is in `within` takes only the value indices given there.
+    """
+    rows, chosen = table.rows.data, {}
+    for axis, parent in enumerate(table.parents):
+        if within and parent in within:
+            rows, chosen[axis] = rows.take(within[parent], axis), within[parent]
+    parents = np.indices(rows.shape).reshape(rows.ndim, rows.size)
+    for axis, indices in chosen.items():
+        parents[axis] = indices[parents[axis]]
+    drawn = table.distributions.picked(rows.reshape(-1))
+    columns = np.vstack([parents.repeat(drawn.counts, axis=1), drawn.outcomes])
+    return Relation((*table.parents, name), columns.T)
 
 
 def satisfying(

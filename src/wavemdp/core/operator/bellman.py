@@ -133,9 +133,10 @@ class Operator:
     def ahead(self, values: np.ndarray, discount: float) -> np.ndarray:
         """Q less the cost: `discount` times the mean of v(x'), shaped (actions, stored states)."""
         scaled, latest = discount * values, self._latest_ahead
-        if len(scaled) == len(latest[0]) and (scaled == latest[0]).all():
+        last = scaled[-1]  # looking at one number usually settles both questions
+        if len(latest[0]) and last == latest[0][-1] and (scaled == latest[0]).all():
             return latest[1]
-        if not scaled.any():  # where solvers begin
+        if not (last or scaled.any()):  # where solvers begin
             return np.zeros(self.rows.shape)
         self._latest_ahead = latest = _NO_VECTOR, _NO_MATRIX  # let go of the memory first
         self._latest_backup = None

@@ -29,13 +29,24 @@ _LARGEST_TILE = 1 << 20  # numbers; a tile is read again for each outer state, s
 
 def mean_costs(network: Network, weights: Mapping[str, float]) -> list[Term]:
     """A weighted sum of costs and metrics, with the events averaged out, over the axes."""
+    return [
+        [first if weight == 1 else Tensor(first.axes, np.asarray(first.data * weight)), *others]
+        for name, weight in weights.items()
+        for first, *others in network.derived(_mean_measure, name)
+    ]
+
+
+def _mean_measure(network: Network, name: str) -> list[Term]:
+    """One cost or metric, with the events averaged out, over the axes."""
     tables, tied = network.lean, network.actions.columns
     if tied:  # a cost that reads a total of limited actions must not list their whole product
         tables = dict(tables)
-        for keys in (keys for name in weights for keys in network.declared.measures.get(name, ())):
+        for keys in network.declared.measures.get(name, ()):
             tables |= on_shorter_axes(closure(network.lean, keys), tied)
     columns = network.states.columns | tied
-    return [[factor.take(columns) for factor in term] for term in network.terms(weights, tables)]
+    return [
+        [factor.take(columns) for factor in term] for term in network.terms({name: 1.0}, tables)
+    ]
 
 
 def bans(network: Network) -> list[Term]:

@@ -12,7 +12,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from wavemdp.core.factors.blocks import Block, partition, summed
+from wavemdp.core.factors.blocks import Block, partition
+from wavemdp.core.factors.lists import summed
 from wavemdp.core.factors.tables import Conditionals, Table, ancestry, identity
 from wavemdp.core.factors.tensor import Tensor, compact, distinct_rows
 from wavemdp.core.language.declarations import NEXT, shown
@@ -104,8 +105,8 @@ def _lump(name: str, event: Table, readers: list[Block | Table]) -> None:
     if (old := event.conditionals) is None:
         event.rows = Tensor(event.parents, np.asarray(lumps[event.rows.data]))
     else:
-        owners = np.arange(len(old)).repeat(old.counts)
-        event.conditionals = summed(owners, lumps[old.outcomes], old.probabilities, len(kept))
+        new = Conditionals(old.starts.copy(), lumps[old.outcomes], old.probabilities.copy())
+        event.conditionals = Conditionals(*summed(new.listed))
 
 
 def conditioned(blocks: list[Block], name: str, event: Table) -> list[Block]:

@@ -21,7 +21,7 @@ import numpy as np
 from wavemdp.core.factors.blocks import Block
 from wavemdp.core.factors.step import Step
 from wavemdp.core.factors.tables import Conditionals, Table
-from wavemdp.core.factors.tensor import Tensor, combine, compact
+from wavemdp.core.factors.tensor import Tensor, combine, distinct_pairs
 from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.language.network import STOP, Network
 from wavemdp.core.operator.dynamics import Dynamics, conditioned, distinct_along
@@ -76,7 +76,7 @@ class Elimination:
             row_of, given = row_of.take(functions), factor.rows.take(functions)
             if isinstance(factor, Block):
                 count = len(factor.conditionals) // factor.cases
-                sources, numbers, row_of = _distinct_pairs(row_of, given, count)
+                sources, numbers, row_of = distinct_pairs(row_of, given, count)
                 width = len(factor.outcomes)
                 steps.append(
                     Step(sources, numbers, factor.conditionals, width, length, factor.cases)
@@ -163,36 +163,12 @@ def _peak(stages: list[_Stage], solver: int = 0) -> int:
     return held + max(making, running + solver)
 
 
-def _distinct_pairs(
-    row_of: Tensor, distribution_of: Tensor, count: int
-) -> tuple[np.ndarray, np.ndarray, Tensor]:
-    """The next step's rows: each pair of a row and a distribution that occurs, and their numbers.
-
-    Both tensors are over named axes, and `count` bounds the distributions.
-    """
-    rows = int(row_of.data.max()) + 1
-    independent = rows <= row_of.data.size and set(row_of.axes).isdisjoint(distribution_of.axes)
-    if independent:  # then every row meets every distribution that is used
-        used, numbers = compact(distribution_of.data, count)
-        distribution_of, count = Tensor(distribution_of.axes, numbers), len(used)
-    index = np.int32 if rows * count < 1 << 31 else np.int64
-    scaled = Tensor(row_of.axes, np.multiply(row_of.data, count, dtype=index))
-    keys = combine(
-        np.add, [Tensor(distribution_of.axes, distribution_of.data.astype(index)), scaled]
-    )
-    if independent:
-        sources = np.arange(rows, dtype=np.uint32).repeat(count)
-        return sources, np.tile(used.astype(np.uint32), rows), keys
-    distinct, numbers = compact(keys.data, rows * count)
-    return *np.divmod(distinct.astype(index), count), Tensor(keys.axes, numbers)
-
-
 def _mixtures(
     row_of: Tensor, event: str, distribution_of: Tensor, conditionals: Conditionals
 ) -> tuple[Conditionals, Tensor]:
     """Sum out an event: the new rows, as distributions over the old ones, and their numbers."""
     by_value, vector_of = distinct_along(row_of, event)  # (vectors, values): the old rows
-    vectors, numbers, row_of = _distinct_pairs(vector_of, distribution_of, len(conditionals))
+    vectors, numbers, row_of = distinct_pairs(vector_of, distribution_of, len(conditionals))
     picked = conditionals.picked(numbers)
     old_rows = by_value[vectors.repeat(picked.counts), picked.outcomes]
     return Conditionals(picked.starts, old_rows, picked.probabilities), row_of

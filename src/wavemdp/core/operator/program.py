@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wavemdp.core.factors import contractions
+from wavemdp.core.factors.lists import summed
 from wavemdp.core.factors.step import Step
 from wavemdp.core.factors.tables import Conditionals
 from wavemdp.core.factors.tensor import compact
@@ -105,6 +106,9 @@ class Program:
 
     def entries(self) -> int:
         """An upper bound on the non-zeros of `matrix`: the paths through the steps, row by row."""
+        if len(self.steps) == 1 and self._cases == 1:
+            (step,) = self.steps
+            return int(step.conditionals.counts.take(step.distributions).sum())
         steps = []
         for step in self.steps:
             ones = np.ones(len(step.conditionals.outcomes))
@@ -121,16 +125,19 @@ class Program:
         for case in range(1, self._cases):
             result += self._matrix(case)
         result.sum_duplicates()
+        result.eliminate_zeros()
         return result
 
     def _matrix(self, case: int) -> "sparse.csr_array":
         result = self.steps[-1].matrix(self._source_sizes[-1], case)
         for step, size in zip(self.steps[-2::-1], self._source_sizes[-2::-1], strict=True):
             result = result @ step.matrix(size, case)
-        places = self.layout.places
-        goes_on = places >= 0
-        layout = Conditionals.of(goes_on.astype(np.int64), places[goes_on], np.ones(goes_on.sum()))
-        return result @ layout.matrix(self.columns)
+        if self.layout.in_place:
+            return result
+        places = self.layout.places.take(result.indices)
+        result.data[places < 0] = 0  # the episode ends
+        rows = Conditionals(result.indptr, np.maximum(places, 0), result.data)
+        return Conditionals(*summed(rows.listed)).matrix(self.columns)
 
 
 def pruned(steps: Sequence[Step], needed: np.ndarray) -> tuple[list[Step], np.ndarray]:
