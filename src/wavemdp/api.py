@@ -1,6 +1,6 @@
 """`learn`, `estimate` and `load`: from what the user passed to a source and a method."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,10 +22,15 @@ from wavemdp.sampling.stages import generator
 if TYPE_CHECKING:
     from gymnasium import Env
 
+    from wavemdp.solvers.budgets.generation import Budgets
+
 SourceLike: TypeAlias = "Model | Log | Env"
 # A generator `(source, budgets, discount, rng, *, options...)` that yields a result each time the
 # source has handed out a budget's samples. One that estimates also takes `policy`.
 Method: TypeAlias = Callable[..., Iterator[Learned]]
+# For a continuous observation: the number of bins of every coordinate, or for each coordinate its
+# own number of bins or its edges.
+Bins: TypeAlias = int | Sequence[int | Sequence[float]] | Mapping[str, int | Sequence[float]]
 DEFAULT_SAMPLES = 10_000  # ample for the default method on the built-in networks, and quick
 TRAJECTORY = 5  # steps between restarts, as in the link-learning paper
 _LEAST_BUDGET = 100  # earlier points of a curve would show only noise
@@ -46,6 +51,10 @@ def learn(
     discount: float | None = None,
     structure: Model | None = None,
     seed: Seed = None,
+    subject_to: "Budgets | None" = None,
+    baseline: PolicyLike | None = None,
+    online: bool = False,
+    bins: Bins | None = None,
     **options: object,
 ) -> Learned:
     """Learn a policy from a `Model` (simulated), a Gymnasium environment or a `Log`.
@@ -53,7 +62,11 @@ def learn(
     `samples` counts every real transition: 10,000 by default, or all the rows of a log. Of a
     `structure`, the learner sees only what depends on what; a simulated model is its own. A
     model restarts from a uniformly drawn state every `trajectory=5` steps (`None`: one path from
-    the start). Other options go to the method.
+    the start).
+
+    `subject_to` bounds metrics, as in `solve`. `baseline` is the policy that wrote a log, which is
+    kept except where the log shows a gain. `online` minimises the cost paid while learning, on one
+    path. `bins` cuts an environment's continuous observations. Other options go to the method.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(combine="sum")
@@ -61,7 +74,8 @@ def learn(
     >>> wm.score(model, result.policy).cost_gap < 0.01
     True
     """
-    options |= {"discount": discount, "structure": structure}
+    options |= {"discount": discount, "structure": structure, "online": online, "bins": bins}
+    options |= {"subject_to": subject_to, "baseline": baseline}
     return next(start(source, rising_budgets(source, samples), method, seed, options).results)
 
 
@@ -153,6 +167,11 @@ def start(
     built_in_estimator = estimating and not callable(method)
     counts, options = _checked_budgets(budgets, given), dict(arguments)
     structure, discount = options.pop("structure", None), options.pop("discount", None)
+    bins, online = options.pop("bins", None), options.pop("online", False)
+    for name in "subject_to", "baseline":  # only some methods take them
+        if options.get(name) is None:
+            options.pop(name, None)
+    options |= {"online": True} if instance("online", online, bool, "True or False") else {}
     check_options(method, function, options, ["trajectory", *["policy"] * built_in_estimator])
 
     rng = generator(seed)
@@ -161,7 +180,7 @@ def start(
     sampling, learning = rng.spawn(2)
     restarts = isinstance(given, Model) and not estimating
     trajectory = options.pop("trajectory", TRAJECTORY if restarts else None)
-    source = _source(given, structure, sampling, trajectory)
+    source = _source(given, structure, sampling, trajectory, bins)
     if estimating and (options["policy"] is not None or not isinstance(given, Log)):
         options["policy"] = source.structure.policy(options["policy"])
     criterion = criterion_among(options, discount)
@@ -184,8 +203,14 @@ def _checked_budgets(budgets: Iterable[float], source: SourceLike) -> list[int]:
 
 
 def _source(
-    given: SourceLike, model: Model | None, rng: np.random.Generator, trajectory: int | None
+    given: SourceLike,
+    model: Model | None,
+    rng: np.random.Generator,
+    trajectory: int | None,
+    bins: Bins | None,
 ) -> Source:
+    if bins is not None and isinstance(given, Model | Log):
+        raise ModelError("bins= applies to an environment. For a file, give it to read_log.")
     structure = None if model is None else Structure.of(model)
     if isinstance(given, Model):
         own, structure = given.network, structure or Structure.of(given)
@@ -208,4 +233,5 @@ def _source(
         raise ModelError(
             f"The source must be a Model, a gymnasium.Env or a Log, not {given!r:.80}."
         )
-    return GymSource(given, rng, structure)
+    binned: dict[str, Any] = {} if bins is None else {"bins": bins}
+    return GymSource(given, rng, structure, **binned)

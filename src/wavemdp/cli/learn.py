@@ -9,6 +9,8 @@ from typer import Option
 from wavemdp.cli import options as shared
 from wavemdp.cli.fit import By, Encoding, Slot, Time, Where
 from wavemdp.cli.output import emit, progress_bars
+from wavemdp.cli.runs import open_policy
+from wavemdp.cli.solve import bounds
 from wavemdp.cli.sources import CURVE_POINTS, open_source
 from wavemdp.core.support.files import check_saved_name
 from wavemdp.methods import LEARNERS
@@ -24,6 +26,20 @@ def learn(
     average: shared.Average = False,
     horizon: shared.Horizon = None,
     structure: shared.StructureName = None,
+    subject_to: Annotated[
+        list[str] | None, Option(metavar="BOUND", help="Such as 'airtime<=0.35'. Repeatable.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="FILE", help="The policy that wrote the log: saved, or FILE.py:NAME."),
+    ] = None,
+    online: Annotated[
+        bool, Option("--online", help="Minimise the cost paid while learning.")
+    ] = False,
+    bins: Annotated[
+        str | None,
+        Option(metavar="N", help="Bins of a continuous observation: 8, or a list such as [6,12]."),
+    ] = None,
     option: shared.MethodOptions = None,
     resume: Annotated[Path | None, Option(metavar="FILE", help="Continue a saved result.")] = None,
     state: shared.StateColumns = None,
@@ -56,6 +72,8 @@ def learn(
     criterion = opened.criterion
     given = {**shared.method_options(option), **criterion, "structure": opened.structure}
     given |= {"resume": wm.load(resume)} if resume else {}
+    given |= {"subject_to": bounds(subject_to) if subject_to else None, "online": online}
+    given |= {"baseline": baseline and open_policy(baseline), "bins": bins and shared.literal(bins)}
     budgets = rising_budgets(opened.source, samples, CURVE_POINTS if plot and opened.truth else 1)
     with progress_bars():
         scores = {}
