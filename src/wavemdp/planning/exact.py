@@ -1,0 +1,37 @@
+"""The plan of a model that the exact solver can take."""
+
+from wavemdp.core.language.network import Network
+from wavemdp.core.operator.bellman import footprint
+from wavemdp.planning.request import Request
+from wavemdp.planning.result import Plan
+from wavemdp.solvers.budgets.constrained import solve_within
+from wavemdp.solvers.exact import chosen_criterion
+
+# A solve within both of these takes a few seconds: its pairs of a state and an action, and bytes.
+_QUICK_PAIRS, _QUICK_BYTES = 2 * 10**7, 10**8
+
+
+def is_quick(network: Network) -> bool:
+    """Whether an exact solve takes no more than a few seconds."""
+    return (
+        network.states.size <= _QUICK_PAIRS
+        and network.actions.numberable
+        and network.states.size * network.actions.size <= _QUICK_PAIRS
+        and footprint(network) <= _QUICK_BYTES
+    )
+
+
+def plan_exactly(request: Request) -> Plan:
+    """The optimal policy. The bound is its value, less the solver's error bound."""
+    model = request.model
+    under = chosen_criterion(model, request.discount, request.criterion, None)
+    if request.budgets:
+        found = solve_within(model, under, request.budgets, None)
+    else:
+        found = under.solve(model, None)
+    achieved = found.start_value if found.start_gain is None else found.start_gain
+    bound = achieved - model.network.sign * found.error_bound
+    prices = found.details.get("prices")
+    return request.plan(
+        "exact", found.policy, (achieved, found.metrics), bound, found.notes, prices
+    )
