@@ -2,6 +2,7 @@
 
 import math
 
+from wavemdp.core.language import knowledge
 from wavemdp.core.language.declarations import is_private, shown
 from wavemdp.core.language.limits import MOST_ACTIONS
 from wavemdp.core.language.model import Model
@@ -29,6 +30,7 @@ def overview(model: Model) -> dict[str, object]:
         "state_variables": network.states.summary(),
         "action_variables": actions.summary(),
         **({"limits": network.declared.limit_texts()} if network.limits else {}),
+        **knowledge.facts(network.declared),
         "order_of_events": _events(network),
         "rewards" if model.rewards else "costs": costs,
         "metrics": metrics,

@@ -103,6 +103,11 @@ class Declarations:
     totals: dict[str, Total] = field(default_factory=dict)
     limits: list[Limit] = field(default_factory=list)
     test_kinds: dict[str, Test] = field(default_factory=dict)  # by the key of the test's table
+    hidden: list[str] = field(default_factory=list)  # the states that no policy sees
+    observed: list[str] = field(default_factory=list)  # the events that a policy is told
+    # What each local action is chosen from: names as declared, or the keys that they became.
+    sees: dict[str, list[str]] = field(default_factory=dict)
+    durations: list[str] = field(default_factory=list)  # the measure that is the slot's length
     parts: list[Part] = field(default_factory=list, init=False)
     additions: list[Addition] = field(default_factory=list, init=False)
 
@@ -171,7 +176,10 @@ class Declarations:
         copied = [*own.groups.values(), *(each for copies in own.copies for each in copies)]
         for keys in *copied, *(limit.keys for limit in own.limits), own.states, own.actions:
             _require(all(isinstance(key, str) and len(self.values(key)) for key in keys), "a name")
-        _require(all(name in self.measures for name in own.costs), "the costs")
+        _require(all(name in self.measures for name in own.costs + own.durations), "the costs")
+        _require(set(own.hidden) <= self.states.keys(), "hide")
+        _require(all(map(self.is_event, own.observed)), "observe")
+        _require(own.sees.keys() <= self.actions.keys(), "sees")
 
     def copy(self) -> "Declarations":
         """Declarations that can be extended without changing these. Tables are shared."""
@@ -225,6 +233,20 @@ class Declarations:
         if name.startswith(NEXT) and name.removeprefix(NEXT) in self.states:
             return name
         return input_key(name) if input_key(name) in self.inputs else None
+
+    def is_event(self, key: str) -> bool:
+        """Whether the key is that of a declared event."""
+        following = key.startswith(NEXT) and key.removeprefix(NEXT) in self.states
+        return (key in self.tables or key in self.totals) and not (is_private(key) or following)
+
+    def seen(self, action: str) -> list[str]:
+        """The keys that a local action is chosen from. They may be declared after the action."""
+        label = f"Action {action!r} (sees=)"
+        return [
+            key
+            for name in self.sees[action]
+            for key in ([name] if is_private(name) else self.members(label, name))
+        ]
 
     def names(self) -> list[str]:
         """The names of the states, their next values, the actions and the events."""
@@ -381,6 +403,10 @@ class Declarations:
             self.limits.append(replace(limit, label=limit.label + of_copy, keys=renamed))
         self.test_kinds |= {names[key]: kind for key, kind in part.test_kinds.items()}
         self.costs += [name + suffix for name in part.costs]
+        self.durations += [name + suffix for name in part.durations]
+        self.hidden += keys(part.hidden)
+        self.observed += keys(part.observed)
+        self.sees |= {names[action]: keys(part.seen(action)) for action in part.sees}
         self.start |= {names[name]: start for name, start in part.start.items()}
         self.copies += [[keys(each) for each in copies] for copies in part.copies]
 

@@ -31,8 +31,8 @@ class TooManyActionsError(ModelError):
     def __str__(self) -> str:
         return (
             f"The model has {self.args[0]} joint actions, and the limit is {MOST_ACTIONS:,} "
-            "wherever they are listed. Cut them down with limit, or use monte_carlo, which lists "
-            "none."
+            "wherever they are listed. Cut them down with limit, or use plan or monte_carlo, "
+            "which list none."
         )
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from wavemdp.core.factors.tables import Table, identity
-from wavemdp.core.language import rules
+from wavemdp.core.language import knowledge, rules
 from wavemdp.core.language.declarations import NEXT, Declarations, Limit, Test, input_key, shown
 from wavemdp.core.language.distributions import normalised
 from wavemdp.core.language.network import Network
@@ -23,6 +23,7 @@ from wavemdp.core.support.files import PathLike
 
 Inputs = Sequence[str] | None
 MOST_VALUES = 100_000_000  # of one variable; an index over them takes 800 MB
+DURATION = "duration"  # the name of the measure that `Model.duration` declares
 MOST_COPIES = 10_000  # in one call of `add`; each copy takes some kilobytes
 
 
@@ -97,10 +98,35 @@ class Model:
         self._claim(name, NEXT + str(name))
         self.edit().states[name] = _values(name, values)
 
-    def action(self, name: str, values: Iterable[Hashable]) -> None:
-        """Declare an action variable."""
+    def action(self, name: str, values: Iterable[Hashable], *, sees: Inputs = None) -> None:
+        """Declare an action variable. With `sees`, it is chosen from those states alone."""
         self._claim(name)
+        seen = None if sees is None else rules.as_names("sees", sees)
+        for each in seen or ():
+            _check_name(each)
         self.edit().actions[name] = _values(name, values)
+        if seen is not None:
+            self.edit().sees[name] = seen
+
+    def hide(self, *names: str) -> None:
+        """Let no policy see these states. A copied name stands for all its copies.
+
+        >>> m = Model(discount=0.9)
+        >>> m.chain("channel", [[0.8, 0.2], [0.2, 0.8]])
+        >>> m.action("send", [0, 1])
+        >>> m.event("acked", lambda channel, send: channel * send)
+        >>> m.hide("channel")
+        >>> m.observe("acked")
+        >>> m.network.hidden, m.network.observed
+        (('channel',), ('acked',))
+        """
+        declared = self.edit()
+        declared.hidden += knowledge.to_hide(declared, rules.as_names("hide", names))
+
+    def observe(self, *names: str) -> None:
+        """Tell the policy these events after each slot. A copied name stands for all its copies."""
+        declared = self.edit()
+        declared.observed += knowledge.to_observe(declared, rules.as_names("observe", names))
 
     def input(self, name: str, values: Iterable[Hashable]) -> None:
         """Declare a variable that whoever adds this part supplies."""
@@ -149,6 +175,22 @@ class Model:
     def metric(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
         """Declare a number that is reported, and open to constraints, but not minimised."""
         self._measure("Metric", name, rule, inputs)
+
+    def duration(self, rule: Rule, *, inputs: Inputs = None) -> None:
+        """Give the slot's length, above 0. It may read events, and rules read it as `duration`.
+
+        Costs stay per slot. The gain, the metrics and the discount are then per unit of time.
+        """
+        if self.declared.durations:
+            raise ModelError("The model has two duration rules, and a slot has one length.")
+        if rules.is_array(rule) and not (rules.as_floats("The duration", rule) > 0).all():
+            raise ModelError("The duration has an entry that is not above 0.")
+        self.declared.claim((), [DURATION])
+        accept = rules.finite_number if rules.is_array(rule) else rules.positive_number
+        table, declared = self._table("The duration", rule, inputs, accept), self.edit()
+        declared.tables[key := f"{DURATION}#measure"] = table
+        declared.measures[DURATION] = [[key]]
+        declared.durations.append(DURATION)
 
     def allow(self, rule: Rule, *, inputs: Inputs = None) -> None:
         """Keep only the actions for which `rule` holds."""
@@ -272,7 +314,8 @@ class Model:
         declared, facts = self.declared, dict[str, str]()
         for kind, variables in ("state", declared.states), ("action", declared.actions):
             facts |= {f"{kind} {name}": text for name, text in Space(variables).summary().items()}
-        return facts | ({"limits": "; ".join(declared.limit_texts())} if declared.limits else {})
+        facts |= {"limits": "; ".join(declared.limit_texts())} if declared.limits else {}
+        return facts | knowledge.facts(declared)
 
     def edit(self) -> Declarations:
         """The declarations, for the library's own code to change. The model is checked again."""

@@ -11,7 +11,7 @@ import numpy as np
 from wavemdp.core.factors.expectation import Term, expectation
 from wavemdp.core.factors.tables import Table, Values, closure, inputs, linked, stochastic
 from wavemdp.core.factors.tensor import Tensor, combine
-from wavemdp.core.language import checks, feasibility, parts
+from wavemdp.core.language import checks, feasibility, knowledge, parts
 from wavemdp.core.language.declarations import NEXT, Declarations, Limit, Part, Test, shown
 from wavemdp.core.language.limits import ActionSpace, Constraint
 from wavemdp.core.language.space import MOST_COMBINATIONS, Axis, Space
@@ -29,6 +29,10 @@ class Network:
     `nodes` holds every table and total, parents before children. `allow_rules` and `limits`
     together say which actions may be taken. States are not numbered here, nor are joint
     actions unless they are few.
+
+    `hidden` lists the states that no policy sees, and `observed` the events that it is told
+    after a slot. `sees` gives each local action the states that it is chosen from. `duration`
+    names the measure that is the slot's length, or is None.
     """
 
     def __init__(self, declared: Declarations, sign: float) -> None:
@@ -39,8 +43,11 @@ class Network:
         self.can_stop = STOP in self.nodes
         self._derived: dict[Hashable, object] = {}
         self._arrays: dict[int, np.ndarray] = {}
+        self.hidden, self.observed = tuple(declared.hidden), tuple(declared.observed)
+        self.sees = knowledge.views(declared)
+        self.duration = next(iter(declared.durations), None)
         self.states = Space(declared.states, self._tests("valid", declared.states))
-        variables = declared.states | declared.actions
+        variables = self.visible | declared.actions
         self.allow_rules = self._tests("allow", variables)
         self.limits = [self._constraint(limit, variables) for limit in declared.limits]
         self.actions = ActionSpace(declared.actions, limits=self.limits)
@@ -48,6 +55,27 @@ class Network:
         self.start = {axis.name: self._start(axis) for axis in self.states.axes}
         checks.check(self)
         feasibility.check(self)
+
+    @cached_property
+    def visible(self) -> dict[str, Values]:
+        """The states that are not hidden, with their values."""
+        hidden = set(self.hidden)
+        return {name: v for name, v in self.declared.states.items() if name not in hidden}
+
+    def check_supported(
+        self, call: str, *, hidden: bool = False, local: bool = False, duration: bool = False
+    ) -> None:
+        """Refuse hidden states, local actions and a duration, but for those that `call` honours."""
+        if self.hidden and not hidden:
+            has = f"hidden states, and {self.hidden[0]!r} is hidden"
+        elif self.sees and not local:
+            has = f"local actions, and {next(iter(self.sees))!r} is declared with sees="
+        elif self.duration and not duration:
+            raise ModelError(f"{call} does not take a model with a duration rule.")
+        else:
+            return
+        remedy = "" if call.startswith("plan") else " Use plan."
+        raise ModelError(f"{call} does not take {has}.{remedy}")
 
     def derived(
         self, build: Callable[["Network", *_Options], _Built], *options: *_Options
@@ -129,7 +157,7 @@ class Network:
 
     @cached_property
     def kinds(self) -> list[list[Part]]:
-        """The parts, grouped by their tables. Their sources and starts may still differ."""
+        """The parts, grouped by their tables. Sources, starts and hiding may still differ."""
         return parts.grouped(self.parts, parts.content)
 
     @cached_property
@@ -181,9 +209,9 @@ class Network:
             read = inputs(used) if used else {key: len(values)}
             if wrong := [name for name in read if name not in readable] or list(stochastic(used)):
                 first = next(name for name in (*read, *used) if name in wrong)
+                why = "hidden" if first in self.hidden else "not known when the slot begins"
                 raise ModelError(
-                    f"{label or used[key].label} depends on {shown(first)!r}, which is not known "
-                    "when the slot begins."
+                    f"{label or used[key].label} depends on {shown(first)!r}, which is {why}."
                 )
             if (size := math.prod(read.values())) > MOST_COMBINATIONS:
                 raise ModelError(
@@ -230,6 +258,11 @@ def _check_complete(declared: Declarations) -> None:
         raise ModelError(
             f"Input {shown(key)!r} is unbound: the model that adds the part must declare "
             f"{' or '.join(map(repr, candidates))}. {unknown('name', shown(key), others)}"
+        )
+    if len(declared.durations) > 1:
+        raise ModelError(
+            "Several parts declare a duration, and a slot has one length. Declare it once, in the "
+            "model that adds the parts."
         )
     for name in declared.states:
         if declared.next_table(name) is None:

@@ -39,6 +39,8 @@ def shape(declared: Declarations) -> Hashable:
         tuple(declared.costs),
         tuple(declared.test_kinds.items()),
         tuple(limit.keys for limit in declared.limits),
+        *map(tuple, (declared.hidden, declared.observed, declared.durations)),
+        tuple((action, *names) for action, names in declared.sees.items()),
     )
 
 
@@ -86,6 +88,14 @@ def alone(network: "Network", part: Part) -> Declarations:
             declared.tables[key] = identity(shown(key), values)
             if source in whole.totals:
                 _agree(network, part, key, source, declared)
+    # The whole may hide or observe more than the part does, and its shared chains too.
+    hidden, observed = network.derived(_hidden_and_observed)
+    declared.hidden = [name for name in declared.states if part.names.get(name, name) in hidden]
+    events = *declared.tables, *declared.totals
+    declared.observed = [name for name in events if part.names.get(name, name) in observed]
+    for action in part.declared.sees:
+        seen = (local.get(key, key) for key in network.sees[part.key(action)])
+        declared.sees[action] = [name for name in seen if name in declared.states]
     starts = ((name, whole.start.get(part.names.get(name, name))) for name in declared.states)
     declared.start = {name: start for name, start in starts if start is not None}
     for name, terms in network.derived(_costs_by_part).get(part, {}).items():
@@ -93,6 +103,10 @@ def alone(network: "Network", part: Part) -> Declarations:
             declared.measures[name] = [[local[key] for key in term] for term in terms]
             declared.costs.append(name)
     return declared
+
+
+def _hidden_and_observed(network: "Network") -> tuple[set[str], set[str]]:
+    return set(network.hidden), set(network.observed)
 
 
 def _self_contained(network: "Network", source: str) -> list[str] | None:

@@ -96,6 +96,13 @@ def finite_number(value: object) -> float:
     return float(value)
 
 
+def positive_number(value: object) -> float:
+    """Accept what a duration may be."""
+    if finite_number(value) <= 0:
+        raise ModelError(f"returns {value!r}, which is not above 0")
+    return finite_number(value)
+
+
 def truth(value: object) -> bool:
     """Accept what a test may be."""
     if not isinstance(value, numbers.Real | np.bool_) or value != value:
