@@ -71,7 +71,8 @@ def take_turns(
 
     A phase of n slots that starts where the one before it settled, in m, and settles in p itself,
     occupies n p + (m - p) H. The second term is the price of a switch. Switches may add `extra`
-    to the cost per slot. If `in_a_run`, a run of `RUN` slots holds whole cycles, at least one.
+    to the cost per slot. If `in_a_run`, they may add more, where a run of `RUN` slots needs a
+    whole cycle to keep the budget.
     """
     if not (cycle := _cycle(search.operator, candidates)):
         return None
@@ -81,18 +82,22 @@ def take_turns(
         for run, before, own in zip(runs, settled[-1:] + settled[:-1], settled, strict=True)
     ]
     points, switches = np.array([search.point([own]) for own in settled]), search.point(ways)
-    price = max(switches[0] + float(best_mixture(points, limits).prices @ switches[1:]), 0.0)
-    cycles = min(_MOST_CYCLES, RUN * extra / price if price else math.inf)  # in a run
-    cycles = max(cycles, 1) if in_a_run else cycles
+    mixture = best_mixture(points, limits)
+    price = max(switches[0] + float(mixture.prices @ switches[1:]), 0.0)
+    cheap = min(_MOST_CYCLES, RUN * extra / price if price else math.inf)  # cycles in a run
+    keeps = (points[:, 1:] <= limits + _UNSTEADY).all(axis=1)  # the budget, nearly, by itself
+    one_will_do = (keeps & (points[:, 0] <= mixture.value + extra)).any()
+    cycles = max(cheap, 1) if in_a_run and not one_will_do else cheap
     settling = np.array([_settling(*each) for each in zip(runs, ways, settled, strict=True)])
     for _ in range(_MOST_HALVINGS):
-        cycles = math.floor(cycles) if cycles > 1 else cycles
+        cycles = math.floor(cycles) if cycles >= 1 else min(cycles, cheap)
         rate = cycles / RUN
         mixture = best_mixture(points, limits - rate * switches[1:])
         if mixture.feasible and (mixture.shares >= rate * settling).all():
             parts = list(zip(ways, settled, mixture.shares.tolist(), strict=True))
-            longest = int(mixture.shares.argmax())  # a run begins with it
-            parts = parts[longest:] + parts[:longest]
+            # If a run may see only the first phase, that should be one that keeps the budget.
+            first = int((mixture.shares + keeps * (cycles < 1)).argmax())
+            parts = parts[first:] + parts[:first]
             return [Phase(own.choices, share / rate) for _, own, share in parts if share], [
                 own._replace(weights=np.maximum(share * own.weights + rate * way.weights, 0))
                 for way, own, share in parts

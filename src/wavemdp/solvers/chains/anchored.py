@@ -5,12 +5,14 @@ cancels. The cycles from an anchor back to itself give the long run (renewal rew
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from wavemdp.solvers.linear.direct import ThinChain
 
 _LIGHT = 1e3  # visits to some state in one cycle; an anchor that rare would lose three digits
+_MATTERS = 1e-6  # a chance of leaking before the anchor
 _MOVES = 8  # of the anchors; each lands where the cycle before it spent most slots
 
 
@@ -47,9 +49,15 @@ class Anchored:
         totals[self.anchors] = 0
         return totals
 
-    def leaked(self) -> np.ndarray:
-        """The chance of leaking before the anchor. Where it is negligible, so is the leak."""
-        return self.factors.solve(np.full(len(self.visits), self.leak))
+    @cached_property
+    def slots(self) -> np.ndarray:
+        """The expected slots before the chain is at an anchor; the leak caps them at 1 / leak."""
+        return self.until_anchor(np.ones(len(self.visits)))
+
+    @property
+    def traps(self) -> bool:
+        """Whether some state is so slow to reach an anchor that the leak matters there."""
+        return bool(self.slots.max() * self.leak > _MATTERS)
 
     def relative_values(self, costs: np.ndarray) -> tuple[np.ndarray, float]:
         """The v and the rate with v + rate = costs + (1 - leak) P v, for one anchor or none.

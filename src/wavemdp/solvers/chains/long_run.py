@@ -96,12 +96,8 @@ class Factorised(LongRun):
     def _at_anchor(self) -> np.ndarray:
         return np.bincount(self._anchored.anchors, minlength=len(self._classes)) > 0
 
-    @cached_property
-    def _leaked(self) -> np.ndarray:
-        return self._anchored.leaked()
-
     def _require(self, states: np.ndarray | slice) -> None:
-        if not (self._leaked[states] < _NEGLIGIBLE).all():
+        if not (self._anchored.slots[states] * _LEAK < _NEGLIGIBLE).all():
             raise ConvergenceError(
                 "This chain moves between its regimes with a chance too small for floating point, "
                 "so no run would ever reach its long run. Use a discount, or fewer levels."

@@ -25,7 +25,6 @@ from wavemdp.solvers.policy_iteration.multichain import Evaluation
 
 _POLISH = 1e-5  # of tol; the bias is less accurate than the gain, and ties must show as ties
 _FAR_SIGHTED = 1 - 1e-9  # a discount whose optimal policy is, or nearly is, optimal in the long run
-_UNICHAIN = 1e-6  # if no state is likelier than this to leak first, they all reach the anchor
 _SETTLED = 100  # roundings of the bias; a smaller error is not put down to differing gains
 _ENDED = "An episode that has ended costs nothing per slot. Discount 1 gives an episode's total."
 
@@ -79,7 +78,7 @@ class Average(Criterion):
             choices = operator.greedy(
                 operator.ahead(found.values, 1.0), costs, _tie(found.rate, tol / 25)
             )
-        if anchored and anchored.leaked().max() < _UNICHAIN:
+        if anchored and not anchored.traps:  # every start leads to the anchor's class
             shares = anchored.visits / anchored.visits.sum()
             return Subproblem(choices, [Occupancy(choices, shares)], floor, found)
         return Subproblem(choices, self.occupancy(operator, choices, quick=True), floor, found)

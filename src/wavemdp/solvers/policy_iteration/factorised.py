@@ -53,27 +53,30 @@ def optimise(
         anchored = anchored or Anchored(thin.chain(shares), leak, anchors)
         values, rate = anchored.relative_values(means)
         if toll:
-            values += anchored.until_anchor(np.full(len(values), toll))
-        tie = min(accuracy, _TIE * abs(rate))
-        policy = operator, discount, costs, shares, means, tie
+            values += toll * anchored.slots
+        noise = _TIE * abs(rate)
+        policy = operator, discount, costs, shares, means, min(accuracy, noise)
         better = _improvable(values, *policy)
-        again = (key := hash(choices.tobytes())) in seen
-        if not better.any() or (again and (toll or discount < 1)):
-            return Iterate(values, rate, choices, anchored)
-        if again:
-            # Two regimes have the same gain, and rounding favours each in turn. A tiny toll on
-            # every slot away from the anchor breaks the tie.
-            seen, toll = set(), _TIE * (abs(rate) or 1)
-            continue
-        seen.add(key)
         progress.report("Solving", int((~better).sum()), len(better))
+        key, stalled = hash(choices.tobytes()), before - noise <= rate
+        done = not better.any() or key in seen
+
+        # Where two regimes have the same gain, rounding favours each in turn, or leaves both in
+        # the policy. A tiny toll on every slot away from the anchor breaks that tie.
+        if discount == 1 and not toll and (key in seen or ((done or stalled) and anchored.traps)):
+            seen, toll = set(), noise or _TIE * float(np.ptp(means) or 1)
+            continue
+        if done:
+            return Iterate(values, rate, choices, anchored)
+        seen.add(key)
 
         # Improvement frees a trapped regime by one level at a time, so once the rate has stopped
         # falling, such a regime is steered to the best state. That is no improvement step, and
         # it is done only once at each rate, so that the iteration still ends.
-        noise, spread = _TIE * abs(rate), float(np.ptp(values))
+        spread = float(np.ptp(values))
         trapped = discount == 1 and spread > _TRAPPED * thin.depth * np.ptp(means)
-        if trapped and before - noise <= rate < steered_at - noise:
+        if trapped and stalled and rate < steered_at - noise:
+            seen = set()
             way, away = heading(operator, values == values.min())
             stuck = np.isfinite(away) & (values > values.min() + spread / 2)
             choices, steered_at = np.where(on_all_states(operator, stuck), way, choices), rate
