@@ -91,5 +91,16 @@ def rows() -> Iterator[Row]:
     yield from growth()
 
 
+def check(count: int = 322) -> None:
+    """Solve the whole seeded family, and compare each answer with HiGHS's."""
+    faults = 0
+    for seed in range(count):
+        case, name, budgets = queues.drawn(seed)
+        if fault := queues.fault(case, budgets):
+            faults += 1
+            print(f"{name} within {budgets}: {fault}", flush=True)
+    print(f"{count - faults} of {count} models match.")
+
+
 if __name__ == "__main__":
-    show(rows())
+    check() if sys.argv[1:] == ["check"] else show(rows())

@@ -176,7 +176,7 @@ def priority(levels, load, weight):
     return polling(levels, load, weight, places=1)
 
 
-def linear_programme(case, tolerance=1e-10, seconds=np.inf, **budgets):
+def linear_programme(case, tolerance=1e-10, seconds=np.inf, method="highs", **budgets):
     """The least long-run cost within budgets, by HiGHS; None if it fails."""
     actions, size = case.tables["cost"].shape
     balance = (sparse.vstack([sparse.eye_array(size)] * actions) - case.P).T
@@ -186,6 +186,7 @@ def linear_programme(case, tolerance=1e-10, seconds=np.inf, **budgets):
         list(budgets.values()) or None,
         sparse.vstack([balance, np.ones((1, actions * size))]),
         np.append(np.zeros(size), 1),
+        method=method,
         options={f"{side}_feasibility_tolerance": tolerance for side in ("primal", "dual")}
         | {"time_limit": seconds},
     )
@@ -208,3 +209,18 @@ def drawn(seed, most_levels=3000):
         budgets = {str(rng.choice(["power", "air"])): round(rng.uniform(0.3, 1.3) * load * 0.8, 3)}
         budgets = {"power": max(*budgets.values(), 0.02)} if kind is never_idle else budgets
     return kind(levels, load, weight), f"{kind.__name__}({levels}, {load}, {weight})", budgets
+
+
+def fault(case, budgets):
+    """What is wrong with wavemdp's long-run optimum beside HiGHS's, if anything."""
+    result = wm.solve(case.model, criterion="average", subject_to=budgets)
+    least = linear_programme(case, **budgets) or linear_programme(case, 1e-8, **budgets)
+    least = least or linear_programme(case, 1e-9, method="highs-ipm", **budgets)
+    if abs(result.gain - least) > result.error_bound + 1e-6 * least:  # HiGHS's own accuracy
+        return f"{result.gain} is not within {result.error_bound} of {least}"
+    if result.error_bound > 1e-6 * max(least, 1) and not result.notes:
+        return f"the bound {result.error_bound} is loose"
+    for name, budget in budgets.items():
+        if result.metrics[name] > budget * (1 + 1e-7):
+            return f"{name} is {result.metrics[name]}, over {budget}"
+    return None

@@ -47,7 +47,8 @@ def optimise(
         choices, anchors = _opening(operator, discount, min(thin.depth, 1 / leak), costs)
         anchored = None
     seen: set[int] = set()
-    before, steered_at, toll = math.inf, math.inf, 0.0
+    toll: float | None = None
+    before = steered_at = math.inf
     while True:
         shares, means = operator.shares(choices), operator.mean(choices, costs)
         anchored = anchored or Anchored(thin.chain(shares), leak, anchors)
@@ -63,8 +64,12 @@ def optimise(
 
         # Where two regimes have the same gain, rounding favours each in turn, or leaves both in
         # the policy. A tiny toll on every slot away from the anchor breaks that tie.
-        if discount == 1 and not toll and (key in seen or ((done or stalled) and anchored.traps)):
-            seen, toll = set(), noise or _TIE * float(np.ptp(means) or 1)
+        if (
+            discount == 1
+            and toll is None
+            and (key in seen or ((done or stalled) and anchored.traps))
+        ):
+            seen, toll = set(), noise or _TIE * float(np.ptp(means))
             continue
         if done:
             return Iterate(values, rate, choices, anchored)
