@@ -21,6 +21,8 @@ from .gym.environment import to_gymnasium
 from .gym.tabular import from_gymnasium
 from .models.matrices import from_matrices, to_matrices
 from .named import open_model
+from .planning.planner import plan
+from .planning.result import Plan
 from .sampling.monte_carlo import Simulated, monte_carlo
 from .sampling.simulator import simulate
 from .solvers.budgets.frontier import Frontier, frontier
@@ -44,6 +46,7 @@ __all__ = [
     "Model",
     "ModelError",
     "OnlineEstimator",
+    "Plan",
     "Policy",
     "Score",
     "Simulated",
@@ -69,6 +72,7 @@ __all__ = [
     "models",
     "monte_carlo",
     "open_model",
+    "plan",
     "plots",
     "poisson",
     "priority",

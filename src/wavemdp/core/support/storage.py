@@ -43,6 +43,7 @@ MODULES = {
     "lookup": "graphs.lookup",
     "aggregated": "learning.cells",
     "read off q": "learning.cells",
+    "plan": "planning.result",
     "simulated": "sampling.monte_carlo",
     "average": "solvers.criteria.average",
     "discounted": "solvers.criteria.discounted",
