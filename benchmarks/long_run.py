@@ -26,6 +26,8 @@ CASES = {
     "A tandem, 100 x 100": (lambda: queues.tandem(100, 0.9, 10), {}),
     "Polling, 70 x 70 x 2": (lambda: queues.polling(70, 0.8, 1), {}),
     "A budget on 500 levels": (lambda: queues.rate_control(500, 0.5, 0), {"power": 0.26}),
+    "The same at load 0.9": (lambda: queues.rate_control(500, 0.9, 0), {"power": 0.7}),
+    "The same on a faded channel": (lambda: queues.faded(500, 0.7, 0), {"power": 0.45}),
     "A budget that cannot carry the load": (lambda: queues.single(500, 0.33, 0), {"air": 0.25}),
 }
 

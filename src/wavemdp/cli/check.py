@@ -2,6 +2,9 @@
 
 from wavemdp.cli.options import Json, ModelName, Parameters, settings
 from wavemdp.cli.output import emit
+from wavemdp.core.support import memory
+
+_FEW_STATES = 100_000  # the factors of fewer take under 0.2 GB, and are not worth planning here
 
 
 def check(model: ModelName, parameters: Parameters = None, json: Json = False) -> None:
@@ -9,4 +12,11 @@ def check(model: ModelName, parameters: Parameters = None, json: Json = False) -
     from wavemdp.core.overview import overview
     from wavemdp.named import open_model
 
-    emit(overview(open_model(model, settings(parameters))), json)
+    opened = open_model(model, settings(parameters))
+    facts = overview(opened)
+    if facts["solvable"] and opened.network.states.size >= _FEW_STATES:
+        from wavemdp.solvers.linear.direct import long_run_bytes
+
+        if factors := long_run_bytes(opened.network):
+            facts["more_for_the_long_run"] = memory.readable(factors)
+    emit(facts, json)

@@ -57,7 +57,7 @@ def _is_too_large(network: Network, reduce: bool) -> bool:
 def _require_solvable(network: Network, reduce: bool) -> None:
     states, actions = network.states.size, network.actions
     what = f"Solving {count(states)} states"
-    remedy = "Use fewer levels or copies, or evaluate a policy with monte_carlo."
+    remedy = "Use plan, which gives a policy and a proved bound, or fewer levels or copies."
     if states > MOST_PAIRS and actions.limits:  # counting the joint actions would list them
         raise ModelError(f"{what} is too large a job. {remedy}")
     if not actions.numberable:

@@ -82,6 +82,15 @@ def thin_chain(
     return thin.chain(np.ones(rows.shape)) if thin else None
 
 
+def long_run_bytes(network: Network) -> int:
+    """The memory that factors add to a solve in the long run, or at a discount near one."""
+    if not (thin := thin_model(Operator.of(network))):
+        return 0
+    graph, fronts = thin.elimination.graph, thin.elimination.fronts
+    shared = sum(array.nbytes for array in (*thin.transitions, *graph, *fronts))
+    return shared + thin.elimination.bytes
+
+
 def _thin_model(network: Network, reduce: bool) -> Thin | None:
     operator = Operator.of(network)
     operator = operator if reduce or not operator.memoryless else Operator.of(network, False)

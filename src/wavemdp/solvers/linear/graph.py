@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wavemdp.core.operator.program import Program
+from wavemdp.core.support import memory
 from wavemdp.core.support.compiling import kernel
+
+_ORDERING_BYTES = 280  # for each state, which ordering the graph takes next
 
 
 class Transitions(NamedTuple):
@@ -36,8 +39,9 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, transitions: Transitions) -> "Graph":
-        size, lengths = transitions.rows.shape[1], np.diff(transitions.starts)
-        most = 2 * int(lengths[transitions.rows].sum())
+        size = transitions.rows.shape[1]
+        most = 2 * int(np.diff(transitions.starts)[transitions.rows].sum())
+        memory.require(8 * most + _ORDERING_BYTES * size, f"The graph of {size:,} states")
         graph = cls(np.zeros((2, size + 1), np.uint32), *np.empty((2, most), np.uint32))
         _link(transitions, graph, np.full(size, -1))
         return graph
