@@ -11,16 +11,19 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies.constraints import compile_constraints
 from wavemdp.core.policies.decisions import Decisions, foreign
+from wavemdp.core.policies.finite import FiniteController
+from wavemdp.core.policies.functions import refuse_hidden
 from wavemdp.core.policies.policy import Policy, RuleChoices
 from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support import memory
+from wavemdp.core.support.errors import ModelError
 from wavemdp.sampling.callbacks import Callback
 from wavemdp.sampling.loop import Actor
 from wavemdp.sampling.sampler import PHASE_NAME, TIME
 from wavemdp.sampling.stages import compile_stages
 
-Fitted = Policy | ScorePolicy | Callback | None  # None acts at random
+Fitted = Policy | ScorePolicy | FiniteController | Callback | None  # None acts at random
 _RANDOM_KEYS = 1 << 23  # with this many keys to draw from, ties favour no part noticeably
 
 
@@ -30,14 +33,27 @@ def fit_policy(given: object, network: Network, rng: np.random.Generator) -> Fit
         return None
     given = getattr(given, "policy", given)
     if isinstance(given, Priority):
-        return given.fitted(network)
+        given = given.fitted(network)
+    if isinstance(given, FiniteController):
+        return given
     if isinstance(given, ScorePolicy):
         if not (network.states.matches(given.states) and network.actions.matches(given.actions)):
             raise foreign(given, network.states, network.actions)
+        refuse_hidden((name for each in given.scores for name in each.axes), network.hidden)
         return given
     if not isinstance(given, Policy) and (callable(given) or hasattr(given, "act")):
         return Callback(given, network, rng)
     return Decisions.of_network(network).policy(given)
+
+
+def with_memory(network: Network, policy: Fitted) -> tuple[Network, Fitted]:
+    """The network and policy to run. A finite controller's memories become the last states."""
+    if not isinstance(policy, FiniteController):
+        return network, policy
+    model, inner = policy.attached(network)
+    if isinstance(inner, Policy):
+        inner = Decisions.of_network(model.network).policy(inner)
+    return model.network, inner
 
 
 def compile_actor(policy: Fitted, network: Network, registers: Mapping[str, int]) -> Actor:
@@ -48,6 +64,8 @@ def compile_actor(policy: Fitted, network: Network, registers: Mapping[str, int]
     elif isinstance(policy, ScorePolicy):
         greedy = policy.compiled(_by_position(policy, network, registers))
         checked = policy.limits is not network.limits
+    elif isinstance(policy, FiniteController):
+        raise ModelError("A finite controller runs in simulate, monte_carlo, evaluate and replay.")
     elif policy is not None:
         checked = True
     elif network.limits:

@@ -11,6 +11,7 @@ from itertools import accumulate
 import numpy as np
 
 from wavemdp.core.language import rules
+from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.language.distributions import normalised
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
@@ -36,10 +37,17 @@ class Callback:
         self.restart()
         declared = network.declared
         self._state_arguments = functions.state_arguments(
-            self._act, network.states, declared.groups
+            self._act, network.states, declared.groups, network.hidden
         )
         told = rules.argument_names("observe", self._observe, None) if self._observe else []
+        self._told_all = bool(self._observe and not told and _takes_keywords(self._observe))
+        told = list(network.observed) if self._told_all else told
         self._event_arguments = declared.arguments("observe", told) if told else []
+        if network.hidden:
+            functions.refuse_hidden((n.removeprefix(NEXT) for n in self.events), network.hidden)
+            known = {*network.observed, *network.visible, *network.actions.names}
+            if untold := [name for name in self.events if name.removeprefix(NEXT) not in known]:
+                raise ModelError(f"The policy reads {shown(untold[0])!r}, which is not observed.")
 
     @property
     def events(self) -> list[str]:
@@ -66,13 +74,16 @@ class Callback:
         state_bytes = cells[STATE:][: len(order)].tobytes
         written = cells[STATE + 2 * len(order) :][: len(self._network.actions.names)]
         arguments, act = self._state_arguments, rules.positional(self._act)
-        if not arguments and _takes_keywords(self._act):  # it is given every state
-            arguments = [rules.Argument({n: values}) for n, values in states.variables.items()]
-            act = self._act_by_keywords
+        if not arguments and _takes_keywords(self._act):  # it is given every visible state
+            visible = self._network.visible
+            arguments = [rules.Argument({name: values}) for name, values in visible.items()]
+            act = _by_keywords(self._act, list(visible))
         read_state = _reader(arguments, registers, names)
         read_events = _reader(self._event_arguments, registers, names)
         given = lru_cache(self._remembered)(lambda _: read_state())
         observe, reset = self._observe and rules.positional(self._observe), self._reset
+        if self._observe and self._told_all:
+            observe = _by_keywords(self._observe, self._network.observed)
         plain, anything = self._encoder.plain, self._encoder.anything
 
         def failure(problem: object) -> ModelError:
@@ -101,9 +112,6 @@ class Callback:
                     reset()
 
         return drive
-
-    def _act_by_keywords(self, *values: object) -> object:
-        return self._act(**dict(zip(self._network.states.names, values, strict=True)))
 
 
 class _Encoder:
@@ -143,6 +151,10 @@ class _Encoder:
 
 def _takes_keywords(function: Callable[..., object]) -> bool:
     return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+
+
+def _by_keywords(function: Callable[..., object], names: Sequence[str]) -> Callable[..., object]:
+    return lambda *values: function(**dict(zip(names, values, strict=True)))
 
 
 def _reader(

@@ -7,7 +7,7 @@ import numpy as np
 
 from wavemdp.core.arrays import Dense, StateArray
 from wavemdp.core.factors.tables import Table
-from wavemdp.core.factors.tensor import Tensor, combine
+from wavemdp.core.factors.tensor import Tensor, combine, distinct_rows
 from wavemdp.core.language import rules
 from wavemdp.core.language.distributions import SUM_TOLERANCE
 from wavemdp.core.language.limits import Constraint
@@ -40,6 +40,11 @@ class Decisions:
         """The states, actions and allowed pairs of a checked model."""
         given = network.states, network.actions, network.allowed, network.declared.groups
         return Decisions(*given, network=network)
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The states that no policy may read."""
+        return self.network.hidden if self.network else ()
 
     def mask(self, multi_indices: np.ndarray | None = None) -> np.ndarray:
         """Which joint actions are allowed in some states; in all of them by default."""
@@ -79,12 +84,31 @@ class Decisions:
         if isinstance(given, Policy):
             given.verify()
             phases = [(self.policy(Policy(c, given.actions)).choices, n) for c, n in given.schedule]
-            return replace(self._allowed(self._moved(given), given.guessed), schedule=tuple(phases))
+            choices = self._unseeing(self._moved(given))
+            return replace(self._allowed(choices, given.guessed), schedule=tuple(phases))
         if isinstance(given, ScorePolicy):
+            functions.refuse_hidden((n for each in given.scores for n in each.axes), self.hidden)
             return self._allowed(self._listed(given))
         if isinstance(given, BasePolicy) or hasattr(given, "act"):
             raise ModelError("A controller with memory is no table. Use monte_carlo or simulate.")
-        return self._allowed(self._tabulated(given) if callable(given) else self._array(given))
+        if callable(given):
+            return self._allowed(self._tabulated(given))
+        return self._allowed(self._unseeing(self._array(given)))
+
+    def _unseeing(self, choices: StateArray) -> StateArray:
+        """Refuse choices that differ between two states which only a hidden variable parts."""
+        if isinstance(choices, RuleChoices):
+            functions.refuse_hidden(choices.table.parents, self.hidden)
+        elif self.hidden:
+            data = np.moveaxis(np.asarray(choices), int(choices.horizon is not None), 0)
+            multi_indices = self.states.multi_indices()
+            for name in self.hidden:
+                others = np.delete(multi_indices, self.states.names.index(name), axis=1)
+                _, groups = distinct_rows(others)
+                examples = np.empty_like(data)
+                examples[groups] = data
+                functions.refuse_hidden([name] * bool((examples[groups] != data).any()), [name])
+        return choices
 
     def _listed(self, policy: ScorePolicy) -> StateArray:
         """A score policy's action in every state."""
@@ -155,7 +179,7 @@ class Decisions:
         return Dense(self.states, data.astype(np.int64) if single else data / data.sum(1)[:, None])
 
     def _tabulated(self, rule: Callable[..., object]) -> StateArray:
-        arguments = functions.state_arguments(rule, self.states, self.groups)
+        arguments = functions.state_arguments(rule, self.states, self.groups, self.hidden)
         function, reader = rules.positional(rule), functions.ActionReader(self.actions)
 
         def number(action: object) -> int:

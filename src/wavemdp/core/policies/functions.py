@@ -1,6 +1,6 @@
 """A user's function as a policy: what it may read, and what it may return."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,10 @@ LABEL = "The policy"
 
 
 def state_arguments(
-    function: Callable[..., object], states: Space, groups: Mapping[str, list[str]]
+    function: Callable[..., object],
+    states: Space,
+    groups: Mapping[str, list[str]],
+    hidden: Collection[str] = (),
 ) -> list[rules.Argument]:
     """What each argument of a policy function reads."""
     names = rules.argument_names(LABEL, function, None)
@@ -24,7 +27,20 @@ def state_arguments(
     for name in names:
         if name.startswith(NEXT) and name.removeprefix(NEXT) in {*states.names, *own}:
             raise ModelError(f"A policy reads the current state, not {name!r}.")
-    return rules.arguments_over(LABEL, names, states.variables, own)
+    arguments = rules.arguments_over(LABEL, names, states.variables, own)
+    refuse_hidden((name for each in arguments for name in each.variables), hidden)
+    return arguments
+
+
+def refuse_hidden(read: Iterable[str], hidden: Collection[str]) -> None:
+    """Raise if a policy reads a hidden state."""
+    unseen = set(hidden)
+    for name in read:
+        if name in unseen:
+            raise ModelError(
+                f"The policy reads {name!r}, which is hidden. Use plan, or a policy of the visible "
+                "states and the observed events."
+            )
 
 
 class ActionReader:
