@@ -12,7 +12,7 @@ from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support import compiling, memory, progress
 from wavemdp.sampling import loop
 from wavemdp.sampling import sampler as slots
-from wavemdp.sampling.actors import Fitted, compile_actor
+from wavemdp.sampling.actors import Fitted, compile_actor, with_memory
 from wavemdp.sampling.callbacks import Callback
 from wavemdp.sampling.loop import BREACHED, SUMS, WEIGHT, Course, Memory, Tape
 from wavemdp.sampling.program import Program
@@ -153,6 +153,7 @@ def runner_for(
     network: Network, policy: Fitted, *, recorded: bool = False, discount: float = 1.0
 ) -> Runner:
     """A runner that sums the cost and every cost and metric, from the model's start."""
+    network, policy = with_memory(network, policy)
     events = tuple(policy.events) if isinstance(policy, Callback) else ()
     program = network.derived(Program, tuple(network.declared.measures), recorded, False, events)
     return Runner(program, policy, discount=discount)

@@ -94,13 +94,13 @@ def _record(model: Model, runner: Runner, steps: int) -> Log:
     # The tape, the log's own copy of it, and the checks' scratch take 20 bytes for each number.
     size = 20 * steps * (2 * states + actions + 2 + len(metrics))
     memory.require(size, f"A log of {steps:,} steps", "monte_carlo stores no log.")
-    tape = Tape.empty(steps, states, actions, 1 + len(metrics))
+    tape = Tape.empty(steps, runner.program.dynamics.variables, actions, 1 + len(metrics))
     runner.advance(steps, tape=tape)
     return Log(
-        tape.states,
+        tape.states[:, :states],  # without a controller's memories
         tape.actions if actions else None,
         tape.measures[0],
-        tape.next_states,
+        tape.next_states[:, :states],
         terminated=tape.terminated,
         metrics=dict(zip(metrics, tape.measures[1:], strict=True)),
         space=network.states,

@@ -34,6 +34,8 @@ MODULES = {
     "exact q": "core.lookahead",
     "exact values": "core.lookahead",
     "greedy actions": "core.lookahead",
+    "memory": "core.policies.finite",
+    "finite controller": "core.policies.finite",
     "policy": "core.policies.policy",
     "rule choices": "core.policies.policy",
     "score policy": "core.policies.scores",
