@@ -1,6 +1,8 @@
 """`learn`, `estimate` and `load`: from what the user passed to a source and a method."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -185,11 +187,37 @@ def start(
         options["policy"] = source.structure.policy(options["policy"])
     criterion = criterion_among(options, discount)
     discount = resolve_discount(criterion, given, structure, options.get("resume"))
-    if not built_in_estimator:
-        return Run(source, function(source, counts, discount, learning, **options))
-    from wavemdp.estimation.batch import estimates
+    if built_in_estimator:
+        from wavemdp.estimation.batch import estimates
 
-    return Run(source, estimates(str(method), source, counts, discount, learning, **options))
+        function = partial(estimates, str(method))
+    if fits := method == "auto" and source.live:
+        from wavemdp.learning.model_based.size import require_solvable
+
+        known = structure or (given if isinstance(given, Model) else None)
+        require_solvable(source.structure, None if known is None else known.network)
+        source.keep_samples()
+    counts = [count - source.pilot for count in counts]
+    results = map(source.completed, function(source, counts, discount, learning, **options))
+    return Run(source, _rescued(results, source, options.get("resume")) if fits else results)
+
+
+def _rescued(results: Iterator[Learned], source: Source, resumed: object) -> Iterator[Learned]:
+    """The same results. Whatever stops them, Ctrl-C too, carries the samples taken as its `log`."""
+    try:
+        yield from results
+    except (Exception, KeyboardInterrupt) as error:
+        if logs := source.kept_samples():
+            if isinstance(earlier := getattr(resumed, "log", resumed), Log):
+                logs.insert(
+                    0, replace(LogSource(earlier, source.structure).log, rewards=source.rewards)
+                )
+            log = vars(error)["log"] = Log.joined(logs)
+            error.add_note(
+                f"The {len(log):,} samples taken are this error's `log`. Save it, learn from it, "
+                "or go on from it with resume=."
+            )
+        raise
 
 
 def _checked_budgets(budgets: Iterable[float], source: SourceLike) -> list[int]:

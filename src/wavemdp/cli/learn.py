@@ -1,7 +1,11 @@
 """`wavemdp learn`."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Annotated
 
 from typer import Option
@@ -12,6 +16,7 @@ from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.runs import open_policy
 from wavemdp.cli.solve import bounds
 from wavemdp.cli.sources import CURVE_POINTS, open_source
+from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.files import check_saved_name
 from wavemdp.methods import LEARNERS
 
@@ -38,7 +43,11 @@ def learn(
     ] = False,
     bins: Annotated[
         str | None,
-        Option(metavar="N", help="Bins of a continuous observation: 8, or a list such as [6,12]."),
+        Option(
+            metavar="N",
+            help="Levels of a continuous observation: 8, cuts such as -0.5,0.5, or a list "
+            "with either for each coordinate.",
+        ),
     ] = None,
     option: shared.MethodOptions = None,
     resume: Annotated[Path | None, Option(metavar="FILE", help="Continue a saved result.")] = None,
@@ -75,14 +84,16 @@ def learn(
     given |= {"subject_to": bounds(subject_to) if subject_to else None, "online": online}
     given |= {"baseline": baseline and open_policy(baseline), "bins": bins and shared.literal(bins)}
     budgets = rising_budgets(opened.source, samples, CURVE_POINTS if plot and opened.truth else 1)
-    with progress_bars():
+    simulated = isinstance(opened.source, wm.Model)
+    with progress_bars(), prints_to_stderr(), _saving_samples(out, simulated):
         scores = {}
-        for result in start(opened.source, budgets, method, seed, given).results:
+        run = start(opened.source, budgets, method, seed, given)
+        for budget, result in zip(budgets, run.results, strict=True):
+            if out and budget == budgets[-1]:
+                result.save(out)
             if opened.truth:
                 scores[result.samples] = wm.score(opened.truth, result, **criterion)
         facts = result.summary() | {"seed": seed}
-        if out:
-            result.save(out)
         if opened.truth:
             myopic = wm.score(opened.truth, wm.solve(opened.truth, discount=0), **criterion)
             facts |= asdict(scores[result.samples]) | {"myopic": asdict(myopic)}
@@ -92,3 +103,21 @@ def learn(
         )
         wm.plots.save(figure, plot)
     emit(facts | {"found": result.notes}, json)
+
+
+@contextmanager
+def _saving_samples(out: Path | None, simulated: bool) -> Iterator[None]:
+    """If an error carries an environment's samples, write them to a new file, beside `out`."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        if not simulated and (log := getattr(error, "log", None)):
+            folder = out.parent if out else None
+            with NamedTemporaryFile(prefix="samples-", suffix=".wm", dir=folder) as unused:
+                path = unused.name
+            log.save(path)
+            print(
+                f"The {len(log):,} samples taken are in {path}. Go on with --resume.",
+                file=sys.stderr,
+            )
+        raise

@@ -16,6 +16,7 @@ from wavemdp.core.language.limits import MOST_ACTIONS, TooManyActionsError
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import BasePolicy
+from wavemdp.core.results import Learned
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import progress
 from wavemdp.core.support.dispatch import version
@@ -53,16 +54,19 @@ class Source(ABC):
         rewards: Whether results are to be reported in rewards, which are negated costs.
         metrics: The names of the costs and metrics that each step reports beside the total.
         trajectory: The steps between restarts from a uniformly drawn state; 0 if there are none.
+        pilot: The samples spent before the learner began, which `samples` leaves out.
         masks: The allowed joint actions that an environment has shown, by flat state.
     """
 
     live = True
-    trajectory = 0
+    trajectory = pilot = 0
     metrics: tuple[str, ...] = ()
 
     def __init__(self, structure: Structure, rewards: bool) -> None:
         self.structure, self.rewards, self.samples = structure, rewards, 0
         self.masks: dict[int, np.ndarray] = {}
+        self._kept: list[Log] | None = None
+        self._unlogged: list[Step] = []
 
     @property
     @abstractmethod
@@ -94,10 +98,38 @@ class Source(ABC):
     def play(self, steps: int, choose: Callable[[Indices], Indices]) -> Iterator[Step]:
         """Take steps one at a time, each with the action that `choose` gives for its state."""
         for _ in range(steps):
-            yield self.step(choose(self.state) if self.live else ())
+            step = self.step(choose(self.state) if self.live else ())
+            if self._kept is not None:
+                self._unlogged.append(step)
+            yield step
+
+    def completed(self, result: Learned) -> Learned:
+        """A learner's result, with what only the source can add to it."""
+        return result
+
+    def keep_samples(self) -> None:
+        """From now on, hold on to all that `collect` and `play` hand out, for `kept_samples`."""
+        self._kept = []
+
+    def kept_samples(self) -> list[Log]:
+        """What has been kept, with the steps of a call that an error has cut short."""
+        return [*(self._kept or ()), *([self._as_log(self._unlogged)] if self._unlogged else [])]
 
     def logged(self, steps: Sequence[Step]) -> Log:
         """The latest steps as a log. A metric that is missing from any of them is left out."""
+        log = self._as_log(steps)
+        del self._unlogged[len(self._unlogged) - len(steps) :]
+        self._keep(log)
+        if self.structure.known:
+            self.structure.check(log, self.samples - len(steps))
+        return log
+
+    def _keep(self, log: Log) -> Log:
+        if self._kept is not None:
+            self._kept, self._unlogged = [*self.kept_samples(), log], []
+        return log
+
+    def _as_log(self, steps: Sequence[Step]) -> Log:
         states, actions = self.structure.states, self.structure.actions
 
         def column(field: int, width: int, dtype: type = np.int64) -> np.ndarray:
@@ -106,7 +138,7 @@ class Source(ABC):
 
         costs, *metrics = column(2, 1 + len(self.metrics), np.float64).T
         named = zip(self.metrics, metrics, strict=True)
-        log = Log(
+        return Log(
             column(0, len(states.names)),
             column(1, len(actions.names)) if actions.names else None,
             costs,
@@ -117,9 +149,6 @@ class Source(ABC):
             action_space=actions,
             rewards=self.rewards,
         )
-        if self.structure.known:
-            self.structure.check(log, self.samples - len(steps))
-        return log
 
     def allowed(self) -> np.ndarray:
         """Which of `joint_actions` are known to be allowed now; all, where nothing is known."""

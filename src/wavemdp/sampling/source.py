@@ -79,7 +79,8 @@ class ModelSource(Source):
         )
         log = self._simulator.collect(steps, fitted, epsilon)
         self.samples += steps
-        return replace(log, space=self.structure.states, action_space=self.structure.actions)
+        structure = self.structure
+        return self._keep(replace(log, space=structure.states, action_space=structure.actions))
 
     def drive(self, learner: tuple, steps: int) -> None:
         network, state = self._network, self.state_number(self.state)
