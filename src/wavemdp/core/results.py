@@ -222,6 +222,18 @@ class Learned(Result):
     sparsity = _Detail[int]()
     error = _Detail[float]()
 
+    def act(self, observation: object, time: int | None = None) -> Any:
+        """The action for an observation, both in the formats of the environment that was sampled.
+
+        `time` is the slot of the episode, which only a horizon needs.
+        """
+        if "interface" not in self.details:
+            raise ModelError(
+                "act needs a result that was learned from an environment. Call "
+                "result.policy(...) with the values of the states."
+            )
+        return self.details["interface"].act(require_policy(self), observation, time)
+
     def summary(self) -> dict[str, Any]:
         plain = {k: v for k, v in self.details.items() if isinstance(v, int | float | str | tuple)}
         return {"method": self.method, "samples": self.samples} | super().summary() | plain

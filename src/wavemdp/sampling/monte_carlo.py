@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from wavemdp.core.arguments import PolicyLike, Seed, resolve_discount
+from wavemdp.core.language.durations import killed
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import aligned, html_table
 from wavemdp.core.support.errors import ModelError, choose, whole
@@ -91,7 +93,8 @@ def monte_carlo(
     By default that is the long-run cost per slot, and the first fifth of each run is dropped as a
     warm-up. With a `discount`, or `criterion="discounted"` for the model's own, it is the expected
     discounted sum from the start: each run then holds as many whole episodes as it takes to fill
-    `steps`. Memory does not grow with `steps`, and the number of cores changes no result.
+    `steps`. Memory does not grow with `steps`, and the number of cores changes no result. With
+    a duration, figures are per unit of time, and `steps` still counts slots.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(transmitters=3, arrival=0.2, combine="sum")
@@ -107,12 +110,22 @@ def monte_carlo(
         discount = resolve_discount({"discount": discount}, model)
     seeds = rng.integers(1 << 63, size=runs)
     fitted = fit_policy(policy, network, rng)
-    runner = runner_for(network, fitted, discount=1.0 if discount is None else discount)
+    if network.duration and isinstance(fitted, Policy) and fitted.horizon:
+        raise ModelError("A horizon counts slots, and this model's slots have a duration.")
     shown = _shown(network)
     if discount is None:
-        means, weights, notes = _long_run(runner, seeds, steps, shown)
+        means, weights, notes = _long_run(runner_for(network, fitted), seeds, steps, shown)
+        if network.duration:  # a ratio for each run, since runs may settle in different classes
+            time = means[:, 1 + list(network.declared.measures).index(network.duration)]
+            means, weights = means / time[:, None], np.ones(runs)
     else:
-        means, weights, notes, steps = _episodes(runner, seeds, steps, discount)
+        even, per_slot = network, discount
+        if network.duration and discount < 1:
+            stand_in = network.derived(killed, discount)
+            even, per_slot = stand_in.network, resolve_discount({}, stand_in)
+        runner = runner_for(even, fitted, discount=per_slot)
+        means, weights, notes, steps = _episodes(runner, seeds, steps, per_slot)
+        means[:, 1:] *= 1 if per_slot == discount else (1 - discount) / (1 - per_slot)
     means[:, 0] *= network.sign
     found = intervals.ratio_intervals(means, weights) + 0.0  # rows: mean, low, high
     names, (mean, low, high) = network.declared.measures, found.tolist()
@@ -132,8 +145,9 @@ def monte_carlo(
 
 
 def _shown(network: Network) -> dict[str, int]:
-    """The columns of the costs and metrics that are not one copy's own, by name."""
+    """The columns of the costs and metrics by name, but for the duration and each copy's own."""
     own = {name + part.suffix for part in network.parts for name in part.declared.measures}
+    own.update(network.declared.durations)
     return {n: i for i, n in enumerate(network.declared.measures, start=1) if n not in own}
 
 

@@ -282,7 +282,9 @@ class Declarations:
     def measure_names(self) -> tuple[list[str], list[str]]:
         """The names of the costs, and those of the other measures, with copies shown once."""
         costs = dict.fromkeys(self.costs, "")
-        others = [name for name in self.measures if name not in costs]
+        others = [
+            name for name in self.measures if name not in costs and name not in self.durations
+        ]
         metrics = dict.fromkeys((name for name in others if bare(name) == name), "")
         sums = {bare(name) for name in costs}
         metrics |= {name: "" for name in others if bare(name) not in metrics}
