@@ -13,6 +13,7 @@ from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.structure import Structure
 from wavemdp.fitting.costs.monomials import StepwiseRegression
 from wavemdp.fitting.costs.regression import Regression
+from wavemdp.fitting.costs.spikes import Spikes, holds_spike, squared_errors
 from wavemdp.fitting.costs.tables import best_table, candidate_scopes, pair_effects
 from wavemdp.fitting.costs.terms import EXACT, CostForm, evaluate, merge_terms, scale
 from wavemdp.fitting.dataset import (
@@ -26,8 +27,6 @@ from wavemdp.fitting.dataset import (
 
 _MOST = 0.5  # the share of the squared error that the next state, or the spikes, must explain
 _ENOUGH_REPEATS = 50  # to know a noise variance within about 20%
-_USUAL_SHARE = 0.8  # of the rows, which are taken to hold no spike
-_SPIKE = 4.0  # times the largest usual residual; Gaussian noise gets there once in 3 million
 _ZERO = 1e-7  # of the costs' spread: a smaller fitted cost is rounding
 
 
@@ -35,15 +34,21 @@ def select_form(structure: Structure, declared: Sequence[Scope], rows: Dataset) 
     """The terms of a cost. `declared` is what a structure says that its factors read, if any.
 
     The cost is first explained by the state and the action. If rare spikes are left, the usual
-    cost is fitted without them. Last, terms may read the next state, if that halves the error.
+    cost is fitted without them, and then their chance. Last, terms may read the next state, if
+    that halves the error.
     """
     current = CostData(structure, declared, rows)
     form, error = current.search()
     if error <= EXACT * current.spread**2:
         return form
     if offset := _usual_cost(structure, declared, rows, current.terms(form)):
-        current = CostData(structure, declared, rows, offset)
+        spikes = Spikes(_less(rows, offset), current.scales)
+        random = spikes.size and current.rows.noise > EXACT * current.spread**2
+        odds = spikes.select(structure.actions.names) if random else []
+        mean = [[spikes.mean(odds)]] if odds else []
+        current = CostData(structure, declared, rows, [*offset, *mean])
         form, error = current.search()
+        form.offset, form.spikes = offset, odds
     wider = CostData(structure, declared, rows, offset, with_next=True)
     noise, rounding = current.rows.noise, EXACT * current.spread**2
     # With no noise there is nothing to explain, unless a goal has been reached only once.
@@ -59,7 +64,11 @@ def fit_form(
     structure: Structure, declared: Sequence[Scope], rows: Dataset, form: CostForm
 ) -> tuple[list[Term], bool]:
     """The fitted cost of a given form, as a sum of products; and whether it has pair effects."""
-    return CostData(structure, declared, rows, form.offset, form.reads_next).finished_terms(form)
+    offset = list(form.offset)
+    if form.spikes:
+        scales = CostData(structure, declared, rows).scales
+        offset.append([Spikes(_less(rows, offset), scales).mean(form.spikes)])
+    return CostData(structure, declared, rows, offset, form.reads_next).finished_terms(form)
 
 
 def _usual_cost(
@@ -70,8 +79,8 @@ def _usual_cost(
     The first spikes are judged by `terms`, which they have distorted, so they are judged twice.
     """
     for _ in range(2):
-        errors = _less(rows, terms).costs ** 2 + rows.scatter / rows.weights
-        spikes = errors > _SPIKE**2 * np.quantile(errors, _USUAL_SHARE) + EXACT * errors.max()
+        residuals = _less(rows, terms)
+        errors, spikes = squared_errors(residuals), holds_spike(residuals)
         if rows.weights @ (errors * spikes) <= _MOST * rows.weights @ errors:
             return []
         usual = CostData(structure, declared, rows.picked(~spikes))
@@ -107,7 +116,7 @@ class CostData:
             variables, self.names = variables | following, (*self._pair, *following)
         self._declared = [tuple(n for n in self.names if n in scope) for scope in declared]
         self._actions = tuple(name for name in self.names if name in structure.actions.variables)
-        self._scales = {name: scale(variables[name]) for name in self.names}
+        self.scales = {name: scale(variables[name]) for name in self.names}
         self._offset, self._range = offset, (float(rows.costs.min()), float(rows.costs.max()))
         self.rows = rows = _less(rows, offset).merged(self.names)
         self._mean, self.spread = float(rows.costs.mean()), float(rows.costs.std())
@@ -121,7 +130,7 @@ class CostData:
     def search(self) -> tuple[CostForm, float]:
         """Add monomials and tables in turn until neither helps. Also the mean squared error."""
         rows = self._standard.picked(search_subset(len(self.rows)))
-        stepwise = StepwiseRegression(rows, self._scales, self._actions)
+        stepwise = StepwiseRegression(rows, self.scales, self._actions)
         if rows.scatter.max() <= EXACT and (monomials := stepwise.exact(rows.costs)):
             return CostForm(monomials, offset=self._offset), 0.0
         candidates = list(candidate_scopes(self.names, self._actions, self._declared))
@@ -130,7 +139,7 @@ class CostData:
             form.monomials = stepwise.backward(stepwise.forward(form.monomials, target)[0], target)
             before = len(tried)
             while True:
-                fit = Regression(form, rows, self._scales)
+                fit = Regression(form, rows, self.scales)
                 fit.tune()
                 residuals = replace(rows, costs=fit.residuals)
                 if fit.exact or not (table := best_table(residuals, candidates, tried)):
@@ -145,11 +154,11 @@ class CostData:
 
     def terms(self, form: CostForm) -> list[Term]:
         """The offset, the monomials and the tables, fitted on all rows, as a sum of products."""
-        return self._terms(form, Regression(form, self._standard, self._scales))
+        return self._terms(form, Regression(form, self._standard, self.scales))
 
     def finished_terms(self, form: CostForm) -> tuple[list[Term], bool]:
         """The same with pair effects, kept within the costs seen; and whether pairs had effects."""
-        fit = Regression(form, self._standard, self._scales)
+        fit = Regression(form, self._standard, self.scales)
         terms, per_pair = self._terms(form, fit), False
         if fit.exact and not form.tables:
             return terms, False  # an exact polynomial is trusted beyond the costs seen
@@ -169,7 +178,7 @@ class CostData:
     def _terms(self, form: CostForm, fit: Regression) -> list[Term]:
         terms = [*self._offset, [Tensor((), np.array(self._mean))]]
         for monomial, size in zip(form.monomials, fit.coefficients * self.spread, strict=True):
-            terms.append([Tensor((), np.array(size)), *monomial.factors(self._scales)])
+            terms.append([Tensor((), np.array(size)), *monomial.factors(self.scales)])
         terms += [[Tensor(table.axes, table.data * self.spread)] for table in fit.tables()]
         return [term if term[1:] else [self._zeroed(term[0])] for term in merge_terms(terms)]
 

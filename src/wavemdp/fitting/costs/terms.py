@@ -30,6 +30,11 @@ class Monomial:
     gate: Gate = ()
     powers: tuple[str, ...] = ()
 
+    @property
+    def scope(self) -> Scope:
+        """The variables that it reads."""
+        return tuple(dict.fromkeys((*self.powers, *dict(self.gate))))
+
     def factors(self, scales: Scales) -> Term:
         """The monomial as a product of tensors over one variable each."""
         gates = [Tensor((n,), 1.0 * (np.arange(len(scales[n])) == v)) for n, v in self.gate]
@@ -43,12 +48,12 @@ class CostForm:
     monomials: list[Monomial] = field(default_factory=lambda: [Monomial()])
     tables: dict[Scope, float] = field(default_factory=dict)  # and the ridge penalty of each
     offset: Sequence[Term] = ()  # a part that is fitted already; the others fit what it leaves
+    spikes: Sequence[Monomial] = ()  # the terms of the log odds of a spike above the offset
 
     def scopes(self) -> list[Scope]:
         """What each term reads."""
-        read = [(*term.powers, *dict(term.gate)) for term in self.monomials]
-        read += [tuple(sizes_of(term)) for term in self.offset]
-        return [*(tuple(dict.fromkeys(names)) for names in read), *self.tables]
+        read = [term.scope for term in (*self.monomials, *self.spikes)]
+        return [*read, *(tuple(sizes_of(term)) for term in self.offset), *self.tables]
 
     @property
     def reads_next(self) -> bool:

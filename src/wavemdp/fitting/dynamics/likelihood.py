@@ -11,8 +11,8 @@ context is named by the sum of its tags.
 """
 
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from scipy.special import gammaln
 
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.hashing import FREE, find_slot
-from wavemdp.fitting.dataset import search_subset
+from wavemdp.fitting.dataset import MOST_SEARCHED
 
 Parents = frozenset[int]  # numbers of features
 _HashTable = tuple[np.ndarray, np.ndarray]  # the key and the group in each slot
@@ -57,20 +57,33 @@ class Observations:
     outcomes: np.ndarray
     widths: np.ndarray  # the number of outcomes that were possible
     weights: np.ndarray
+    values: Sequence[np.ndarray] = field(default=(), kw_only=True)  # for each feature, untagged
 
     def __post_init__(self) -> None:
         self._pool_tags, self._outcome_tags = tags_of(self.pools, -2), tags_of(self.outcomes, -3)
-        self._context_prior = np.minimum(_PSEUDO_COUNT * self.widths, 1.0)  # a[j]
-        self._outcome_prior = self._context_prior / self.widths  # a[j, k]
+        self.context_prior = np.minimum(_PSEUDO_COUNT * self.widths, 1.0)  # a[j]
+        self.outcome_prior = self.context_prior / self.widths  # a[j, k]
         slots = 3 * len(self.weights) + 1  # a table at most a third full rarely probes twice
         self._hash_table = np.empty(slots, np.int64), np.empty(slots, np.int32)
         self._scores: dict[Parents, float] = {}
 
     def thinned(self) -> "Observations":
-        """As many of the rows as a greedy search can afford."""
-        if len(picks := search_subset(len(self.weights))) == len(self.weights):
+        """A random share of the samples, on as many rows as a greedy search can afford.
+
+        Each sample is kept or dropped by itself. Dropping whole rows would remove some outcomes
+        from a context and leave the others their full counts, which looks like dependence.
+        """
+        if len(self.weights) <= MOST_SEARCHED:
             return self
-        columns = self.pools, self.outcomes, self.widths, self.weights
+        rng, counts = np.random.default_rng(0), np.ceil(self.weights).astype(np.int64)
+        # Give each sample a uniform number, and keep those under `share`. A row stays if its
+        # least number does, and each of its other samples then has the chance `rest`.
+        least = rng.beta(1, counts)
+        share = np.partition(least, MOST_SEARCHED)[MOST_SEARCHED]
+        picks = np.flatnonzero(least < share)
+        rest = ((share - least) / (1 - least)).clip(0, 1)
+        weights = (1 + rng.binomial(counts - 1, rest)) * self.weights / counts
+        columns = self.pools, self.outcomes, self.widths, weights
         return Observations([tag[picks] for tag in self.tags], *(each[picks] for each in columns))
 
     def score(self, parents: Parents) -> float:
@@ -78,8 +91,8 @@ class Observations:
         if parents not in self._scores:
             contexts, cells = self.grouped(parents)
             self._scores[parents] = (
-                _sum_log_rising(self._outcome_prior, 1.0, cells)
-                - _sum_log_rising(self._context_prior, 1.0, contexts)
+                _sum_log_rising(self.outcome_prior, 1.0, cells)
+                - _sum_log_rising(self.context_prior, 1.0, contexts)
                 - PARENT_PENALTY * len(parents)
             )
         return self._scores[parents]
@@ -111,9 +124,9 @@ class Observations:
             return apart - gammaln(a + both) - gammaln(a)
 
         contexts, cells = fine
-        by_cell = gain(self._outcome_prior, cells, coarse.cells)
+        by_cell = gain(self.outcome_prior, cells, coarse.cells)
         by_context = np.bincount(contexts.of_row[cells.first_rows], by_cell, len(contexts.counts))
-        return by_context - gain(self._context_prior, contexts, coarse.contexts)
+        return by_context - gain(self.context_prior, contexts, coarse.contexts)
 
     def context_tags(self, parents: Collection[int]) -> np.ndarray:
         """For each row, the sum of the tags of some features."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import xlogy
 
 from wavemdp.core.factors.tables import Conditionals
 from wavemdp.core.factors.tensor import Tensor, combine, compact
@@ -12,7 +13,7 @@ from wavemdp.core.support.errors import DataError
 from wavemdp.fitting.dataset import COPY, MOST_CELLS, Dataset
 from wavemdp.fitting.dynamics.likelihood import Observations, tags_of
 from wavemdp.fitting.dynamics.nodes import Node
-from wavemdp.fitting.dynamics.supports import Support, set_tags
+from wavemdp.fitting.dynamics.supports import Support
 
 _MOST_LEVELS = 256  # of a variable whose increment is a feature, which takes levels^2 cells
 
@@ -66,7 +67,9 @@ class NodeData:
             pooling.pools[self.rows.read(pooling.support.index)],
         )
         columns = pools, pooling.outcomes, widths, self.rows.weights
-        return Observations([tag[kept] for tag in self._tags], *(each[kept] for each in columns))
+        outcomes = (each[kept] for each in columns)
+        values = [self.rows.read(feature)[kept] for feature in self.features]
+        return Observations([tag[kept] for tag in self._tags], *outcomes, values=values)
 
     @cached_property
     def _tags(self) -> list[np.ndarray]:
@@ -92,6 +95,7 @@ class NodeData:
     def by_increment(self) -> Pooling | None:
         """Rows that have the same possible increments are pooled, as a queue's levels should be.
 
+        A jump to one fixed value, as when an age is reset, counts as the same move at every level.
         None if the node has no such reading, or if its table would be too large.
         """
         node, size, name = self.node, len(self.node.values), self.node.key.removeprefix(NEXT)
@@ -108,13 +112,43 @@ class NodeData:
             if lists.counts[used // size].sum() > MOST_CELLS:
                 return None
             lists = lists.picked(used // size)
-            pools = np.unique(set_tags(lists, used % size), return_inverse=True)[1]
+            pools = _pools_of_moves(lists, used % size, size)
             return Pooling(Support(Tensor(pairs.axes, ranks), lists), pools, self.by_value.outcomes)
         # Otherwise every level may make each increment seen, and stops at the ends of the range.
-        moves = self.rows.columns[node.key] - self.rows.columns[name]
+        moves, target = _moves(self.rows, name, size)
         increments, outcomes = np.unique(moves, return_inverse=True)
         if lists.counts.tolist() != [size] or size * len(increments) > MOST_CELLS:
             return None
-        reached = (level.data[:, None] + increments).clip(0, size - 1).reshape(-1)
+        reached = (level.data[:, None] + increments).clip(0, size - 1)
+        reached = np.where(increments == size, target, reached).reshape(-1)
         lists = Conditionals.of(np.full(size, len(increments)), reached, np.ones(len(reached)))
         return Pooling(Support(level, lists), np.zeros(size, np.int64), outcomes)
+
+
+def _pools_of_moves(lists: Conditionals, levels: np.ndarray, size: int) -> np.ndarray:
+    """Number the lists by their moves from `levels`, with a jump if that makes fewer pools."""
+    values = lists.outcomes.astype(np.int64)
+    places = np.arange(len(values)) - lists.starts[:-1].repeat(lists.counts)
+    increments = values - levels.repeat(lists.counts)
+    jumps = np.where(values == np.bincount(values).argmax(), size + places, increments)
+    tags = (np.add.reduceat(tags_of(moves), lists.starts[:-1]) for moves in (increments, jumps))
+    return min((np.unique(each, return_inverse=True)[1] for each in tags), key=np.max)
+
+
+def _moves(rows: Dataset, name: str, size: int) -> tuple[np.ndarray, int]:
+    """Each row's increment, or `size` for a jump; and the value to which a jump goes.
+
+    That is the value reached from most levels, if it makes the moves fewer and easier to predict.
+    """
+    levels, reached = rows.columns[name], rows.columns[NEXT + name]
+    target = int(np.bincount(np.unique(levels * size + reached) % size).argmax())
+    increments = reached - levels
+    jumps = np.where(reached == target, size, increments)
+    plain, jumping = (np.bincount(size + each, rows.weights) for each in (increments, jumps))
+    if np.count_nonzero(jumping) >= np.count_nonzero(plain) or (
+        xlogy(jumping, jumping).sum() <= xlogy(plain, plain).sum()
+    ):
+        return increments, target
+    if (levels[jumps == 0] == size - 1).all():  # it stays only at the top, where it cannot rise
+        jumps[jumps == 0] = 1
+    return jumps, target

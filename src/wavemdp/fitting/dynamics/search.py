@@ -12,9 +12,11 @@ from wavemdp.core.language.declarations import NEXT
 from wavemdp.fitting.dataset import MOST_CELLS
 from wavemdp.fitting.dynamics.likelihood import PARENT_PENALTY, Observations, Parents, tags_of
 from wavemdp.fitting.dynamics.pooling import NodeData, Pooling
+from wavemdp.fitting.dynamics.trees import MOST_OUTCOMES, Tree
 
 _EXCEPTION_ROUNDS = 3  # each finds all the exceptions over one set of features
 _CONCENTRATIONS = 4.0 ** np.arange(5, -5, -1)  # of a weak parent's prior: 1,024 samples to none
+_PRIORS = 2.0 ** np.arange(-4, 11)  # the same for the strong parents, in finer steps
 
 
 @dataclass(frozen=True)
@@ -67,24 +69,30 @@ class _Search:
         self._additions += [Parents(current), Parents(range(len(data.variables)))]
 
     def run(self, start: Parents) -> LocalStructure:
-        """Climb from no parents and from `start`; then add exceptions, and then weak parents."""
-        sample = self.seen.thinned()
+        """Climb from no parents and from `start`; then add exceptions, a tree, and weak parents."""
+        seen, sample = self.seen, self.seen.thinned()
         ends = [self._climb(sample, each) for each in (Parents(), start)]
         parents = read = self.strong = strong = max(ends, key=sample.score)
-        strongest_first = sorted(strong, key=lambda feature: sample.score(strong - {feature}))
-        refinements = [Refinement((feature,)) for feature in strongest_first]
         for _ in range(_EXCEPTION_ROUNDS):
             scope, contexts = self._exceptions(parents)
             if not scope:
                 break
-            feature = self._add_indicator(scope, contexts)
-            parents, read = parents | {feature}, read | scope
-            refinements.append(Refinement((feature,)))
+            parents, read = parents | {self._add_indicator(scope, contexts)}, read | scope
+        strongest_first = sorted(strong, key=lambda feature: sample.score(strong - {feature}))
+        refinements = [
+            Refinement((each,)) for each in (*strongest_first, *sorted(parents - strong))
+        ]
+        score = seen.score(parents)
+        if tree := self._tree(parents):
+            coarse = parents - strong | {self._add_leaves(tree)}
+            refinements = [Refinement((each,)) for each in sorted(coarse, reverse=True)]
+            refinements.append(Refinement(tuple(strongest_first), self._prior(coarse, strong)))
+            parents, read, score = parents | coarse, read | tree.read, max(score, tree.score)
         weak, gain = self._weak_parents(parents)
         read = read.union(*(each.features for each in weak))
-        increments, score = self.pooling is self.data.by_increment, self.seen.score(parents) + gain
+        increments = self.pooling is self.data.by_increment
         names = self._names(strong), self._names(read)
-        return LocalStructure(increments, self.features, refinements + weak, score, *names)
+        return LocalStructure(increments, self.features, refinements + weak, score + gain, *names)
 
     def _climb(self, sample: Observations, parents: Parents) -> Parents:
         """Backward elimination, then hill climbing that adds, drops or swaps one parent.
@@ -108,6 +116,30 @@ class _Search:
             else:
                 return parents
             parents = best
+
+    def _tree(self, parents: Parents) -> Tree | None:
+        """The tree whose leaves give the table's contexts their priors, if the node suits one."""
+        features = self.data.features
+        if not features or not 0 < len(self.seen.grouped(Parents()).cells.counts) <= MOST_OUTCOMES:
+            return None
+        return Tree(self.seen, features, lambda read: self._affordable(parents | read))
+
+    def _add_leaves(self, tree: Tree) -> int:
+        """Add the number of a tree's leaf as a feature, and give its place."""
+        place, seen = len(self.features), self.seen
+        self.features.append(tree.leaves(self.features.__getitem__))
+        of_row = tree.leaves(lambda each: Tensor(("row",), seen.values[each]))
+        seen.tags.append(tags_of(of_row.filled({"row": len(seen.weights)}), place))
+        return place
+
+    def _prior(self, coarse: Parents, more: Parents) -> float:
+        """The concentration under which the finer contexts are likeliest (empirical Bayes).
+
+        Bare frequencies would let a planner seek out the contexts that were lucky.
+        """
+        fine, means = self.seen.grouped(coarse | more), self.seen.posterior_means(coarse)
+        scores = [self.seen.centred_likelihood(fine, means, each) for each in _PRIORS]
+        return float(_PRIORS[best]) if (best := np.argmax(np.round(scores, 6))) else 0.0
 
     def _exceptions(self, parents: Parents) -> tuple[Parents, np.ndarray]:
         """Some features, and the sorted tags of their contexts that need a distribution each.

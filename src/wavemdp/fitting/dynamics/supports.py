@@ -84,8 +84,6 @@ class Support:
         return Tensor(self.index.axes, np.asarray(set_tags(self.lists)[self.index.data]))
 
 
-def set_tags(lists: Conditionals, origins: np.ndarray | None = None) -> np.ndarray:
-    """A hash of each list's set of values or, given an origin for each list, of its increments."""
-    values = lists.outcomes.astype(np.int64)
-    members = values if origins is None else values - origins.repeat(lists.counts)
-    return np.add.reduceat(tags_of(members), lists.starts[:-1])
+def set_tags(lists: Conditionals) -> np.ndarray:
+    """A hash of each list's set of values."""
+    return np.add.reduceat(tags_of(lists.outcomes), lists.starts[:-1])
