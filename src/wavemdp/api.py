@@ -24,15 +24,13 @@ from wavemdp.sampling.stages import generator
 if TYPE_CHECKING:
     from gymnasium import Env
 
+    from wavemdp.gym.bins import Bins
     from wavemdp.solvers.budgets.generation import Budgets
 
 SourceLike: TypeAlias = "Model | Log | Env"
 # A generator `(source, budgets, discount, rng, *, options...)` that yields a result each time the
 # source has handed out a budget's samples. One that estimates also takes `policy`.
 Method: TypeAlias = Callable[..., Iterator[Learned]]
-# For a continuous observation: the number of bins of every coordinate, or for each coordinate its
-# own number of bins or its edges.
-Bins: TypeAlias = int | Sequence[int | Sequence[float]] | Mapping[str, int | Sequence[float]]
 DEFAULT_SAMPLES = 10_000  # ample for the default method on the built-in networks, and quick
 TRAJECTORY = 5  # steps between restarts, as in the link-learning paper
 _LEAST_BUDGET = 100  # earlier points of a curve would show only noise
@@ -56,7 +54,7 @@ def learn(
     subject_to: "Budgets | None" = None,
     baseline: PolicyLike | None = None,
     online: bool = False,
-    bins: Bins | None = None,
+    bins: "Bins | None" = None,
     **options: object,
 ) -> Learned:
     """Learn a policy from a `Model` (simulated), a Gymnasium environment or a `Log`.
@@ -182,7 +180,7 @@ def start(
     sampling, learning = rng.spawn(2)
     restarts = isinstance(given, Model) and not estimating
     trajectory = options.pop("trajectory", TRAJECTORY if restarts else None)
-    source = _source(given, structure, sampling, trajectory, bins)
+    source = _source(given, structure, sampling, trajectory, bins, counts, options.get("resume"))
     if estimating and (options["policy"] is not None or not isinstance(given, Log)):
         options["policy"] = source.structure.policy(options["policy"])
     criterion = criterion_among(options, discount)
@@ -235,7 +233,9 @@ def _source(
     model: Model | None,
     rng: np.random.Generator,
     trajectory: int | None,
-    bins: Bins | None,
+    bins: "Bins | None",
+    budgets: Sequence[int],
+    resume: object,
 ) -> Source:
     if bins is not None and isinstance(given, Model | Log):
         raise ModelError("bins= applies to an environment. For a file, give it to read_log.")
@@ -261,5 +261,4 @@ def _source(
         raise ModelError(
             f"The source must be a Model, a gymnasium.Env or a Log, not {given!r:.80}."
         )
-    binned: dict[str, Any] = {} if bins is None else {"bins": bins}
-    return GymSource(given, rng, structure, **binned)
+    return GymSource(given, rng, structure, bins, budgets, resume)

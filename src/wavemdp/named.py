@@ -1,4 +1,4 @@
-"""Finding a model by its name: a built-in, a Python file, a saved model, or `gym:ID`."""
+"""Finding a model or an environment by name: a built-in, a file, or `gym:ID`."""
 
 import inspect
 import runpy
@@ -7,8 +7,10 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from wavemdp.core.arguments import resolve_discount
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.errors import DataError, ModelError, instance, number, unknown
@@ -29,14 +31,27 @@ def open_model(name: PathLike, parameters: Mapping[str, object] | None = None) -
     >>> open_model("arq", {"terminals": 1}).network.states.size
     41
     """
+    found = open_simulator(name, parameters)
+    if isinstance(found, Model):
+        return found
+    from wavemdp.gym.tabular import from_gymnasium
+
+    asked = resolve_discount(
+        {}, SimpleNamespace(**parameters or {}), found, default=ASSUMED_DISCOUNT
+    )
+    return from_gymnasium(found, discount=asked)
+
+
+def open_simulator(name: PathLike, parameters: Mapping[str, object] | None = None) -> "Model | Env":
+    """Like `open_model`, but an environment is returned as it is.
+
+    A Python file gives what its `model(...)` or `env(...)` returns, or else its one class of
+    environments.
+    """
     name = name if isinstance(name, str) else str(as_path(name))
     given = dict(instance("parameters", parameters or {}, Mapping, "a dict"))
     if name.startswith(GYM):
-        from wavemdp.gym.tabular import from_gymnasium
-
-        return from_gymnasium(
-            open_env(name, given), discount=given.get("discount", ASSUMED_DISCOUNT)
-        )
+        return _registered(name, given)
     if (key := name.lower().replace("_", "-")) in BUILT_IN:
         return _built(key, BUILT_IN[key], given)
     path = Path(name)
@@ -46,44 +61,72 @@ def open_model(name: PathLike, parameters: Mapping[str, object] | None = None) -
         raise ModelError(f"{unknown('model', name, BUILT_IN)} A file or gym:ID also serves.")
     if path.suffix.lower() != ".py":
         return _built(name, lambda: _saved(path), given)
-    function = open_function(path, "model")
+    function = _maker(path)
     with _users_code(path):
         return _built(name, function, given)
 
 
 def open_function(path: Path, name: str) -> Callable[..., object]:
     """A function from the user's Python file, which is run to find it."""
-    with _users_code(path):
-        function = runpy.run_path(str(path)).get(name)
-    if not callable(function):
+    if not callable(function := _defined(path).get(name)):
         raise ModelError(f"{path} must define a function `{name}(...)`.")
     return function
 
 
-def open_env(name: str, parameters: Mapping[str, Any] | None = None) -> "Env":
+def _defined(path: Path) -> dict[str, Any]:
+    with _users_code(path):
+        return runpy.run_path(str(path))
+
+
+def _maker(path: Path) -> Callable[..., object]:
+    """What makes the model or the environment of a Python file."""
+    defined = _defined(path)
+    for name in "model", "env":
+        if callable(defined.get(name)):
+            return defined[name]
+    if _is_env(type(defined.get("env"))):
+        return lambda: defined["env"]
+    classes = {x for x in defined.values() if _is_env(x) and x.__module__ == defined["__name__"]}
+    own = [each for each in classes if not issubclass(each, sys.modules["gymnasium"].Wrapper)]
+    if len(classes) != 1 or not own:
+        raise ModelError(
+            f"{path} must define a function `model(...)`, or a function `env(...)` that returns a "
+            "gymnasium.Env."
+        )
+    return own[0]
+
+
+def _is_env(cls: object) -> bool:
+    """Whether this is a class of environments. Gymnasium is not imported just to find that out."""
+    gymnasium = sys.modules.get("gymnasium")
+    return gymnasium is not None and isinstance(cls, type) and issubclass(cls, gymnasium.Env)
+
+
+def _registered(name: str, parameters: Mapping[str, Any]) -> "Env":
     """The environment named `gym:ID`; parameters other than `discount` go to its constructor."""
     import gymnasium
 
-    given = {key: value for key, value in (parameters or {}).items() if key != "discount"}
+    given = {key: value for key, value in parameters.items() if key != "discount"}
     try:
-        return gymnasium.make(name.removeprefix(GYM), **given)
+        with prints_to_stderr():
+            return gymnasium.make(name.removeprefix(GYM), **given)
     except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
         raise ModelError(f"Cannot make {name}: {error}") from None
 
 
-def _built(name: str, function: Callable[..., object], given: dict[str, object]) -> Model:
+def _built(name: str, function: Callable[..., Any], given: dict[str, object]) -> "Model | Env":
     known = inspect.signature(function).parameters
     discount = None
     if not any(each.kind is each.VAR_KEYWORD for each in known.values()):
         discount = None if "discount" in known else given.pop("discount", None)
         for parameter in given.keys() - known.keys():
             raise ModelError(unknown("parameter", parameter, [*known, "discount"]))
-    model = function(**given)
-    if not isinstance(model, Model):
-        raise ModelError(f"{name} must give a wavemdp.Model, not {model!r:.80}.")
-    if discount is not None:
-        model.discount = number("discount", discount, 0, 1)
-    return model
+    found = function(**given)
+    if not (isinstance(found, Model) or _is_env(type(found))):
+        raise ModelError(f"{name} must give a wavemdp.Model or a gymnasium.Env, not {found!r:.80}.")
+    if discount is not None and isinstance(found, Model):
+        found.discount = number("discount", discount, 0, 1)
+    return found
 
 
 def _saved(path: Path) -> object:

@@ -61,7 +61,7 @@ def test_a_models_prints_stay_off_the_json(cli, tmp_path):
         ("solve arq arrival=nan", "finite number"),
         ("solve gym:Taxi-v99", "Cannot make"),
         ("solve gym:CartPole-v1", "Use learn"),
-        ("learn gym:CartPole-v1", "Bin it"),
+        ("learn gym:CartPole-v1", "Give bins"),
         ("learn multi-access --method lnk", "Did you mean 'link'"),
         ("learn multi-access --samples -5", "samples must be"),
         ("solve arq --out nowhere/x.wmdp", "no folder nowhere"),

@@ -75,7 +75,7 @@ def test_nested_spaces_with_starts():
 @pytest.mark.parametrize(
     ("env", "error", "message"),
     [
-        (Echo(spaces.Box(0, 1), spaces.Discrete(2)), wm.ModelError, "continuous.*Bin it"),
+        (Echo(spaces.Box(0, 1), spaces.Discrete(2)), wm.ModelError, "continuous.*Give bins"),
         (Echo(spaces.Discrete(2), spaces.Box(0, 1)), wm.ModelError, "action space"),
         (Echo(spaces.Discrete(2), spaces.Discrete(2), np.nan), wm.DataError, "Step 1.*nan"),
         (Echo(spaces.Discrete(2), spaces.Discrete(2), wrong=2), wm.DataError, "Step 1.*outside"),

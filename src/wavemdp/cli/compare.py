@@ -40,15 +40,15 @@ def compare(
     import wavemdp as wm
     from wavemdp.core.arguments import resolve_discount
     from wavemdp.core.support.frames import SUFFIXES, write_table
-    from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
+    from wavemdp.named import ASSUMED_DISCOUNT, open_simulator
 
     shared.check_outputs(force, out, plot=plot)
     if out and out.suffix.lower() not in SUFFIXES:
         raise wm.DataError(f"Cannot write {out}: a table's name ends in {', '.join(SUFFIXES)}.")
     given, budgets = shared.settings(parameters), runs.budgets(samples)
-    source = open_env(model, given) if model.startswith(GYM) else open_model(model, given)
+    source = open_simulator(model, given)
     criterion = shared.criterion(discount, average, horizon)
-    if model.startswith(GYM):
+    if not isinstance(source, wm.Model):
         criterion["discount"] = resolve_discount(
             criterion, SimpleNamespace(**given), source, default=ASSUMED_DISCOUNT
         )

@@ -17,7 +17,7 @@ ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A built-in name, a .py file, a saved model, or gym:ID.")
 ]
 SourceName = Annotated[
-    str, Argument(metavar="SOURCE", help="A MODEL to simulate, gym:ID, or a log of transitions.")
+    str, Argument(metavar="SOURCE", help="A MODEL, an environment (.py or gym:ID), or a log.")
 ]
 Parameters = Annotated[
     list[str] | None, Argument(metavar="[NAME=VALUE]...", help="The model's parameters.")

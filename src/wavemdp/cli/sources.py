@@ -1,5 +1,6 @@
 """Opening the SOURCE of `learn` and `estimate`."""
 
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -39,12 +40,11 @@ def open_source(
 
     import wavemdp as wm
     from wavemdp.core.arguments import resolve_discount
-    from wavemdp.core.overview import is_small
     from wavemdp.models import BUILT_IN
-    from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_env, open_model
+    from wavemdp.named import ASSUMED_DISCOUNT, GYM, open_model, open_simulator
     from wavemdp.traces.reading.files import WORKBOOKS, names_files
 
-    path, truth = Path(name), None
+    path = Path(name)
     columns = {key: value for key, value in columns.items() if value not in (None, [])}
     for word in reading or ():
         ((key, text),) = pairs([word]).items()
@@ -57,20 +57,31 @@ def open_source(
     saved = suffix not in WORKBOOKS and path.is_file() and is_zipfile(path)
     data = suffix != ".py" and not saved and (path.is_file() or names_files(name))
     source: SourceLike
-    if name.startswith(GYM):
-        from wavemdp.gym.tabular import publishes_transitions
-
-        source = open_env(name, own)
-        truth = open_model(name, own) if publishes_transitions(source) else None
-    elif saved and not columns and isinstance(log := wm.load(path), wm.Log):
+    if saved and not columns and isinstance(log := wm.load(path), wm.Log):
         source = log
-    elif columns or (data and name not in BUILT_IN):  # a folder of results may have its name
-        source = wm.read_log(name, structure=shape, **columns)
+    elif not name.startswith(GYM) and (columns or (data and name not in BUILT_IN)):
+        source = wm.read_log(name, structure=shape, **columns)  # a folder may be named as a model
     else:
-        source = truth = open_model(name, parameters)
+        source = open_simulator(name, own if name.startswith(GYM) else parameters)
     if isinstance(source, wm.Log) and own.keys() - {"discount"}:
         raise wm.ModelError(f"A log has no parameters, and {', '.join(own)} was given.")
     holders = SimpleNamespace(**parameters), source, shape
     discount = resolve_discount(criterion, *holders, default=ASSUMED_DISCOUNT)
-    truth = truth if truth and is_small(truth) else None
-    return Opened(source, truth, shape, criterion | {"discount": discount})
+    return Opened(source, _truth(source, discount), shape, criterion | {"discount": discount})
+
+
+def _truth(source: "SourceLike", discount: float) -> "Model | None":
+    """The exact model to score against, if there is one that is quick to solve."""
+    import wavemdp as wm
+    from wavemdp.core.overview import is_small
+    from wavemdp.gym.tabular import UnfollowedTableError, publishes_transitions
+
+    if not isinstance(source, wm.Model):
+        if isinstance(source, wm.Log) or not publishes_transitions(source):
+            return None
+        try:
+            source = wm.from_gymnasium(source, discount=discount)
+        except UnfollowedTableError as error:
+            warnings.warn(f"There will be no score, since {error.args[0]}.", stacklevel=1)
+            return None
+    return source if is_small(source) else None

@@ -1,6 +1,6 @@
 """A model as a Gymnasium environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,8 @@ import gymnasium
 import numpy as np
 
 from wavemdp.core import stepping
+from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support.errors import ModelError, whole
@@ -24,14 +26,21 @@ class ModelEnv(gymnasium.Env):
     """See `to_gymnasium`."""
 
     def __init__(self, model: Model, trajectory: int | None = None) -> None:
+        model.network.check_supported("to_gymnasium", hidden=True)
+        self._metrics = tuple(model.network.declared.measures)
+        self._events = model.network.observed if model.network.hidden else ()
+        model = _reporting(model, self._events)
         self._network = network = model.network
         self.discount, actions = model.discount, network.actions
         self._trajectory = 0 if trajectory is None else whole("trajectory", trajectory)
-        self._metrics = tuple(network.declared.measures)
-        self._sampler = slots.compile_sampler(network, trajectory is not None, self._metrics)
+        measures = tuple(network.declared.measures)
+        self._sampler = slots.compile_sampler(network, trajectory is not None, measures)
         self._count = max(slots.register_names(network).values()) + 1
-        self._registers, self._measures = np.empty(0, np.int64), np.empty(1 + len(self._metrics))
-        self.observation_space, self.action_space = gym_space(network.states), gym_space(actions)
+        self._registers, self._measures = np.empty(0, np.int64), np.empty(1 + len(measures))
+        self._visible = np.flatnonzero([name in network.visible for name in network.states.names])
+        self._no_events = [len(network.nodes[key].values) for key in self._events]
+        sizes = [*map(len, network.visible.values()), *(size + 1 for size in self._no_events)]
+        self.observation_space, self.action_space = gym_space(sizes), gym_space([*actions.sizes])
         self._listed = actions.multi_indices() if actions.numberable else None  # value indices
         self._masked = actions.numberable and bool(network.allowed)
         # The elements of the action space, in the order of `_listed`.
@@ -45,7 +54,7 @@ class ModelEnv(gymnasium.Env):
         super().reset(seed=seed)
         self._registers = new_registers(self._count, self.np_random)
         slots.begin(self._sampler, self._registers)
-        return self._observe({})
+        return self._observe({}, self._no_events)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         if not len(registers := self._registers):
@@ -53,8 +62,9 @@ class ModelEnv(gymnasium.Env):
         indices, first = self._indices(action), STATE + 2 * len(self._network.states.names)
         registers[first : first + len(indices)] = indices
         self._take_slot(registers, self._measures)
-        cost, *metrics = self._measures.tolist()
-        observation, info = self._observe(dict(zip(self._metrics, metrics, strict=True)))
+        cost, *measures = self._measures.tolist()
+        info = dict(zip(self._metrics, measures, strict=False))
+        observation, info = self._observe(info, measures[len(info) :])
         truncated = bool(registers[AGE] == self._trajectory)
         return observation, 0.0 - cost, bool(registers[ENDED]), truncated, info
 
@@ -81,7 +91,7 @@ class ModelEnv(gymnasium.Env):
             number = int(self._mask.argmax())
         return self._listed[number]
 
-    def _observe(self, info: Info) -> tuple[Any, Info]:
+    def _observe(self, info: Info, events: Sequence[float]) -> tuple[Any, Info]:
         """The observation, and `info` with the action masks added."""
         state = self._state()
         if self._masked:
@@ -92,7 +102,20 @@ class ModelEnv(gymnasium.Env):
                 grid = joint.reshape(sizes)
                 each = (grid.swapaxes(0, i).reshape(n, -1).max(axis=1) for i, n in enumerate(sizes))
                 info |= {"action_mask": tuple(each), "joint_action_mask": joint}
+        if self._network.hidden:
+            state = np.array([*state[self._visible], *events] or [0], np.int64)
         return state if len(state) > 1 else state[0], info
+
+
+def _reporting(model: Model, events: Sequence[str]) -> Model:
+    """The model with further metrics, which hold the value index of each of the `events`."""
+    if not events:
+        return model
+    builder = Builder(model.copy())
+    for key in events:
+        indices = np.arange(len(model.network.nodes[key].values), dtype=np.float64)
+        builder.metric(builder.private(key), [[Tensor((key,), indices)]])
+    return builder.model
 
 
 def to_gymnasium(model: Model, *, trajectory: int | None = None) -> gymnasium.Env:
@@ -103,6 +126,9 @@ def to_gymnasium(model: Model, *, trajectory: int | None = None) -> gymnasium.En
     `info` holds each cost and metric of the slot by name. `info["action_mask"]` shows what is
     allowed, and the first allowed action replaces any other. Past 65,536 joint actions the action
     is `MultiDiscrete`, there is no mask, and a forbidden action is an error.
+
+    Hidden states are left out of the observation. It then ends with the observed events of the
+    slot before, each of which has one more value, its last, for the start of an episode.
 
     With `trajectory`, episodes begin in a uniformly drawn state and are truncated after that many
     steps.

@@ -1,9 +1,9 @@
 """A Gymnasium environment as a source of samples."""
 
-import copy
 import math
-from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache, partial, reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
 from numbers import Real
 from typing import Any
 
@@ -15,38 +15,64 @@ from wavemdp.core.arrays import Dense
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import BasePolicy, Policy
+from wavemdp.core.results import Learned
 from wavemdp.core.source import REMEMBERED, Indices, Source, Step
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import DataError, ModelError
-from wavemdp.gym.spaces import Translator, numberable
+from wavemdp.gym.bins import Bins
+from wavemdp.gym.interface import UNREADABLE, Interface, Translator
+from wavemdp.gym.masks import EACH, JOINT, joint_mask, masks_by_variable, unfit
+from wavemdp.gym.spaces import numberable
 
 _STEPS_PER_REPORT = 4096  # about 30 ms of a quick environment
 _TRUE_PROBABILITY = "prob"  # where Gymnasium's toy environments give away their transitions
 _NUMBERS = int, np.int64  # observations that can be looked up in a dict, unlike arrays
 _NO_SAMPLE = -1, 0, 0.0, 0, False
+# One sample in 10 goes to choosing cuts, up to 1,000. If they are independent, each bin's share is
+# then right to about 0.03.
+_SAMPLES_PER_PILOT, _LONGEST_PILOT = 10, 1000
 
 
 class GymSource(Source):
     """Steps an environment, and resets it when an episode terminates or is truncated.
 
-    Its metrics are the numbers in the `info` of the first step.
+    Its metrics are the numbers in the `info` of the first step. Cuts that `bins` leaves open are
+    chosen from a pilot of random steps, which is part of the first of the `budgets`. A result to
+    `resume` brings its own cuts.
     """
 
     def __init__(
-        self, env: gymnasium.Env, rng: np.random.Generator, structure: Structure | None
+        self,
+        env: gymnasium.Env,
+        rng: np.random.Generator,
+        structure: Structure | None,
+        bins: "Bins | None" = None,
+        budgets: Sequence[int] = (),
+        resume: object = None,
     ) -> None:
-        ours = (structure.states, structure.actions) if structure else (None, None)
-        self._states = Translator(env.observation_space, "state", ours[0])
-        self._actions = Translator(env.action_space, "action", ours[1])
-        super().__init__(structure or Structure(self._states.space, self._actions.space), True)
         self._env, self._rng, self._first_info = env, rng, True
+        self._parsed: dict[object, np.ndarray] = {}  # masks, by their bytes
+        if earlier := getattr(resume, "details", {}).get("interface"):
+            bins = earlier.bins or bins
+        steps = budgets and min(budgets[0] // 2, budgets[-1] // _SAMPLES_PER_PILOT, _LONGEST_PILOT)
+        observe = partial(self._run_pilot, structure, steps) if steps else None
+        self._interface = Interface.of(env, structure, bins, observe)
+        self._states, self._actions = self._interface.observations, self._interface.actions
+        super().__init__(structure or Structure(self._states.space, self._actions.space), True)
         self._listed = numberable(self.structure.actions)
         self._numbered = self.structure.states.size < 1 << 63
         states = self.structure.states
         self._is_valid = lru_cache(REMEMBERED)(partial(_is_valid, states)) if states.valid else None
-        self._known: dict[object, tuple[Indices, np.ndarray | None]] = {}  # state and mask
+        self._known: dict[object, Indices] = {}
         self._reset(int(rng.integers(1 << 31)))
+
+    def completed(self, result: Learned) -> Learned:
+        details = {**result.details, "interface": self._interface}
+        details |= {"cuts": self._interface.cuts} if self._interface.cuts else {}
+        notes = [f"{self.pilot:,} of the samples went to choosing the cuts"] * bool(self.pilot)
+        samples = result.samples + self.pilot
+        return replace(result, samples=samples, details=details, notes=(*result.notes, *notes))
 
     @property
     def state(self) -> Indices:
@@ -54,6 +80,8 @@ class GymSource(Source):
 
     def step(self, action: Indices) -> Step:
         state = self._state
+        if self._mask is not None and not self._mask[self.action_number(action)]:
+            action = self.joint_actions[self.allowed().argmax()]  # the state's mask has narrowed
         cost, reached, terminated, truncated, info = self._advance(self._actions.write(action))
         if self._first_info:
             numbers = (name for name, each in info.items() if isinstance(each, Real | np.bool_))
@@ -90,13 +118,16 @@ class GymSource(Source):
     def drive(self, learner: tuple, steps: int) -> None:
         """Stops early to let progress be reported, and once every state has shown its mask."""
         number, masks, advance = self.state_number, self.masks, self._advance
-        elements = list(map(self._actions.write, self.joint_actions))
+        write, joint = self._actions.write, self.joint_actions
+        # An environment may edit an array that it is given, so only numbers are made beforehand.
+        elements = list(map(write, joint)) if isinstance(self._actions.template, int) else None
         respond = stepping.bound(stepping.respond, (learner,), (_NO_SAMPLE, 0))
         complete = -1 if len(masks) == self.structure.states.size else self.structure.states.size
         state = number(self._state)
         action = respond(_NO_SAMPLE, state)
         for left in reversed(range(min(steps, _STEPS_PER_REPORT))):
-            cost, indices, ended, _, _ = advance(elements[action])
+            element = elements[action] if elements else write(joint[action])
+            cost, indices, ended, _, _ = advance(element)
             sample = state, action, cost, (reached := number(indices)), ended
             state = number(self._state) if self._fresh else reached
             if not left or len(masks) == complete:
@@ -130,22 +161,51 @@ class GymSource(Source):
     def _random_action(self, spot: float) -> Indices:
         """A uniformly drawn allowed action, given a `spot` that is uniform in [0, 1)."""
         if not self._listed:
-            return self._actions.read(self._own_action_space.sample(self._given))
+            return self._draw_each(self.structure, self._actions, self._given)
         if self._mask is None and not self.structure.allowed:
             return self.joint_actions[int(spot * len(self.joint_actions))]
         options = self.allowed().nonzero()[0]
         return self.joint_actions[options[int(spot * len(options))]]
 
-    @cached_property
-    def _own_action_space(self) -> gymnasium.Space:
-        if self.structure.allowed or getattr(self.structure.actions, "limits", ()):
+    def _draw_each(
+        self, structure: Structure | None, actions: Translator, given: object
+    ) -> Indices:
+        """A random action, drawn variable by variable, since joint actions are too many to list."""
+        if structure and (structure.allowed or getattr(structure.actions, "limits", ())):
             raise ModelError(
                 "An environment with this many joint actions cannot be given random ones that keep "
                 "the structure's rules and limits. Give a policy, with epsilon 0."
             )
-        space = copy.deepcopy(self._env.action_space)  # seeding it must not touch the user's
-        space.seed(int(self._rng.integers(1 << 31)))
-        return space
+        space, sizes = self._env.action_space, actions.theirs.sizes
+        if given is None:
+            return actions.adopt(tuple(self._rng.integers(sizes).tolist()))
+        if (masks := masks_by_variable(space, sizes, given)) is None:
+            raise unfit(space, given)
+        return actions.adopt(tuple(int(self._rng.choice(mask.nonzero()[0])) for mask in masks))
+
+    def _run_pilot(
+        self, structure: Structure | None, steps: int, actions: Translator
+    ) -> Iterator[object]:
+        """The observations of random steps. Those that end an episode are left out."""
+        if structure and structure.allowed:
+            raise ModelError("This structure's allow rules read the levels, so give bins as cuts.")
+        self._actions = actions
+        joint = actions.space.multi_indices().tolist() if numberable(actions.space) else None
+        observation, info = self._env.reset(seed=int(self._rng.integers(1 << 31)))
+        while self.pilot < steps:
+            yield observation
+            given, is_joint = _mask_in(observation, info)
+            if joint is None:
+                action = self._draw_each(structure, actions, given)
+            elif given is None:
+                action = tuple(joint[self._rng.integers(len(joint))])
+            else:
+                action = tuple(joint[self._rng.choice(self._parse(given, is_joint).nonzero()[0])])
+            observation, _, terminated, truncated, info = self._env.step(actions.write(action))
+            self.pilot += 1
+            if terminated or truncated:
+                observation, info = self._env.reset()
+            progress.report("Choosing cuts", self.pilot, steps)
 
     def _advance(self, element: object) -> tuple[float, Indices, bool, bool, dict[str, object]]:
         """Step the environment. Returns the cost, the state reached, both flags and the info."""
@@ -153,7 +213,7 @@ class GymSource(Source):
         self.samples += 1
         if not math.isfinite(cost := -_or_nan(reward)):
             raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
-        self._enter(observation, info, terminated)
+        self._enter(observation, info, bool(terminated))
         reached, self._fresh = self._state, False
         if terminated or truncated:
             self._reset(None)
@@ -168,51 +228,70 @@ class GymSource(Source):
 
         The `final` state of an episode need not be valid, since no step is taken from it.
         """
-        if type(observation) in _NUMBERS and (known := self._known.get(observation)):
-            self._state, self._mask = known
-            return
+        state = self._known.get(observation) if type(observation) in _NUMBERS else None
+        self._state = state or self._read(observation, final)
+        self._given, is_joint = (None, False) if final else _mask_in(observation, info)
+        self._mask = None
+        if self._listed and not final and (self._given is not None or self.masks):
+            self._mask = self._state_mask(self._given, is_joint)
+
+    def _read(self, observation: object, final: bool) -> Indices:
         try:
-            self._state = self._states.read(observation)
-        except (LookupError, OverflowError, TypeError, ValueError):
+            state = self._states.read(observation)
+        except UNREADABLE:
             raise DataError(
                 f"Step {self.samples}: the observation {observation!r} lies outside its space, "
                 f"{self._env.observation_space}."
             ) from None
-        if self._is_valid and not self._is_valid(self._state):
-            if final:
-                return
-            raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
-        given = info.get("joint_action_mask", info.get("action_mask")) if info else None
-        self._given = given
-        self._mask = self._joint_mask(given) if self._listed else None
-        # An environment that has masks may leave one out, as `reset` often does, and give it later.
-        settled = self._mask is not None or (given is None and self.samples and not self.masks)
-        if type(observation) in _NUMBERS and settled and len(self._known) < REMEMBERED:
-            self._known[observation] = self._state, self._mask
+        if self._is_valid and not self._is_valid(state):
+            if not final:
+                raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
+        elif type(observation) in _NUMBERS and len(self._known) < REMEMBERED:
+            self._known[observation] = state
+        return state
 
-    def _joint_mask(self, given: object) -> np.ndarray | None:
-        """The current state's mask over `joint_actions`, if it has shown one now or before.
+    def _state_mask(self, given: object, is_joint: bool) -> np.ndarray | None:
+        """The joint actions that every mask shown in the current state has allowed.
 
-        A tuple holds one mask per action variable.
+        A policy sees only the state, so no other action is safe for it to take.
         """
-        if given is None and not self.masks:
-            return None
-        state = self.state_number(self._state) if self._numbered else -1
-        if given is None or state in self.masks:
-            return self.masks.get(state)
-        parts = given if isinstance(given, tuple) else [given]
-        mask = reduce(np.logical_and.outer, [np.asarray(part) != 0 for part in parts]).reshape(-1)
-        if len(mask) != self._actions.theirs.size:
+        if not self._numbered:
+            return None if given is None else self._parse(given, is_joint)
+        before = self.masks.get(state := self.state_number(self._state))
+        if given is None or (mask := self._parse(given, is_joint)) is before:
+            return before
+        if before is not None and (mask >= before).all():
+            return before
+        if not (mask := mask if before is None else mask & before).any():
             raise DataError(
-                f"Step {self.samples}: the action mask {given!r} does not fit the action space."
+                f"Step {self.samples}: the action mask changes within the state "
+                f"{self.structure.states.describe(np.array(self._state))}, and no action is always "
+                "allowed. Put what decides the mask into the observation, or cut the bins there."
             )
-        if not (mask := mask[self._actions.their_numbers]).any():  # as in a terminal state
-            return None
-        if self._numbered:
-            self.masks[state] = mask
-            if "banned" in vars(self):
-                self.banned[state] |= ~mask
+        self.masks[state] = mask
+        if "banned" in vars(self):
+            self.banned[state] |= ~mask
         return mask
+
+    def _parse(self, given: object, is_joint: bool) -> np.ndarray:
+        """A mask over `joint_actions`."""
+        key = isinstance(given, np.ndarray) and (given.tobytes(), given.shape, is_joint)
+        if (mask := self._parsed.get(key)) is None:
+            grid = joint_mask(self._env.action_space, self._actions.theirs.sizes, given, is_joint)
+            if not (mask := grid[*self._actions.their_indices.T]).any():
+                raise DataError(f"The mask {given!r:.200} allows no action of the structure.")
+            if key and len(self._parsed) < REMEMBERED:
+                self._parsed[key] = mask
+        return mask
+
+
+def _mask_in(observation: object, info: Mapping[str, object] | None) -> tuple[object, bool]:
+    """The mask that comes with an observation, if any, and whether it is over joint actions."""
+    if info and (given := info.get(JOINT)) is not None:
+        return given, True
+    if info and (given := info.get(EACH)) is not None:
+        return given, False
+    return observation.get(EACH) if isinstance(observation, dict) else None, False
 
 
 def _is_valid(states: Space, state: Indices) -> bool:

@@ -1,115 +1,113 @@
-"""Gymnasium's discrete spaces as variables, and their elements as value indices."""
+"""Gymnasium's spaces as lists of coordinates, and their elements as lists of numbers."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
-from operator import getitem
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
+from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.limits import MOST_ACTIONS, ActionSpace
 from wavemdp.core.language.space import Space
-from wavemdp.core.source import REMEMBERED, Indices
 from wavemdp.core.support.errors import ModelError
 
+# An element of zeros. It holds all that is needed to take others apart and to build them.
+Template: TypeAlias = "int | np.ndarray | tuple[Template, ...] | dict[Any, Template]"
+_ARRAYS = spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box
+_MOST_UNBINNED = 1 << 20  # values of an integer box; larger bounds stand for "no bound"
 
-class Translator:
-    """Turns the elements of a Gymnasium space into value indices of `space`, and back.
 
-    `kind` is "state" or "action". The space's own variables, `theirs`, are called `state`, or
-    `state_0`, `state_1`, ...; the keys of a `Dict` name its own. A structure's variables, `ours`,
-    stand in for them: matched by name and value, by position, or as the digits of one flat number.
+class Coordinate(NamedTuple):
+    """One number of an element, with its bounds."""
+
+    low: float
+    high: float
+    whole: bool = True
+    boxed: bool = False  # whether it is part of a `Box`
+
+    @property
+    def values(self) -> range | None:
+        """Its values, unless it needs bins."""
+        if self.boxed and not (self.whole and self.high - self.low < _MOST_UNBINNED):
+            return None
+        return range(int(self.low), int(self.high) + 1)
+
+
+def coordinates(space: spaces.Space, kind: str, taken: set[str]) -> dict[str, Coordinate]:
+    """The coordinates of a space by name. `kind` is "state" or "action".
+
+    They are called `state`, or `state_0`, `state_1`, ...; the keys of a `Dict` name its own. A name
+    that is `taken`, or that a model would read as a next value, gets an underscore at its end.
+
+    >>> space = spaces.Dict(a=spaces.MultiBinary(2), b=spaces.Discrete(2))
+    >>> list(coordinates(space, "state", {"b"}))
+    ['a_0', 'a_1', 'b_']
     """
-
-    def __init__(self, space: spaces.Space, kind: str, ours: Space | None = None) -> None:
-        self._codec = codec = _codec(space, "", kind)
-        names = list(codec.variables)
-        if not isinstance(space, spaces.Dict):
-            names = list(Space.anonymous(kind, [1] * len(names)).names)
-        self.theirs = theirs = Space(dict(zip(names, codec.variables.values(), strict=True)))
-        self.space = ours = ours or theirs
-        self._same = ours.matches(theirs)
-        self._flat = len(theirs.sizes) == 1 and theirs.size == ours.size
-        if not (self._flat or ours.resembles(theirs)):
-            what = "observation" if kind == "state" else "action"
-            raise ModelError(f"The {what} space {theirs} does not match the structure's {ours}.")
-        self._ranges = list(codec.variables.values())
-        self.write = lru_cache(REMEMBERED)(self._write)
-        self._adopted = lru_cache(REMEMBERED)(self._adopt)
-
-    @cached_property
-    def their_numbers(self) -> np.ndarray:
-        """For each member of `space` in turn, its flat number among `theirs`."""
-        return self.theirs.index(self._as_theirs(self.space.multi_indices()))
-
-    def read(self, element: object) -> Indices:
-        """The value indices of an element. Raises ValueError or the like if it is none."""
-        if len(values := self._codec.read(element)) != len(self._ranges):
-            raise ValueError(element)
-        indices = tuple(map(range.index, self._ranges, values))
-        return indices if self._same else self._adopted(indices)
-
-    def _write(self, indices: Indices) -> object:
-        theirs = indices if self._same else self._as_theirs(np.array([indices], np.int64))[0]
-        return self._codec.write(map(getitem, self._ranges, theirs))
-
-    def _adopt(self, theirs: Indices) -> Indices:
-        if self._flat:
-            return tuple(self.space.multi_indices(theirs[0]).tolist())
-        return tuple(self.space.adopt(np.array([theirs]), self.theirs)[0].tolist())
-
-    def _as_theirs(self, ours: np.ndarray) -> np.ndarray:
-        return (
-            self.space.index(ours)[:, None] if self._flat else self.theirs.adopt(ours, self.space)
-        )
+    found = list(_walk(space, "", kind))
+    names = [name.replace("#", "_") for name, _ in found]
+    if not isinstance(space, spaces.Dict):
+        names = list(Space.anonymous(kind, [1] * len(names)).names)
+    for place in sorted(range(len(names)), key=lambda place: len(names[place])):
+        while not taken.isdisjoint(claimed := (names[place], NEXT + names[place])):
+            names[place] += "_"
+        taken.update(claimed)
+    return {name: each for name, (_, each) in zip(names, found, strict=True)}
 
 
-class _Codec(NamedTuple):
-    """The variables of a space, and how an element turns into their values and back."""
-
-    variables: dict[str, range]
-    read: Callable[[Any], list[int]]
-    write: Callable[[Iterator[int]], object]
-
-
-def _codec(space: spaces.Space, name: str, kind: str) -> _Codec:
+def _walk(space: spaces.Space, name: str, kind: str) -> Iterator[tuple[str, Coordinate]]:
     if isinstance(space, spaces.Discrete):
-        values = range(int(space.start), int(space.start + space.n))
-        return _Codec({name: values}, lambda element: [np.asarray(element).item()], next)
-    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
-        shape, dtype = space.shape, space.dtype
-        lows = np.broadcast_to(getattr(space, "start", 0), shape).reshape(-1).tolist()
-        sizes = np.broadcast_to(getattr(space, "nvec", 2), shape).reshape(-1).tolist()
-        pairs = enumerate(zip(lows, sizes, strict=True))
-        return _Codec(
-            {f"{name}_{i}": range(low, low + size) for i, (low, size) in pairs},
-            lambda element: np.asarray(element).ravel().tolist(),
-            lambda values: np.fromiter(values, dtype, len(sizes)).reshape(shape),
+        yield name, Coordinate(int(space.start), int(space.start) + int(space.n) - 1)
+    elif isinstance(space, spaces.Box):
+        lows = np.where(space.bounded_below, space.low.astype(object), -np.inf).ravel()
+        highs = np.where(space.bounded_above, space.high.astype(object), np.inf).ravel()
+        for i, bounds in enumerate(zip(lows, highs, strict=True)):
+            each = Coordinate(*bounds, whole=space.low.dtype.kind != "f", boxed=True)
+            yield (name if len(lows) == 1 else f"{name}_{i}"), each
+    elif isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        starts = np.broadcast_to(getattr(space, "start", 0), space.shape).ravel().tolist()
+        sizes = np.broadcast_to(getattr(space, "nvec", 2), space.shape).ravel().tolist()
+        for i, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+            yield f"{name}_{i}", Coordinate(start, start + size - 1)
+    elif isinstance(space, spaces.Tuple | spaces.Dict):
+        for key, inner in subspaces(space).items():
+            yield from _walk(inner, f"{name}_{key}" if name else str(key), kind)
+    else:
+        raise ModelError(
+            f"The {'observation' if kind == 'state' else kind} space holds {space}, which is no "
+            "fixed list of numbers. Use Discrete, MultiDiscrete, MultiBinary, Box, Tuple or Dict."
         )
+
+
+def subspaces(space: spaces.Tuple | spaces.Dict) -> dict[Any, spaces.Space]:
+    """The inner spaces, by key or by position."""
+    return dict(space.spaces if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
+def template_of(space: spaces.Space) -> Template:
+    """The template of a space that `coordinates` accepts."""
     if isinstance(space, spaces.Tuple | spaces.Dict):
-        inner: Any = space.spaces
-        keys = list(inner) if isinstance(space, spaces.Dict) else list(range(len(inner)))
-        parts = {
-            key: _codec(inner[key], f"{name}_{key}" if name else str(key), kind) for key in keys
-        }
+        parts = {key: template_of(inner) for key, inner in subspaces(space).items()}
+        return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+    return np.zeros(space.shape, space.dtype) if isinstance(space, _ARRAYS) else 0
 
-        def write(values: Iterator[int]) -> object:
-            element = {key: part.write(values) for key, part in parts.items()}
-            return element if isinstance(space, spaces.Dict) else tuple(element.values())
 
-        return _Codec(
-            {name: values for part in parts.values() for name, values in part.variables.items()},
-            lambda element: [
-                value for key, part in parts.items() for value in part.read(element[key])
-            ],
-            write,
-        )
-    what = "observation" if kind == "state" else "action"
-    raise ModelError(
-        f"The {what} space holds {space}, which is continuous or unbounded. Bin it into Discrete "
-        f"or MultiDiscrete values first, as gymnasium.wrappers.Discretize{what.title()} does."
-    )
+def numbers_of(template: Template, element: Any) -> list[float]:
+    """The coordinates of an element, in order."""
+    if isinstance(template, int | np.ndarray):
+        return np.asarray(element).ravel().tolist()
+    parts = template.items() if isinstance(template, dict) else enumerate(template)
+    return [number for key, part in parts for number in numbers_of(part, element[key])]
+
+
+def element_of(template: Template, numbers: Iterator[Any]) -> Any:
+    """A new element, from the next of the `numbers`. An environment is free to edit it."""
+    if isinstance(template, int):
+        return next(numbers)
+    if isinstance(template, np.ndarray):
+        return np.fromiter(numbers, template.dtype, template.size).reshape(template.shape)
+    if isinstance(template, dict):
+        return {key: element_of(part, numbers) for key, part in template.items()}
+    return tuple(element_of(part, numbers) for part in template)
 
 
 def numberable(actions: Space) -> bool:
@@ -117,8 +115,8 @@ def numberable(actions: Space) -> bool:
     return actions.numberable if isinstance(actions, ActionSpace) else actions.size <= MOST_ACTIONS
 
 
-def gym_space(space: Space) -> spaces.Space:
+def gym_space(sizes: list[int]) -> spaces.Space:
     """`Discrete` for up to one variable, otherwise `MultiDiscrete`."""
-    if len(space.sizes) > 1:
-        return spaces.MultiDiscrete(list(space.sizes))
-    return spaces.Discrete(space.sizes[0] if space.sizes else 1)
+    if len(sizes) > 1:
+        return spaces.MultiDiscrete(sizes)
+    return spaces.Discrete(sizes[0] if sizes else 1)

@@ -34,9 +34,17 @@ def publishes_transitions(env: object) -> bool:
         return False
 
 
+class UnfollowedTableError(ModelError):
+    """An environment publishes transitions, and does something else."""
+
+    def __str__(self) -> str:
+        return f"This cannot be solved exactly, since {self.args[0]}. Use learn."
+
+
 def from_gymnasium(env: Any, *, discount: float | None = None) -> Model:
     """A model in rewards, from `env.unwrapped.P`. A time limit is not part of it.
 
+    An environment whose wrappers or whose `step` depart from that table is refused.
     The start is `initial_state_distrib` or, without that, the mix seen in 1,000 seeded resets.
 
     >>> import gymnasium, wavemdp as wm
@@ -45,6 +53,8 @@ def from_gymnasium(env: Any, *, discount: float | None = None) -> Model:
     -7.4581
     """
     from scipy import sparse
+
+    from wavemdp.gym.conformance import departure
 
     if not publishes_transitions(env):
         raise ModelError(
@@ -74,6 +84,8 @@ def from_gymnasium(env: Any, *, discount: float | None = None) -> Model:
             "env.unwrapped.P[state][action] must list (probability, next state, reward, "
             f"terminated) for every state and action: {error!r}."
         ) from None
+    if found := departure(env):
+        raise UnfollowedTableError(f"the environment does not follow env.unwrapped.P: {found}")
     chances, rows, columns = zip(*entries, strict=True)
     shape = len(states) * len(actions), len(outcomes)
     reached, rewards, ended = zip(*outcomes, strict=True)
