@@ -1,5 +1,6 @@
 """`priority`: a rule that scores one part, made into a policy for all of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -16,6 +17,7 @@ from wavemdp.core.support.errors import ModelError, unknown
 
 ScoreRule = Callable[..., object]
 _LABEL = "The priority rule"
+_INFINITE = 1e100  # stands for an infinite score, which could not be added or subtracted
 _NUDGE = 2.0**-50  # a few units of rounding: it orders equal scores, and no others
 
 
@@ -58,7 +60,7 @@ class Priority:
             key = id(rule), id(joint), *map(axes.index, acting), *values
             if key not in tables:
                 read = [rules.Argument({name: variables[name]}) for name in names]
-                table = rules.tabulate(_LABEL, rule, read, rules.finite_number)
+                table = rules.tabulate(_LABEL, rule, read, _score)
                 if table.conditionals is not None:
                     raise ModelError(f"{_LABEL} must return a number, not a distribution.")
                 refuse_faults(table, network.states, network.actions)
@@ -99,6 +101,13 @@ def priority(rule: ScoreRule | Sequence[ScoreRule]) -> Priority:
         if not callable(each):
             raise ModelError(f"priority takes a function or a list of them, not {each!r:.80}.")
     return Priority(tuple(rule) if isinstance(rule, Sequence) else rule)
+
+
+def _score(value: object) -> float:
+    """Accept a score. An index is infinite where one action is best at any price."""
+    if isinstance(value, float) and math.isinf(value):
+        return math.copysign(_INFINITE, value)
+    return rules.finite_number(value)
 
 
 def _acting_parts(network: Network) -> list[tuple[str, list[str]]]:

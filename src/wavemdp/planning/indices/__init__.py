@@ -1,0 +1,1 @@
+"""Whittle indices of an arm: a model with one action of two values."""
