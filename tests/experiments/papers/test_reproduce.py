@@ -16,7 +16,8 @@ def test_every_figure_and_claim_of_link_learning():
     found = list(link_paper.findings(study))
     tables = {each.name: each.table for each in found if isinstance(each, Exhibit)}
     claims = [each for each in found if isinstance(each, Claim)]
-    assert set(tables) == {*(f"figure{n}" for n in range(1, 5)), "baselines", "runtime", "table2"}
+    others = "baselines", "runtime", "table2", "solved"
+    assert set(tables) == {*(f"figure{n}" for n in range(1, 5)), *others}
     assert "not measured" not in [each.verdict for each in claims]
     # The averaged buffer moves by at most one level, so n hops span 2n + 1 blocks.
     assert claims[0].measured.startswith("5, 7, 9")

@@ -13,6 +13,8 @@ LINK, NONIT, Q, DQN = "link (iterative)", "link (non-iterative)", "Q", "DQN"
 DOUBLES = "double Q", "weighted double Q"
 TABLE_I = Q, *DOUBLES, "distributed Q", DQN
 CHAINS = "L(1) alone", "L(2) alone", "L(3) alone", "L(4) alone"
+SOLVED, GROUPED_Q = "link (solved, per-action)", "Q, aggregated"
+FEW_SAMPLES = 5000  # at which the solved chains are judged: a third of a sample for each pair
 
 _NEARLY_ZERO = 0.05  # half of the least error in the paper's Table II
 _SLACK = 0.02  # a claimed saving holds if the measured one is within two points
@@ -93,6 +95,19 @@ def about_baselines(equal: pd.DataFrame, stopped: pd.DataFrame) -> Iterator[Clai
         "Double estimators do not help",
         f"the better one has {span(lead)} more error than Q-learning",
         verdict(lead, lead > -_ALIKE),
+    )
+
+
+def about_solved_chains(curves: pd.DataFrame) -> Claim:
+    errors = medians(curves, "budget", "policy_error", [SOLVED, LINK, Q, GROUPED_Q])
+    at = errors.loc[:FEW_SAMPLES].tail(1)
+    saved = 1 - at[SOLVED] / at[Q]
+    return Claim(
+        "Figure 4, amended",
+        "80% less error than Q-learning, with per-action links and solved virtual chains",
+        f"{span(saved, '.0%')} less at {span(at.index, ',')} samples: {span(at[SOLVED])} against "
+        f"{span(at[Q])}; as printed {span(at[LINK])}, and aggregated Q {span(at[GROUPED_Q])}",
+        verdict(saved, saved >= 0.8 - _SLACK, saved > 0),
     )
 
 

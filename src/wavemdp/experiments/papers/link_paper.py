@@ -16,7 +16,17 @@ from wavemdp.experiments.comparison import MYOPIC, myopic
 from wavemdp.experiments.contenders import Learner
 from wavemdp.experiments.papers import figures
 from wavemdp.experiments.papers import link_claims as claims
-from wavemdp.experiments.papers.link_claims import CHAINS, DOUBLES, DQN, LINK, NONIT, TABLE_I, Q
+from wavemdp.experiments.papers.link_claims import (
+    CHAINS,
+    DOUBLES,
+    DQN,
+    GROUPED_Q,
+    LINK,
+    NONIT,
+    SOLVED,
+    TABLE_I,
+    Q,
+)
 from wavemdp.experiments.papers.study import (
     DEFAULT,
     Claim,
@@ -50,6 +60,13 @@ _METHODS: dict[str, tuple[str, Mapping[str, object]]] = {
 }
 _ALL = [*_METHODS, MYOPIC]
 _METHODS |= {label: ("link", {"chains": [n]}) for n, label in enumerate(CHAINS, 1)}
+_METHODS |= {
+    SOLVED: ("link", {"links": "per-action", "virtual": "solved"}),
+    "link (solved, averaged)": ("link", {"virtual": "solved"}),
+    GROUPED_Q: ("q", {"aggregation": 1}),
+}
+_BOTH_FORMS = [SOLVED, LINK, "link (solved, averaged)", Q, GROUPED_Q, MYOPIC]
+_EARLY = 1000, 2000, claims.FEW_SAMPLES, 10_000, 20_000, 50_000  # budgets, where the forms differ
 # For each share of aggregation, the paper's memory saved and policy error.
 _TABLE_II = {1: (0.98, 0.27), 0.5: (0.95, 0.22), 0.25: (0.85, 0.19), 0.1: (0.81, 0.14), 0: (0, 0.1)}
 _TERMS = Terms(sampling={"trajectory": TRAJECTORY})
@@ -71,6 +88,8 @@ def findings(study: Study) -> Iterator[Exhibit | Claim]:
         panels = (("", table, x, "policy_error") for x in ("budget", "seconds"))
         yield Exhibit(name, figures.titled_curves(*panels), table)
 
+    yield from _both_forms(study)
+
     equal, stopped = (
         in_order(pd.concat(tables, ignore_index=True), _ALL)
         for tables in zip(*(_at_size(study, model) for model in study.sizes), strict=True)
@@ -89,6 +108,15 @@ def findings(study: Study) -> Iterator[Exhibit | Claim]:
     yield from claims.about_aggregation(table)
     yield from claims.about_runtime(curves, stopped)
     yield claims.for_scale(curves)
+
+
+def _both_forms(study: Study) -> Iterator[Exhibit | Claim]:
+    """Algorithm 1 as printed, beside the ensemble whose virtual chains are solved."""
+    budgets = [each for each in _EARLY if each <= study.samples] or [study.samples]
+    table = in_order(_run(study, study.model, _BOTH_FORMS, budgets), _BOTH_FORMS)
+    panels = (("", table, "budget", y) for y in ("policy_error", "cost_gap"))
+    yield Exhibit("solved", figures.titled_curves(*panels), table)
+    yield claims.about_solved_chains(table)
 
 
 def _few(study: Study) -> int:

@@ -14,6 +14,7 @@ from wavemdp.graphs.colink import HIGHEST_ORDER, walks
 from wavemdp.graphs.colink_chain import compile_chain
 from wavemdp.learning.cells import assign_cells, groups_of
 from wavemdp.learning.link.fusion import Fusion, agreement, closeness, judged_states
+from wavemdp.learning.link.solved import SolvedChains
 from wavemdp.learning.link.transitions import Transitions
 from wavemdp.learning.link.virtual import FLAT_STATE, Observer, VirtualChain, observed_means
 from wavemdp.learning.q_tables import READS_PER_CALL, EpsilonGreedy
@@ -25,6 +26,7 @@ _TRAJECTORY = 5  # the paper's length, for the virtual chains where the source h
 # the rebuilding then costs only a few times the last.
 _FIRST_ESTIMATE, _GROWTH = 20, 1.5
 _READS_PER_REAL_STEP = 16  # about what a real step costs, counted in Q-values read
+_RESERVED = READS_PER_CALL // _READS_PER_REAL_STEP  # real steps whose counts get room at once
 
 
 def link_learning(
@@ -35,6 +37,7 @@ def link_learning(
     *,
     chains: int | Sequence[int] = 4,
     links: str = "averaged",
+    virtual: str = "sampled",
     weights: str = "agreement",
     transitions: str = "counts",
     update_ratio: float = 0.5,
@@ -48,7 +51,8 @@ def link_learning(
 
     `chains` is their number, or a list of their orders. `links` makes chain n the co-link of the
     matrix "averaged" over actions or of each action's ("per-action"), or each action's n-step
-    matrix ("powers"). `weights` are by "agreement" or "jensen-shannon". `output` picks Q^it
+    matrix ("powers"). The `virtual` chains are "sampled", one step for each real one, or "solved"
+    to convergence. `weights` are by "agreement" or "jensen-shannon". `output` picks Q^it
     ("iterative") or Q^nonit ("final") for the policy; the details hold both.
 
     >>> import wavemdp as wm
@@ -61,6 +65,8 @@ def link_learning(
     scores = choose("weights", weights, {"agreement": agreement, "jensen-shannon": closeness})
     chosen = choose("output", output, {"iterative": "q_it", "final": "q_nonit"})
     choose("transitions", transitions, dict.fromkeys(["counts", "circulant", "pascal"]))
+    if (solved := choose("virtual", virtual, {"sampled": False, "solved": True})) and discount == 1:
+        raise ModelError('virtual="solved" needs a discount below 1.')
     if transitions == "pascal" and per_action:
         raise ModelError('Pascal\'s coefficients are those of links="averaged".')
     if (ratio := number("update_ratio", update_ratio, 0, 1)) == 1:
@@ -76,11 +82,11 @@ def link_learning(
     given = trainer.settings, judged, scores, ratio, length, budgets[-1]
     fusion = Fusion(values, tables, int(1 not in orders), *given)
     estimate = Transitions(structure, per_action, transitions)
-    ensemble = _Ensemble(trainer, fusion, estimate, terms, length, rng)
+    ensemble = _Ensemble(trainer, fusion, estimate, terms, length, solved, rng)
 
     for budget in budgets:
         ensemble.advance(budget, budgets[-1])
-        final, fused = fusion.result(source.samples)
+        final, fused = fusion.result(source.samples, 1 if solved else len(tables))
         ensemble.history[source.samples] = final
         found = {"q_it": fused, "q_nonit": final @ fusion.values}
         costs = {name: trainer.array(cells, each) for name, each in found.items()}
@@ -89,7 +95,7 @@ def link_learning(
             costs[chosen],
             cells.size,
             ensemble.held_bytes(),
-            virtual_samples=source.samples * len(terms),
+            virtual_samples=0 if solved else source.samples * len(terms),
             chains=tuple(orders),
             chain_q=[reported(source, trainer.array(cells, each)) for each in fusion.values],
             weights=np.array(list(ensemble.history.values())),
@@ -112,7 +118,7 @@ def _orders(chains: int | Sequence[int]) -> list[int]:
 
 
 class _Ensemble:
-    """Lines 2 to 4: each virtual chain takes one step for every real one."""
+    """Lines 2 to 4: each virtual chain takes one step for every real one, unless it is `solved`."""
 
     def __init__(
         self,
@@ -121,6 +127,7 @@ class _Ensemble:
         estimate: Transitions,
         terms: list[list[str]],
         trajectory: int,
+        solved: bool,
         rng: np.random.Generator,
     ) -> None:
         self._trainer, self._fusion, self._estimate = trainer, fusion, estimate
@@ -132,10 +139,29 @@ class _Ensemble:
         for registers in self._registers:
             registers[FLAT_STATE] = rng.integers(structure.states.size)
         self._chains, self._due = list[VirtualChain](), 0
+        given = estimate, self._real.table.cells, trainer.settings, structure.states.size
+        self._solver = SolvedChains(*given) if solved else None
         self._tracked = fusion.weights
         self.history: dict[int, np.ndarray] = {}  # the weights, by the number of real samples
 
     def advance(self, until: int, total: int) -> None:
+        """Bring all tables up to `until` real samples, of a `total` to come."""
+        if self._solver is None:
+            self._sample(until, total)
+        else:
+            self._solve(self._solver, until, total)
+
+    def _solve(self, solver: SolvedChains, until: int, total: int) -> None:
+        trainer, source, estimate = self._trainer, self._trainer.source, self._estimate
+        while (steps := min(until - source.samples, _RESERVED)) and not trainer.finished:
+            observer = Observer(self._real, self._totals, estimate.reserve(steps))
+            trainer.advance(observer, source.samples + steps, total)
+        matrices = estimate.matrices()
+        means = observed_means(self._totals, self._real.table.visits, self._groups)
+        for q, terms in zip(self._fusion.tables[1:], self._terms, strict=True):
+            solver.solve(matrices, terms, means, q.table.values)
+
+    def _sample(self, until: int, total: int) -> None:
         trainer, source = self._trainer, self._trainer.source
         work = sum(trainer.settings.actions + len(terms) for terms in self._terms)
         while source.samples < until and not trainer.finished:

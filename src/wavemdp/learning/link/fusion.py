@@ -93,10 +93,13 @@ class Fusion:
         powers = np.exp(scores / len(self._given[2]))
         return powers / powers.sum()
 
-    def result(self, now: int) -> tuple[np.ndarray, np.ndarray]:
-        """The weights and Q^it after `now` updates. A round cut short counts as the last."""
+    def result(self, now: int, stepped: int) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and Q^it after `now` updates of the first `stepped` tables.
+
+        The other tables count as constant. A round cut short counts as the last.
+        """
         length, ratio = self._length, self._ratio
-        journal = self._values, self._places, self._befores
+        journal = self._values[:stepped], self._places, self._befores
         end = now - now % length
         begin = max(self._done, (-(-now // length) - self._window) * length)
         # A cell that is not in the journal is constant over these rounds. Its Q^it is then
