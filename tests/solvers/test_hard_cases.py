@@ -185,3 +185,27 @@ def test_a_plain_solve_loads_no_sparse_solver():
     assert "scipy.sparse.linalg" not in subprocess.check_output(
         [sys.executable, "-c", code], text=True
     )
+
+
+def test_closed_classes_with_the_same_gain_have_an_ordinary_bias():
+    result = wm.solve(wm.from_matrices([STAY, STAY], costs=[[1e3, 2e3]] * 2), tol=1e-8, **AVERAGE)
+    assert (result.gain, *result.values) == (1e3, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("chance", "price", "there", "action", "gain"),
+    [(1e-9, 2, 0, 1, 0), (1e-9, 0.5, 5, 0, 1), (1e-30, 0.5, 5, 0, 1)],
+)
+def test_a_rare_move_to_another_gain_counts(chance, price, there, action, gain):
+    leaving = np.eye(3)
+    leaving[0, :2] = 1 - chance, chance
+    model = wm.from_matrices([np.eye(3), leaving], costs=[[1, price], [there] * 2, [1e4] * 2])
+    result = wm.solve(model, **AVERAGE)
+    assert result.policy(state=0) == action
+    assert abs(result.gain - [gain, there, 1e4]).max() <= result.error_bound < 1e-4
+
+
+def test_a_budget_of_zero_follows_the_units_of_its_metric():
+    model = wm.from_matrices([[[1]], [[1]]], costs=[[0, 1]])
+    model.metric("loss", lambda action: 1e-10 * (action == 0))
+    assert wm.solve(model, subject_to={"loss": 0}, **AVERAGE).gain == pytest.approx(1)

@@ -14,12 +14,14 @@ import numpy as np
 from wavemdp.core.operator import Operator
 from wavemdp.core.operator.program import Program
 from wavemdp.core.support.errors import ConvergenceError
+from wavemdp.solvers.chains.drift import gain_drifts
 from wavemdp.solvers.chains.long_run import Factorised, LongRun
 from wavemdp.solvers.reachability import any_action, distances
 
 ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the largest number in it
 DEFAULT_AIM = 1e-6  # the error that solvers aim at when the user sets no `tol`
 _DEFAULT_LIMIT = 1e-4  # of an answer's size; if rounding leaves a larger error, it is refused
+_SAME_GAIN = 1e-12  # of the largest gain; classes that differ by less may do so from rounding
 
 Map = Callable[[np.ndarray], np.ndarray]
 
@@ -85,9 +87,14 @@ def one_sided(
     """
 
     def excess(u: np.ndarray) -> np.ndarray:
+        """At least side * (T u - u - rate), in each state.
+
+        A backup rounds by up to ROUNDING * (P |u| + |T u|). Moving u pays the first term.
+        """
         backed = backup(u + side * ROUNDING * abs(u))
         return side * (backed - u - rate) + ROUNDING * abs(backed)
 
+    # Twice the errors leaves room for those of the shifted values, which are of the same size.
     shifted = values + side * poisson(2 * abs(excess(values)) + ROUNDING * abs(values))
     return shifted, largest(np.maximum(excess(shifted), 0))
 
@@ -105,31 +112,40 @@ def policy_gain_error(run: LongRun, costs: np.ndarray, g: np.ndarray, h: np.ndar
     if isinstance(run, Factorised):
         rounding = ROUNDING * (len(g) + 1) * largest(run.limit(abs(costs)))
         return min(error + largest(run.limit(g) - g), largest(run.limit(costs) - g) + rounding)
-    if np.ptp(g) > error and not _held(run.chain, g, error):
+    if not _highest_is_closed(run.chain, g, error):
         return math.inf
     return error + (largest(run.limit(g) - g) if np.ptp(g) > error else float(np.ptp(g)))
 
 
 def optimal_gain_error(
-    operator: Operator, costs: np.ndarray, g: np.ndarray, h: np.ndarray, tie: float
+    operator: Operator,
+    costs: np.ndarray,
+    choices: np.ndarray,
+    g: np.ndarray,
+    h: np.ndarray,
+    noise: float,
 ) -> float:
-    """How far the optimal gains can lie below g; `costs` has shape (actions, states).
+    """How far the optimal gains can lie below the gains g of a policy; inf if that is not proved.
 
     No policy beats g if P g >= g for all actions, and c + P h >= g + h for those with P g = g
-    (Puterman 1994, theorem 9.1.2). Gains within `tie` count as equal.
+    (Puterman 1994, theorem 9.1.2). `costs` has shape (actions, states), and `noise` is as in
+    `gain_drifts`.
     """
-    rises = np.where(np.isfinite(costs), operator.ahead(g, 1.0) - g, np.inf)
-    if np.ptp(g) <= tie:
-        rises = np.where(np.isfinite(costs), 0.0, np.inf)
-    elif rises.min() < -tie or not _held(any_action(operator), g, tie):
-        return float(np.ptp(g)) + optimal_gain_error(operator, costs, 0 * g + g.min(), h, tie)
-    q = np.where(rises <= tie, costs + operator.ahead(h, 1.0), np.inf).min(axis=0)
-    return largest(np.maximum(g + h - q, 0)) + ROUNDING * (largest(q) + largest(h)) + tie
+    drifts = np.where(np.isfinite(costs), gain_drifts(operator, g, choices, noise), np.inf)
+    if drifts.min() < 0 or not _highest_is_closed(any_action(operator), g, noise):
+        return math.inf
+    q = np.where(drifts == 0, costs + operator.ahead(h, 1.0), np.inf).min(axis=0)
+    return largest(np.maximum(g + h - q, 0)) + ROUNDING * (largest(q) + largest(h))
 
 
-def _held(moves: Program, gains: np.ndarray, tie: float) -> bool:
-    """Whether some state can never leave the highest gain. If all can, a rare move was missed."""
-    return bool(np.isinf(distances(moves, gains < gains.max() - tie)).any())
+def _highest_is_closed(moves: Program, gains: np.ndarray, noise: float) -> bool:
+    """Whether some state of the highest gain cannot reach a lower one, as must be so.
+
+    This catches gains that differ only because the way between two regimes is too unlikely to
+    show in floating point.
+    """
+    lower = gains < gains.max() - noise - _SAME_GAIN * largest(gains)
+    return bool(np.isinf(distances(moves, lower)).any())
 
 
 def total(chain: Program, errors: np.ndarray, totals: np.ndarray) -> float:

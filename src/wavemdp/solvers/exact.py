@@ -31,8 +31,9 @@ def solve(
     the model's own discount. `subject_to` maps metrics to upper bounds, or to (lower, upper)
     pairs; the policy may then randomise.
 
-    By default the bound is 1e-6, or as near as rounding allows in the model's units. A `tol` is
-    absolute: a bound above it raises `ConvergenceError`.
+    Under the average criterion the bound is on the gain. By default it is 1e-6, or as near as
+    rounding allows in the model's units; a long-run budget that cannot carry the load adds about
+    2.5%, to hold in a run. A `tol` is absolute: a bound above it raises `ConvergenceError`.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(combine="sum")

@@ -36,6 +36,7 @@ class _Proposal(NamedTuple):
     choices: np.ndarray
     occupancy: list[Occupancy] | None = None  # if it is known already
     phases: tuple[Phase, ...] = ()
+    extra: float = 0.0  # the cost per slot that it is meant to add to the mixture's
 
 
 def solve_within(
@@ -43,7 +44,8 @@ def solve_within(
 ) -> Solution:
     """The best policy that keeps the bounds, from the model's start.
 
-    Its own cost is an upper bound on the optimum, and the prices give the lower one.
+    Its own cost is an upper bound on the optimum, and the prices give a floor. The error is that
+    of its evaluation, plus its cost above the floor, plus the priced excess over the bounds.
     """
     problem = Generation(model, criterion, bounds, (tol or DEFAULT_AIM) / criterion.slots / 4)
     search, prices, sign = problem.search, problem.mixture.prices, model.network.sign
@@ -56,22 +58,22 @@ def solve_within(
         return criterion.slots * (max(cost - problem.floor, 0) + float(prices @ over))
 
     best = problem.mixture.shares @ points_of(problem.candidates)
-    reach = Certificate(distance(best[0], best[1:]), scale).require(tol)
-    for choices, occupancy, phases in _proposals(problem, tol):
+    Certificate(distance(best[0], best[1:]), scale).require(tol)
+    slack = DEFAULT_AIM * scale if tol is None else tol / 4
+    for choices, occupancy, phases, extra in _proposals(problem, tol):
         point = search.point(occupancy or criterion.occupancy(search.operator, choices))
-        miss = distance(point[0], point[1:]) - reach
-        if not (math.isfinite(miss) if phases else Certificate(2 * miss, scale / 100).passes(tol)):
-            continue
+        if distance(point[0], point[1:]) > distance(best[0] + extra, best[1:]) + slack:
+            continue  # it does not do what it was built to do
         policy = policy_of(model, choices, criterion.horizon is not None)
         result = criterion.evaluate(model, policy, tol)
-        found = result.start_value if result.start_gain is None else result.start_gain
-        error = result.error_bound + distance(sign * found / criterion.slots, point[1:])
-        if tol is not None or not phases:
+        cost = sign * (result.start_value if result.start_gain is None else result.start_gain)
+        error = result.error_bound + distance(cost / criterion.slots, point[1:])
+        if tol is not None or not phases:  # by default, time sharing may cost some percent
             Certificate(error, scale).require(tol)
         if len(phases) > 1:
             turns = tuple((Dense(policy.states, each.choices), each.slots) for each in phases)
             result = replace(result, policy=replace(policy, schedule=turns))
-        if len(phases) > 1 or (phases and miss > DEFAULT_AIM * min(scale, 1)):
+        if len(phases) > 1 or (phases and extra > DEFAULT_AIM * min(scale, 1)):
             result = replace(result, notes=(_time_sharing_note(problem, phases, sign),))
         by_metric = dict.fromkeys((bound.metric for bound in bounds), 0.0)
         for bound, price in zip(bounds, prices / problem.units, strict=True):
@@ -147,11 +149,16 @@ def _taking_turns(
     allowed = allowed if tol is None else min(allowed, tol / 2)
     for each in regimes:  # if the others have a tiny share, it is steadier to do without them
         if (each.point[1:] <= limits).all() and each.point[0] - least <= _NEGLIGIBLE * allowed:
-            yield _Proposal(each.choices, None, (Phase(each.choices, math.inf),))
+            yield _Proposal(
+                each.choices, None, (Phase(each.choices, math.inf),), each.point[0] - least
+            )
     extra = allowed - (best_mixture(points_of(regimes), limits).value - least)
     if extra > 0 and (found := time_sharing.take_turns(search, regimes, limits, extra, not tol)):
         phases, occupancy = found
-        yield _Proposal(blend(search.operator, occupancy, phases[0].choices), None, tuple(phases))
+        choices = blend(search.operator, occupancy, phases[0].choices)
+        added = search.point(occupancy)[0] - least
+        if tol is None or added <= 1.5 * allowed:
+            yield _Proposal(choices, None, tuple(phases), added)
 
 
 def _time_sharing_note(problem: Generation, phases: tuple[Phase, ...], sign: float) -> str:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavemdp.core.language.model import Model
+from wavemdp.core.operator import Operator
 from wavemdp.core.support import progress
 from wavemdp.core.support.errors import ConvergenceError, ModelError, choose, number
 from wavemdp.solvers.budgets.candidates import Search, points_of
@@ -20,6 +21,7 @@ from wavemdp.solvers.criteria.criterion import Criterion
 
 Budgets = Mapping[str, float | tuple[float | None, float | None]]
 _MOST_CANDIDATES = 1_000
+_ROUGHLY = 1e-3  # of what is left to gain; early subproblems need no more accuracy
 _NEW = 1e-12  # of its size; a candidate that beats the known ones by less is one of them
 
 
@@ -52,6 +54,13 @@ def read_bounds(model: Model, subject_to: object) -> list[Bound]:
     return bounds
 
 
+def _size(operator: Operator, bound: Bound) -> float:
+    """About the most that a metric can be in one slot, which is the unit for a bound of zero."""
+    terms = operator.terms({bound.metric: 1.0})
+    sizes = [math.prod(float(abs(factor.data).max()) for factor in term) for term in terms]
+    return sum(filter(math.isfinite, sizes)) or 1.0  # infinite terms ban actions
+
+
 class Generation:
     """The `candidates`, their best `mixture`, and a proved `floor` within `aim` under its cost.
 
@@ -61,40 +70,57 @@ class Generation:
 
     def __init__(self, model: Model, criterion: Criterion, bounds: list[Bound], aim: float) -> None:
         self.bounds, self._aim, self._axes = bounds, aim, np.eye(len(bounds) + 1)
-        self.units = np.array([abs(bound.limit) or 1.0 for bound in bounds])
+        self.units = np.array([abs(b.limit) or _size(criterion.operator(model), b) for b in bounds])
         self.limits = np.array([bound.sign * bound.limit for bound in bounds]) / self.units
         pairs = zip(bounds, self.units.tolist(), strict=True)
         self.search = Search(model, criterion, [{b.metric: b.sign / unit} for b, unit in pairs])
         first, self.floor = self.search.corner(self._axes[0], aim / 4)
         self.candidates = [first]
-        self.mixture = self._generate()
+        self.mixture = self._lower_the_cost(self._meet_the_bounds())
 
-    def _generate(self) -> Mixture:
-        for _ in range(_MOST_CANDIDATES):
-            points = points_of(self.candidates)
-            mixture = best_mixture(points, self.limits)
-            wanted = self._aim * min(1.0, abs(mixture.value) or float(abs(points[:, 0]).max()) or 1)
-            gap = mixture.value - self.floor
-            if mixture.feasible and gap <= wanted:
+    def _meet_the_bounds(self) -> Mixture:
+        """Add candidates with the least priced excess over the bounds, until a mixture has none."""
+        while not (mixture := self._best()).feasible:
+            floor, is_new = self._add(np.append(0.0, mixture.prices), _ROUGHLY * mixture.value)
+            if floor > SLACK or (floor > 0 and not is_new):
+                raise self._infeasible(
+                    mixture.shares @ points_of(self.candidates)[: len(mixture.shares)]
+                )
+            if not is_new:
+                raise ConvergenceError("Rounding hides whether these bounds can be met.")
+        return mixture
+
+    def _lower_the_cost(self, mixture: Mixture) -> Mixture:
+        """Add candidates with the least priced cost, until the floor is near the mixture's."""
+        while True:
+            size = abs(mixture.value) or float(abs(points_of(self.candidates)[:, 0]).max()) or 1
+            wanted, gap = self._aim * min(1.0, size), mixture.value - self.floor
+            if gap <= wanted:
                 return mixture
-            direction = np.append(float(mixture.feasible), mixture.prices)
-            accuracy = max(wanted / 4, gap / 1e4) if mixture.feasible else mixture.value / 1000
-            latest, floor = self.search.corner(direction, accuracy)
-            floor -= float(mixture.prices @ self.limits)
-            known = (points @ direction - _NEW * abs(points) @ direction).min()
-            stuck = direction @ latest.point >= known
-            if not mixture.feasible and (floor > SLACK or stuck):
-                raise self._infeasible(mixture.shares @ points)
-            if mixture.feasible:
-                self.floor = max(self.floor, floor)
-                done = len(points)  # each candidate cuts the gap to about a tenth
-                progress.report("Meeting the bounds", done, done + math.log10(gap / wanted))
-                if mixture.value - self.floor <= wanted:
-                    return mixture
-            if stuck and (accuracy <= wanted / 4 or mixture.value - self.floor > gap / 2):
+            done = len(self.candidates)  # each one cuts the gap to about a tenth
+            progress.report("Meeting the bounds", done, done + math.log10(gap / wanted))
+            accuracy = max(wanted / 4, gap * _ROUGHLY / 10)
+            floor, is_new = self._add(np.append(1.0, mixture.prices), accuracy)
+            self.floor = max(self.floor, floor)
+            left = mixture.value - self.floor
+            if left <= wanted or (not is_new and (accuracy <= wanted / 4 or left > gap / 2)):
+                del self.candidates[len(mixture.shares) :]
                 return mixture
-            self.candidates += [latest] * (not stuck)
-        raise ConvergenceError(f"The bounds were not settled by {_MOST_CANDIDATES:,} policies.")
+            mixture = self._best()
+
+    def _best(self) -> Mixture:
+        if len(self.candidates) > _MOST_CANDIDATES:
+            raise ConvergenceError(f"The bounds were not settled by {_MOST_CANDIDATES:,} policies.")
+        return best_mixture(points_of(self.candidates), self.limits)
+
+    def _add(self, direction: np.ndarray, accuracy: float) -> tuple[float, bool]:
+        """Solve one Lagrangian subproblem: its floor, and whether it gave a new candidate."""
+        points = points_of(self.candidates)
+        latest, floor = self.search.corner(direction, accuracy)
+        known = (points @ direction - _NEW * abs(points) @ direction).min()
+        if is_new := bool(direction @ latest.point < known):
+            self.candidates.append(latest)
+        return floor - float(direction[1:] @ self.limits), is_new
 
     def _infeasible(self, closest: np.ndarray) -> ModelError:
         """The error that gives the best that each metric can reach by itself."""

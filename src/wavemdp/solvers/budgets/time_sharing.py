@@ -65,42 +65,48 @@ def is_steady(search: Search, run: LongRun, occupancy: Occupancy) -> bool:
 
 
 def take_turns(
-    search: Search, candidates: list[Candidate], limits: np.ndarray, extra: float, in_a_run: bool
+    search: Search,
+    candidates: list[Candidate],
+    limits: np.ndarray,
+    extra: float,
+    within_a_run: bool,
 ) -> tuple[list[Phase], list[Occupancy]] | None:
     """The phases of a cycle, and their occupancy measure; None if the regimes cannot be joined.
 
     A phase of n slots that starts where the one before it settled, in m, and settles in p itself,
-    occupies n p + (m - p) H. The second term is the price of a switch. Switches may add `extra`
-    to the cost per slot. If `in_a_run`, they may add more, where a run of `RUN` slots needs a
+    occupies n p + (m - p) H. The second term is the transient of a switch. Switches may add `extra`
+    to the cost per slot. If `within_a_run`, they may add more, where a run of `RUN` slots needs a
     whole cycle to keep the budget.
     """
     if not (cycle := _cycle(search.operator, candidates)):
         return None
     runs, settled = cycle
-    ways = [
+    transients = [
         own._replace(weights=run.deviation(before.weights - own.weights, transpose=True))
         for run, before, own in zip(runs, settled[-1:] + settled[:-1], settled, strict=True)
     ]
-    points, switches = np.array([search.point([own]) for own in settled]), search.point(ways)
+    points, switches = np.array([search.point([own]) for own in settled]), search.point(transients)
     mixture = best_mixture(points, limits)
-    price = max(switches[0] + float(mixture.prices @ switches[1:]), 0.0)
-    cheap = min(_MOST_CYCLES, RUN * extra / price if price else math.inf)  # cycles in a run
-    keeps = (points[:, 1:] <= limits + _UNSTEADY).all(axis=1)  # the budget, nearly, by itself
-    one_will_do = (keeps & (points[:, 0] <= mixture.value + extra)).any()
-    cycles = max(cheap, 1) if in_a_run and not one_will_do else cheap
-    settling = np.array([_settling(*each) for each in zip(runs, ways, settled, strict=True)])
+    switch_cost = max(switches[0] + float(mixture.prices @ switches[1:]), 0.0)
+    affordable = min(
+        _MOST_CYCLES, RUN * extra / switch_cost if switch_cost else math.inf
+    )  # cycles in a run
+    within_budget = (points[:, 1:] <= limits + _UNSTEADY).all(axis=1)  # by itself, or nearly
+    one_will_do = (within_budget & (points[:, 0] <= mixture.value + extra)).any()
+    cycles = max(affordable, 1) if within_a_run and not one_will_do else affordable
+    settling = np.array([_settling(*each) for each in zip(runs, transients, settled, strict=True)])
     for _ in range(_MOST_HALVINGS):
-        cycles = math.floor(cycles) if cycles >= 1 else min(cycles, cheap)
+        cycles = math.floor(cycles) if cycles >= 1 else min(cycles, affordable)
         rate = cycles / RUN
         mixture = best_mixture(points, limits - rate * switches[1:])
         if mixture.feasible and (mixture.shares >= rate * settling).all():
-            parts = list(zip(ways, settled, mixture.shares.tolist(), strict=True))
+            parts = list(zip(transients, settled, mixture.shares.tolist(), strict=True))
             # If a run may see only the first phase, that should be one that keeps the budget.
-            first = int((mixture.shares + keeps * (cycles < 1)).argmax())
+            first = int((mixture.shares + within_budget * (cycles < 1)).argmax())
             parts = parts[first:] + parts[:first]
             return [Phase(own.choices, share / rate) for _, own, share in parts if share], [
-                own._replace(weights=np.maximum(share * own.weights + rate * way.weights, 0))
-                for way, own, share in parts
+                own._replace(weights=np.maximum(share * own.weights + rate * transient.weights, 0))
+                for transient, own, share in parts
             ]
         cycles /= 2
     return None
@@ -133,12 +139,16 @@ def _cycle(
     return None
 
 
-def _settling(run: LongRun, way: Occupancy, own: Occupancy) -> float:
+def _settling(run: LongRun, transient: Occupancy, own: Occupancy) -> float:
     """The fewest slots that a phase may have.
 
     It must last some relaxation times, each |(m - p) H H| / |(m - p) H|, and so long that
     n p + (m - p) H is positive.
     """
-    usual, size = own.weights > _USUAL * own.weights.max(), float(abs(way.weights).sum())
-    relaxation = float(abs(run.deviation(way.weights, transpose=True)).sum()) / size if size else 0
-    return max(_RELAXATIONS * relaxation, float((-way.weights[usual] / own.weights[usual]).max()))
+    usual, size = own.weights > _USUAL * own.weights.max(), float(abs(transient.weights).sum())
+    relaxation = (
+        float(abs(run.deviation(transient.weights, transpose=True)).sum()) / size if size else 0
+    )
+    return max(
+        _RELAXATIONS * relaxation, float((-transient.weights[usual] / own.weights[usual]).max())
+    )

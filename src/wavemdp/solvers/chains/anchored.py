@@ -11,7 +11,7 @@ import numpy as np
 
 from wavemdp.solvers.linear.direct import ThinChain
 
-_LIGHT = 1e3  # visits to some state in one cycle; an anchor that rare would lose three digits
+_RARE = 1e3  # visits to some state in one cycle; an anchor that rare would lose three digits
 _MATTERS = 1e-6  # a chance of leaking before the anchor
 _MOVES = 8  # of the anchors; each lands where the cycle before it spent most slots
 
@@ -19,8 +19,8 @@ _MOVES = 8  # of the anchors; each lands where the cycle before it spent most sl
 class Anchored:
     """The factors of I - Q, where Q is (1 - leak) P without the columns of the `anchors`.
 
-    Light anchors move to the states that `heaviest` picks from `visits`, the expected number of
-    visits to each state in one cycle.
+    Anchors that are rarely visited move to the states that `heaviest` picks from `visits`, the
+    expected number of visits to each state in one cycle.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Anchored:
         for _ in range(_MOVES):
             self.anchors, self.factors = anchors, chain.factors(leak, anchors)
             self.visits = self.factors.solve(np.bincount(anchors, minlength=len(chain.stops)), True)
-            if self.visits.max() <= _LIGHT:
+            if self.visits.max() <= _RARE:
                 break
             anchors = heaviest(self.visits)
             del self.factors  # or two would be held at once
@@ -50,19 +50,20 @@ class Anchored:
         return totals
 
     @cached_property
-    def slots(self) -> np.ndarray:
+    def hitting_times(self) -> np.ndarray:
         """The expected slots before the chain is at an anchor; the leak caps them at 1 / leak."""
         return self.until_anchor(np.ones(len(self.visits)))
 
     @property
-    def traps(self) -> bool:
+    def leaks(self) -> bool:
         """Whether some state is so slow to reach an anchor that the leak matters there."""
-        return bool(self.slots.max() * self.leak > _MATTERS)
+        return bool(self.hitting_times.max() * self.leak > _MATTERS)
 
     def relative_values(self, costs: np.ndarray) -> tuple[np.ndarray, float]:
         """The v and the rate with v + rate = costs + (1 - leak) P v, for one anchor or none.
 
-        The rate is a cycle's cost per slot, and v is zero at the anchor. With none, the rate is.
+        The rate is a cycle's cost per slot, and v is zero at the anchor. With no anchor the
+        rate is zero.
         """
         rate = float((self.visits * costs).sum() / self.visits.sum()) if len(self.anchors) else 0.0
         return self.until_anchor(costs - rate), rate

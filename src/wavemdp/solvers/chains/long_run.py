@@ -97,7 +97,7 @@ class Factorised(LongRun):
         return np.bincount(self._anchored.anchors, minlength=len(self._classes)) > 0
 
     def _require(self, states: np.ndarray | slice) -> None:
-        if not (self._anchored.slots[states] * _LEAK < _NEGLIGIBLE).all():
+        if not (self._anchored.hitting_times[states] * _LEAK < _NEGLIGIBLE).all():
             raise ConvergenceError(
                 "This chain moves between its regimes with a chance too small for floating point, "
                 "so no run would ever reach its long run. Use a discount, or fewer levels."
@@ -109,7 +109,7 @@ def _closed_classes(chain: ThinChain) -> np.ndarray:
     from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
-    graph, size, used = chain.elimination.graph, len(chain.stops), chain.probabilities > 0
+    graph, size, used = chain.plan.graph, len(chain.stops), chain.probabilities > 0
     tails = np.arange(size).repeat(np.diff(graph.starts[0]))[used]
     heads = graph.neighbours[: len(used)][used].astype(np.int32)
     starts = np.append(0, used.cumsum())[graph.starts[0]].astype(np.int32)

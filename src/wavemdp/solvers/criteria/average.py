@@ -46,8 +46,8 @@ class Average(Criterion):
         if not _settled(found, proof, aim * min(1.0, proof.scale)):
             choices = _nearly_best(operator, operator.objective, found)
             several, closer = _several_gains(operator, None, choices)
-            if closer.error < proof.error or not proof.passes(None):
-                q, choices = several.gain_keeping_q, several.first_best()
+            if closer.error < max(proof.error, aim) or not proof.passes(None):
+                q, choices = several.gain_keeping_q, several.choices
                 return self._with_gains(model, several, q, choices, closer.require(tol))
         return self._with_gain(model, found.values, found.rate, None, proof, tol)
 
@@ -59,29 +59,35 @@ class Average(Criterion):
     ) -> Subproblem:
         costs = operator.costs(weights)
         found, proof = _one_gain(operator, costs, tol, tol / 2, start)
-        floor, choices, anchored = found.rate - proof.error, found.choices, found.anchored
         if not _settled(found, proof, max(tol, DEFAULT_AIM * proof.scale)):
             several, closer = _several_gains(
                 operator, weights, _nearly_best(operator, costs, found)
             )
             if closer.error > tol and start is not None and start.choices is not None:
-                # At a price where two regimes tie, a discount stays in whichever is nearer, and
-                # that policy has no finite bias. The last subproblem's policy has one regime.
+                # At a price where two regimes have the same gain, the discounted optimum stays
+                # in the nearer one, and its bias is mostly rounding. The policy of the last
+                # subproblem has a single regime, so it is the better beginning.
                 again = _several_gains(operator, weights, start.choices)
                 several, closer = min((several, closer), again, key=lambda each: each[1].error)
-            if closer.error < proof.error:
+            if closer.error < max(proof.error, tol):
                 starts = Occupancy(several.choices, operator.start, True).everywhere(operator)
                 floor = float((starts * several.gains).sum()) - closer.error
-                choices, anchored = several.choices, None
-                found = Iterate(found.values, found.rate, choices)
-        if choices is None:
-            choices = operator.greedy(
-                operator.ahead(found.values, 1.0), costs, _tie(found.rate, tol / 25)
+                return self._subproblem(operator, Iterate(*found[:2], several.choices), floor)
+        if found.choices is None:
+            tie = _tie(found.rate, tol)
+            found = found._replace(
+                choices=operator.greedy(operator.ahead(found.values, 1.0), costs, tie)
             )
-        if anchored and not anchored.traps:  # every start leads to the anchor's class
-            shares = anchored.visits / anchored.visits.sum()
-            return Subproblem(choices, [Occupancy(choices, shares)], floor, found)
-        return Subproblem(choices, self.occupancy(operator, choices, quick=True), floor, found)
+        return self._subproblem(operator, found, found.rate - proof.error)
+
+    def _subproblem(self, operator: Operator, found: Iterate, floor: float) -> Subproblem:
+        choices, anchored = found.choices, found.anchored
+        assert choices is not None
+        if anchored and not anchored.leaks:  # every start leads to the anchor's closed class
+            occupancy = [Occupancy(choices, anchored.visits / anchored.visits.sum())]
+        else:
+            occupancy = self.occupancy(operator, choices, quick=True)
+        return Subproblem(choices, occupancy, floor, found)
 
     def occupancy(
         self, operator: Operator, choices: np.ndarray, quick: bool = False
@@ -96,7 +102,7 @@ class Average(Criterion):
         if not operator.can_stop:
             run, means = long_run(operator, choices), operator.mean(choices)
             gains, bias = run.gain_and_bias(means)
-            if (spread := float(np.ptp(gains))) <= multichain.TIE * largest(means):
+            if (spread := float(np.ptp(gains))) <= multichain.SAME * largest(means):
                 error = certificate.policy_gain_error(run, means, gains, bias) + spread
                 proof = Certificate(error, largest(means))
                 return self._with_gain(model, bias, float(gains[0]), policy, proof, tol)
@@ -173,6 +179,8 @@ def _tie(gain: float, tol: float | None) -> float:
 
 def _settled(found: Iterate, proof: Certificate, aim: float) -> bool:
     """Whether one gain fits all states, as closely as was asked or as rounding allows."""
+    if found.anchored and found.anchored.leaks:  # the leak, not the model, set some of the bias
+        return False
     rounding = _SETTLED * ROUNDING * largest(found.values) + tie_width(abs(found.rate))
     return bool(proof.error <= aim or (proof.error <= rounding and proof.passes(None)))
 
@@ -195,5 +203,7 @@ def _several_gains(
     table = whole.table(weights)
     found = multichain.optimise(partial(Evaluation, whole, table), choices)
     above = certificate.policy_gain_error(found.run, found.means, found.gains, found.bias)
-    below = certificate.optimal_gain_error(whole, table, found.gains, found.bias, found.gain_tie)
+    below = certificate.optimal_gain_error(
+        whole, table, found.choices, found.gains, found.bias, found.gain_noise
+    )
     return found, Certificate(max(above, below) + found.gain_tie, largest(found.means))

@@ -13,7 +13,7 @@ from wavemdp.core.operator import Operator
 from wavemdp.core.operator.program import Program
 from wavemdp.solvers.linear.dissection import dissect
 from wavemdp.solvers.linear.graph import Graph, Transitions
-from wavemdp.solvers.linear.state_reduction import Elimination, Factors
+from wavemdp.solvers.linear.state_reduction import FactorPlan, Factors
 from wavemdp.solvers.reachability import MOST_ENTRIES, allowed_pairs, stop_chances
 
 _SHORT_SIGHTED = 0.995  # up to this discount, iteration converges fast on any chain
@@ -31,21 +31,21 @@ class Thin:
 
     transitions: Transitions
     stops: np.ndarray | None  # (actions, states): the chance that the episode ends
-    elimination: Elimination
+    plan: FactorPlan
     depth: int  # about how many moves it takes to cross the graph
 
     def chain(self, shares: np.ndarray) -> "ThinChain":
         """The chain that takes action a in state s with chance `shares[a, s]`."""
-        probabilities = self.elimination.graph.probabilities(self.transitions, shares)
+        probabilities = self.plan.graph.probabilities(self.transitions, shares)
         stops = np.zeros(shares.shape[1]) if self.stops is None else (shares * self.stops).sum(0)
-        return ThinChain(self.elimination, probabilities, stops)
+        return ThinChain(self.plan, probabilities, stops)
 
 
 @dataclass(frozen=True, eq=False)
 class ThinChain:
     """One policy's probabilities on the edges, and its chance to stop in each state."""
 
-    elimination: Elimination
+    plan: FactorPlan
     probabilities: np.ndarray
     stops: np.ndarray
 
@@ -54,7 +54,7 @@ class ThinChain:
         is_anchor = np.zeros(len(self.stops), np.bool_)
         is_anchor[anchors] = True
         exits = leak + (1 - leak) * self.stops
-        return Factors(self.elimination, (1 - leak) * self.probabilities, exits, is_anchor)
+        return Factors(self.plan, (1 - leak) * self.probabilities, exits, is_anchor)
 
 
 def thin_model(operator: Operator, discount: float = 1.0) -> Thin | None:
@@ -86,9 +86,9 @@ def long_run_bytes(network: Network) -> int:
     """The memory that factors add to a solve in the long run, or at a discount near one."""
     if not (thin := thin_model(Operator.of(network))):
         return 0
-    graph, fronts = thin.elimination.graph, thin.elimination.fronts
+    graph, fronts = thin.plan.graph, thin.plan.fronts
     shared = sum(array.nbytes for array in (*thin.transitions, *graph, *fronts))
-    return shared + thin.elimination.bytes
+    return shared + thin.plan.bytes
 
 
 def _thin_model(network: Network, reduce: bool) -> Thin | None:
@@ -106,10 +106,10 @@ def _analyse(program: Program, rows: np.ndarray, can_stop: bool, affordable: flo
     graph = Graph.of(transitions)
     if not (dissected := dissect(graph)):
         return None
-    elimination, depth = Elimination(graph, dissected[0]), dissected[1]
-    if elimination.multiplications > max(affordable, _ITERATION_WORK * size * depth):
+    plan, depth = FactorPlan(graph, dissected[0]), dissected[1]
+    if plan.multiplications > max(affordable, _ITERATION_WORK * size * depth):
         return None
-    return Thin(transitions, stop_chances(program)[rows] if can_stop else None, elimination, depth)
+    return Thin(transitions, stop_chances(program)[rows] if can_stop else None, plan, depth)
 
 
 def _looks_wide(program: Program, rows: np.ndarray, affordable: float) -> bool:

@@ -19,7 +19,7 @@ _PANEL = 32  # pivot rows used at a time, so that they stay in the cache
 _PIECE = 1e9  # multiplications in one kernel call, which Ctrl-C has to wait for
 
 
-class Elimination:
+class FactorPlan:
     """What factorising any chain on a graph takes."""
 
     def __init__(self, graph: Graph, fronts: Fronts) -> None:
@@ -43,7 +43,7 @@ class Factors:
     """
 
     def __init__(
-        self, plan: Elimination, probabilities: np.ndarray, exits: np.ndarray, anchors: np.ndarray
+        self, plan: FactorPlan, probabilities: np.ndarray, exits: np.ndarray, anchors: np.ndarray
     ) -> None:
         memory.require(plan.bytes, f"Factorising a chain of {len(exits):,} states")
         self._plan, self._numbers = plan, np.empty(plan.places[-1])

@@ -25,6 +25,9 @@ Backup = Callable[[np.ndarray], tuple[np.ndarray, Program]]
 NearTie = Callable[[np.ndarray, float, float], bool]
 _PATIENCE = 200  # rounds that may bring no smaller residual, as while a threshold moves
 _PATIENCE_AT_ROUNDING = 2
+_FORCING = 0.2  # of the residual, which an early correction may leave
+_SLOW_ROUNDS = 8  # that do not halve the residual, after which corrections get ever closer
+_CLOSELY = 1e-3  # of the aim; the closest that a correction goes
 _FIRST_PULL, _LEAST_PULL = 1e-3, 1e-14  # of the average criterion's proximal term
 
 
@@ -34,7 +37,8 @@ def optimise(
     """The optimal discounted values."""
     backup = partial(operator.backup, discount=discount, costs=costs)
     iterate = partial(_iterate, operator, discount, tol, improving=operator.actions > 1)
-    # Looking for near ties pays where a backup is cheap, and states are too few to be sure of one.
+    # Looking for near ties pays where a backup is cheap, and there is likely none: about
+    # size * tol states have a gap under tol.
     looks = not operator.memoryless and operator.size * tol < 0.2
     if costs is None and start is None and action_elimination.pays(operator):
         rough = iterate(backup, None, rounds=2).values
@@ -88,8 +92,6 @@ def _iterate(
     """
     centre = not operator.can_stop
     values = np.zeros(operator.size) if start is None else start - centre * start.mean()
-    # How far a correction shrinks the residual: further, the dearer a backup is beside it.
-    forcing = 0.2 * math.sqrt(operator.size / operator.states)
     first, best, stalls, rate = 0.0, math.inf, 0, 0.0
     while rounds:
         backed, chain = backup(values)
@@ -113,17 +115,30 @@ def _iterate(
         best, stalls = (spread, 0) if spread < best / 2 else (best, stalls + 1)
         aim = max(wanted, noise / 4) * (1 - discount)
         progress.report("Solving", math.log(first / best), math.log(max(first / aim, 2)))
-        if not improving:
-            accuracy = aim / 2
-        elif stalls > 8:  # close in on exact evaluation, which cannot cycle
-            accuracy = max(aim / 1000, spread * forcing / 2.0**stalls)
-        elif spread / first * max(operator.size, 10_000) > 10 and spread * forcing > 30 * aim:
-            accuracy = spread * forcing * min(1, max(0.1, 50 * spread / first))
-        else:  # few actions can still change, so finish
-            accuracy = aim / 2 if near_tie else min(aim / 2, max(aim / 1000, tie / 5))
+        closely = aim / 2 if near_tie else min(aim / 2, max(aim * _CLOSELY, tie / 5))
+        accuracy = _accuracy(operator, spread, first, stalls, aim) if improving else aim / 2
+        accuracy = accuracy or closely
         values = values + iterative.solve(chain, discount, change - rate, accuracy, centre=centre)
         rounds -= 1
     return Iterate(values, rate)
+
+
+def _accuracy(
+    operator: Operator, spread: float, first: float, stalls: int, aim: float
+) -> float | None:
+    """The residual that a round's correction should leave; None if it should be the last.
+
+    The residual is now `spread`, was `first`, and must reach `aim`. The shares were chosen by
+    timing, and change only the speed.
+    """
+    # A backup that averages over memoryless axes is dear, so more is asked of each correction.
+    forcing, left = _FORCING * math.sqrt(operator.size / operator.states), spread / first
+    if stalls > _SLOW_ROUNDS:  # close in on exact evaluation, which cannot cycle
+        return max(aim * _CLOSELY, spread * forcing / 2.0**stalls)
+    changing = left * max(operator.size, 10_000)  # about how many actions can still change
+    if changing > 10 and spread * forcing > 30 * aim:
+        return spread * forcing * min(1, max(0.1, 50 * left))  # ever tighter near the end
+    return None
 
 
 def optimise_gain(
@@ -132,11 +147,11 @@ def optimise_gain(
     """The optimal bias and gain. The residual stays large if the gains differ by state.
 
     Newton's system is singular for a policy with several closed classes. So the rounds solve
-    T h - h - g = pull * (h - centre), a discounted problem (a proximal step). Whenever that is
-    roughly solved, the centre moves to h and the pull weakens.
+    T h - h - g = pull * (h - target), a discounted problem (a proximal step). Whenever that is
+    roughly solved, the target moves to h and the pull weakens.
     """
     values = np.zeros(operator.size) if start is None else start - start.mean()
-    centre, pull, first, stalls = values, _FIRST_PULL, 0.0, 0
+    target, pull, first, stalls = values, _FIRST_PULL, 0.0, 0
     best, least = Iterate(values, 0.0), math.inf
     while True:
         backed, chain = operator.backup(values, 1.0, costs)
@@ -153,9 +168,9 @@ def optimise_gain(
         done = math.log(max(first / least, 1))
         progress.report("Solving", done, math.log(max(first / wanted, 2)))
         change = backed - values - gain
-        left = change - pull * (values - centre)
+        left = change - pull * (values - target)
         if np.ptp(left) < spread:
-            centre, left, pull = values, change, pull / 100
+            target, left, pull = values, change, pull / 100
             if pull < max(_LEAST_PULL, 1e-8 * spread / first):  # it never helped the residual
                 return best
         discount = 1 / (1 + pull)

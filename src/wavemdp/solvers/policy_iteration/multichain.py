@@ -5,14 +5,16 @@ Tables have shape (actions, states), so the operator must store every state.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from wavemdp.core.operator import Operator
 from wavemdp.core.support import progress
+from wavemdp.solvers.chains.drift import gain_drifts
 from wavemdp.solvers.chains.long_run import Factorised, LongRun, long_run
 
-TIE = 1e-12  # a smaller improvement, relative to the numbers compared, is rounding
+SAME = 1e-12  # a smaller improvement, relative to the numbers compared, is rounding
 _SMEAR = 100  # iteration spreads this many times the largest value's rounding over all states
 
 
@@ -43,19 +45,25 @@ class Evaluation:
         allowed = np.isfinite(costs)
         self.sizes = np.where(allowed, abs(costs), 0) + operator.ahead(abs(self.bias), 1.0)
         smear = 0.0 if isinstance(self.run, Factorised) else _SMEAR * float(abs(self.bias).max())
-        self._ties = TIE * (self.sizes + taken(self.sizes, choices) + abs(self.gains) + smear)
-        self.gain_tie = TIE * (float(abs(self.means).max()) + smear) * bool(self.gains.any())
-        self._rises = np.where(allowed, operator.ahead(self.gains, 1.0) - self.gains, np.inf)
+        self._ties = SAME * (self.sizes + taken(self.sizes, choices) + abs(self.gains) + smear)
+        self.gain_tie = SAME * (float(abs(self.means).max()) + smear) * bool(self.gains.any())
+        self.gain_noise = self.gain_tie * bool(smear)
+        self._operator, self._allowed = operator, allowed
+
+    @cached_property
+    def _drifts(self) -> np.ndarray:
+        drifts = gain_drifts(self._operator, self.gains, self.choices, self.gain_noise)
+        return np.where(self._allowed, drifts, np.inf)
 
     @property
     def gain_keeping_q(self) -> np.ndarray:
         """The Q-values of the actions that lead to no higher gain; inf for the others."""
-        return np.where(self._rises <= self.gain_tie, self.q, np.inf)
+        return np.where(self._drifts <= 0, self.q, np.inf)
 
     def improved(self) -> np.ndarray:
         """Better choices, or the same: by gain if any state can, and otherwise by bias."""
-        if (better := self._rises.min(axis=0) < -self.gain_tie).any():
-            return np.where(better, self._rises.argmin(axis=0), self.choices)
+        if (better := self._drifts.min(axis=0) < 0).any():
+            return np.where(better, self._drifts.argmin(axis=0), self.choices)
         q = self.gain_keeping_q
         better = (q + self._ties).min(axis=0) < taken(self.q, self.choices)
         return np.where(better, q.argmin(axis=0), self.choices)
