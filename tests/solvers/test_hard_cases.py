@@ -209,3 +209,11 @@ def test_a_budget_of_zero_follows_the_units_of_its_metric():
     model = wm.from_matrices([[[1]], [[1]]], costs=[[0, 1]])
     model.metric("loss", lambda action: 1e-10 * (action == 0))
     assert wm.solve(model, subject_to={"loss": 0}, **AVERAGE).gain == pytest.approx(1)
+
+
+def test_hidden_states_are_left_to_plan():
+    model = wm.models.multi_access(transmitters=1)
+    model.hide("channel")
+    for call, more in (wm.solve, ()), (wm.frontier, ["airtime"]), (wm.score, [lambda: 0]):
+        with pytest.raises(wm.ModelError, match=r"'channel_0' is hidden.*Use plan"):
+            call(model, *more)

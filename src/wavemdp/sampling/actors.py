@@ -13,6 +13,7 @@ from wavemdp.core.policies.constraints import compile_constraints
 from wavemdp.core.policies.decisions import Decisions, foreign
 from wavemdp.core.policies.finite import FiniteController
 from wavemdp.core.policies.functions import refuse_hidden
+from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.policies.policy import Policy, RuleChoices
 from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.policies.scores import ScorePolicy
@@ -23,7 +24,8 @@ from wavemdp.sampling.loop import Actor
 from wavemdp.sampling.sampler import PHASE_NAME, TIME
 from wavemdp.sampling.stages import compile_stages
 
-Fitted = Policy | ScorePolicy | FiniteController | Callback | None  # None acts at random
+# None acts at random.
+Fitted = Policy | ScorePolicy | LocalPolicy | FiniteController | Callback | None
 _RANDOM_KEYS = 1 << 23  # with this many keys to draw from, ties favour no part noticeably
 
 
@@ -36,6 +38,8 @@ def fit_policy(given: object, network: Network, rng: np.random.Generator) -> Fit
         given = given.fitted(network)
     if isinstance(given, FiniteController):
         return given
+    if isinstance(given, LocalPolicy):
+        return given.fitted(network)
     if isinstance(given, ScorePolicy):
         if not (network.states.matches(given.states) and network.actions.matches(given.actions)):
             raise foreign(given, network.states, network.actions)
@@ -64,6 +68,8 @@ def compile_actor(policy: Fitted, network: Network, registers: Mapping[str, int]
     elif isinstance(policy, ScorePolicy):
         greedy = policy.compiled(_by_position(policy, network, registers))
         checked = policy.limits is not network.limits
+    elif isinstance(policy, LocalPolicy):
+        blocks, checked = policy.blocks, True
     elif isinstance(policy, FiniteController):
         raise ModelError("A finite controller runs in simulate, monte_carlo, evaluate and replay.")
     elif policy is not None:

@@ -3,6 +3,7 @@
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.finite import FiniteController
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import ModelError, choose, number, whole
@@ -13,6 +14,7 @@ from wavemdp.solvers.criteria.criterion import Criterion
 from wavemdp.solvers.criteria.discounted import Discounted
 from wavemdp.solvers.criteria.episodes import Episodes
 from wavemdp.solvers.criteria.horizon import MOST_SLOTS, Horizon
+from wavemdp.solvers.criteria.timed import Timed
 
 
 def solve(
@@ -44,6 +46,7 @@ def solve(
     1.0
     """
     under, tol = chosen_criterion(model, discount, criterion, horizon), checked_tol(tol)
+    model.network.check_supported("solve", duration=True)
     if subject_to is not None and (bounds := read_bounds(model, subject_to)):
         return solve_within(model.frozen(), under, bounds, tol)
     return under.solve(model.frozen(), tol)
@@ -61,6 +64,7 @@ def evaluate(
     """The cost-to-go of a policy: a `Policy`, a result, an array or a rule. A chain needs none.
 
     The criteria and `tol` are those of `solve`. A policy that changes with time has its horizon.
+    The memories of a controller for hidden state become the last state variables of the result.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(transmitters=1)
@@ -68,6 +72,14 @@ def evaluate(
     >>> round(result.metrics["throughput"], 6), result.stationary.shape
     (0.9, (60,))
     """
+    if isinstance(controller := getattr(policy, "policy", policy), FiniteController):
+        own = (
+            getattr(policy, "discount", None)
+            if as_model(model).discount is None
+            else model.discount
+        )
+        model, policy = controller.attached(model.network)
+        model.discount = own
     under, fitted = fitted_policy(model, policy, discount, criterion, horizon)
     return under.evaluate(model.frozen(), fitted, checked_tol(tol))
 
@@ -76,7 +88,20 @@ def chosen_criterion(
     model: Model, discount: float | None, criterion: str, horizon: int | None
 ) -> Criterion:
     """The criterion that the arguments of a call describe."""
-    own = as_model(model).discount
+    plain = _per_slot(as_model(model).discount, discount, criterion, horizon)
+    if not model.declared.durations:
+        return plain
+    if horizon is not None:
+        raise ModelError(
+            "A horizon counts slots, and this model's slots have a duration. Keep the time left "
+            "in a state, stop when it runs out, and use discount=1."
+        )
+    return Timed(plain, model.frozen())
+
+
+def _per_slot(
+    own: float | None, discount: float | None, criterion: str, horizon: int | None
+) -> Criterion:
     given = None if discount is None else number("discount", discount, 0, 1)
     if choose("criterion", criterion, {"discounted": False, "average": True}):
         if horizon is not None or given not in (None, 1):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavemdp.core.arguments import PolicyLike
-from wavemdp.core.language.model import Model
+from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.lookahead import TIE
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Score
@@ -40,6 +40,7 @@ def score(
     >>> wm.score(model, wm.solve(model))
     Score(policy_error=0.0, cost_gap=0.0)
     """
+    as_model(model).network.check_supported("score", duration=True)
     under, fitted = fitted_policy(model, policy, discount, criterion, horizon)
     optima = model.network.derived(_optima)
     if under not in optima:

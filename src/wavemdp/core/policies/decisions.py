@@ -15,6 +15,7 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies import functions
 from wavemdp.core.policies.constraints import breach
+from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.policies.policy import BasePolicy, Policy, RuleChoices
 from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.policies.scores import ScorePolicy
@@ -89,6 +90,8 @@ class Decisions:
         if isinstance(given, ScorePolicy):
             functions.refuse_hidden((n for each in given.scores for n in each.axes), self.hidden)
             return self._allowed(self._listed(given))
+        if isinstance(given, LocalPolicy) and self.network is not None:
+            return self._allowed(self._array(given.fitted(self.network).table(self.states)))
         if isinstance(given, BasePolicy) or hasattr(given, "act"):
             raise ModelError("A controller with memory is no table. Use monte_carlo or simulate.")
         if callable(given):

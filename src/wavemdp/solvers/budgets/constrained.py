@@ -64,7 +64,7 @@ def solve_within(
         point = search.point(occupancy or criterion.occupancy(search.operator, choices))
         if distance(point[0], point[1:]) > distance(best[0] + extra, best[1:]) + slack:
             continue  # it does not do what it was built to do
-        policy = policy_of(model, choices, criterion.horizon is not None)
+        policy = policy_of(model, criterion.by_slot(choices), criterion.horizon is not None)
         result = criterion.evaluate(model, policy, tol)
         cost = sign * (result.start_value if result.start_gain is None else result.start_gain)
         error = result.error_bound + distance(cost / criterion.slots, point[1:])

@@ -90,6 +90,7 @@ def frontier(
         chosen_criterion(model, discount, criterion, horizon),
         checked_tol(tol) or DEFAULT_AIM,
     )
+    model.network.check_supported("frontier", duration=True)
     choose("metric", metric, model.network.declared.measures)
     points, search = whole("points", points, 2, 100_000), Search(model, under, [{metric: 1.0}])
     lines: list[tuple[float, float]] = []  # (price, floor): cost >= floor - price * budget

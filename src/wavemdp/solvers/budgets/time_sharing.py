@@ -104,10 +104,15 @@ def take_turns(
             # If a run may see only the first phase, that should be one that keeps the budget.
             first = int((mixture.shares + within_budget * (cycles < 1)).argmax())
             parts = parts[first:] + parts[:first]
-            return [Phase(own.choices, share / rate) for _, own, share in parts if share], [
+            occupancy = [
                 own._replace(weights=np.maximum(share * own.weights + rate * transient.weights, 0))
                 for transient, own, share in parts
             ]
+            return [
+                Phase(own.choices, share / rate * search.criterion.pace(search.operator, own))
+                for own, (*_, share) in zip(occupancy, parts, strict=True)
+                if share
+            ], occupancy
         cycles /= 2
     return None
 

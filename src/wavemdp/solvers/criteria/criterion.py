@@ -67,6 +67,14 @@ class Criterion(ABC):
         choices = array.data if isinstance(array, Dense) else array.full()
         return np.asfortranarray(choices)  # probabilities are read action by action
 
+    def by_slot(self, choices: np.ndarray) -> np.ndarray:
+        """The inverse of `choices`: what the policy does in the model's own slots."""
+        return choices
+
+    def pace(self, operator: Operator, occupancy: Occupancy) -> float:
+        """The model's own slots that pass in one of the operator's, in the long run."""
+        return 1.0
+
     def metrics(self, model: Model, policy: Policy) -> Metrics:
         operator = self.operator(model)
         occupancy = cache(lambda: self.occupancy(operator, self.choices(policy)))
