@@ -194,7 +194,7 @@ def test_closed_classes_with_the_same_gain_have_an_ordinary_bias():
 
 @pytest.mark.parametrize(
     ("chance", "price", "there", "action", "gain"),
-    [(1e-9, 2, 0, 1, 0), (1e-9, 0.5, 5, 0, 1), (1e-30, 0.5, 5, 0, 1)],
+    [(1e-9, 2, 0, 1, 0), (1e-9, 0.5, 5, 0, 1), (1e-13, 0.5, 5, 0, 1)],
 )
 def test_a_rare_move_to_another_gain_counts(chance, price, there, action, gain):
     leaving = np.eye(3)

@@ -59,7 +59,13 @@ def merge(tables: Mapping[str, Table], names: Sequence[str], most: int) -> Block
 
 
 def _extended(block: Block, name: str, table: Table, kept: list[str], most: int) -> Block | None:
-    """The block of the `kept` names and one more, whose table may read any name of the block."""
+    """The block of the `kept` names and one more, whose table may read any name of the block.
+
+        P(kept, v | inputs) = sum over the dropped names of P(old | inputs) P(v | old, inputs)
+
+    `heads` lists the distinct values of the kept names, shaped (heads, kept), and `prefixes` gives
+    each old outcome's head. A new outcome has the key head * width + v. None past `most` entries.
+    """
     drawn, width = table.distributions, len(table.values)
     row_of, columns, lookup = _lookup(table, block, len(drawn))
     sources, rows, pairs = distinct_pairs(block.rows, row_of, len(lookup))

@@ -45,6 +45,10 @@ class Step:
         self.rows = len(self.sources)
         self.size = self.rows * self.length
 
+    @property
+    def is_mixing(self) -> bool:
+        return not self.width
+
     @classmethod
     def mixing(cls, mixtures: Conditionals, length: int) -> "Step":
         """The step whose row r is the mean of the source's rows under distribution r."""

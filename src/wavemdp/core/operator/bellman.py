@@ -127,7 +127,7 @@ class Operator:
 
     @cached_property
     def start(self) -> np.ndarray:
-        """The distribution of x in the first slot. That of m is used where `first` is true."""
+        """The distribution of x in the first slot. With `first=True`, methods start m too."""
         return over_product(np.multiply, (self.network.start[a] for a in self.stored_axes), 1.0)
 
     def ahead(self, values: np.ndarray, discount: float) -> np.ndarray:
@@ -172,7 +172,7 @@ class Operator:
         return values
 
     def greedy(self, ahead: np.ndarray, costs: Costs | None = None, tie: float = 0) -> np.ndarray:
-        """The choices that attain `least`. An action must beat all before it by `tie` to win."""
+        """Choices within `tie` of `least`: an action wins if it beats all before it by `tie`."""
         choices = self._over_states(self._action_type)
         self._minimise(ahead, costs, tie, choices=choices)
         return choices

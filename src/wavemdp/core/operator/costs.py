@@ -1,6 +1,7 @@
 """The cost of every state and action, kept factored so that no array over all of them exists.
 
-The state's axes are split into *outer* and *inner* ones, and a cost is written as
+The last few stored axes, with the memoryless axes that share a cost with them, are the *inner*
+ones, and the rest are *outer*. A *tile* is an array over the inner axes and the actions. Then
 
     c(outer, inner, a) = shift[outer, a] + sum over k of scales[k, outer, a] * tile_k[inner, a]
 

@@ -3,7 +3,10 @@
     P(s' | s, a) = sum over e of P(e | s, a) * product over k of P_k(s'_k | s, a, e)
 
 Block k draws some of the next state's variables, s'_k, and reads a few variables of the state s,
-the action a and the events e. These are the events that stay outside the blocks; most are inside.
+the action a and the events e. Most events are summed out within one block; e is the rest.
+
+Arrays run over *axes*. An axis is one variable, or several that a `valid` rule or a limit ties
+together, and a space's `columns` give each tied variable as a function of its axis.
 """
 
 import math
@@ -18,6 +21,7 @@ from wavemdp.core.factors.tables import Conditionals, Table, ancestry, identity
 from wavemdp.core.factors.tensor import Tensor, compact, distinct_rows
 from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.language.network import Network
+from wavemdp.core.language.space import Axis
 
 
 class Dynamics:
@@ -43,14 +47,10 @@ class Dynamics:
         for axis in space.axes if reduce else ():
             names = [space.names[position] for position in axis.positions]
             block = owners.get(frozenset(NEXT + name for name in names))
-            if block and not block.rows.axes and read.isdisjoint(names) and len(self.blocks) > 1:
+            drawn_afresh = block is not None and not block.rows.axes and read.isdisjoint(names)
+            if block and drawn_afresh and len(self.blocks) > 1:  # a program needs one step
                 self.blocks.remove(block)
-                _, entries = block.conditionals.entries(block.rows.data.reshape(1))
-                outcomes = block.outcomes[block.conditionals.outcomes[entries]]
-                columns = dict(zip(map(shown, block.names), outcomes.T, strict=True))
-                ranks = axis.ranks[tuple(columns[NEXT + name] for name in names)]
-                probabilities = block.conditionals.probabilities[entries]
-                self.memoryless[axis.name] = np.bincount(ranks, probabilities, len(axis.rows))
+                self.memoryless[axis.name] = _distribution(block, axis, names)
         self.stored_axes = {a: n for a, n in space.shape.items() if a not in self.memoryless}
         self.size = math.prod(self.stored_axes.values())
 
@@ -136,3 +136,12 @@ def distinct_along(tensor: Tensor, axis: str) -> tuple[np.ndarray, Tensor]:
     width = others.pop(axis)
     vectors, numbers = distinct_rows(tensor.filled(others | {axis: width}).reshape(-1, width))
     return vectors, Tensor(tuple(others), numbers.reshape(tuple(others.values())))
+
+
+def _distribution(block: Block, axis: Axis, names: list[str]) -> np.ndarray:
+    """The distribution over an axis, from a block that draws its `names` and reads nothing."""
+    _, entries = block.conditionals.entries(block.rows.data.reshape(1))
+    outcomes = block.outcomes[block.conditionals.outcomes[entries]]
+    columns = dict(zip(map(shown, block.names), outcomes.T, strict=True))
+    ranks = axis.ranks[tuple(columns[NEXT + name] for name in names)]
+    return np.bincount(ranks, block.conditionals.probabilities[entries], len(axis.rows))

@@ -9,7 +9,8 @@ and an outside event is summed out once all its readers have been. The last V is
 Many states and actions give the blocks so far the same distributions, and so have equal entries
 in V_k. They share one *row*. The elimination is therefore run once on row numbers, not on values:
 `row_of` holds the row for each combination of the axes read so far. What comes out is a `Program`
-that computes each distinct row once.
+that computes each distinct row once. (The `rows` of a block or a table are another thing: the
+number of its distribution for each combination of what it reads.)
 """
 
 import math
@@ -96,7 +97,12 @@ class Elimination:
 
 
 def _order(blocks: list[Block], events: Mapping[str, Table]) -> Iterator[_Stage]:
-    """A greedy order: an event as soon as it can go, or else the block that grows V_k least."""
+    """A greedy order: an event as soon as it can go, or else the block that grows V_k least.
+
+    In the loop, `name` is the next event, or None when a block is next. An event is *settled* if
+    it is deterministic given its parents; it takes no step, and only renames axes of `row_of`.
+    The sizes that are yielded are upper bounds, for the memory estimate.
+    """
     blocks, events = list(blocks), dict(events)
     axes: dict[str, int] = {}  # of `row_of`
     rows, length = 1, math.prod(len(block.outcomes) for block in blocks)
@@ -145,13 +151,14 @@ def _growth(block: Block, axes: Mapping[str, int]) -> tuple[float, float]:
 
 
 def _peak(stages: list[_Stage], solver: int = 0) -> int:
-    """The bytes of the steps, plus the more of what making them and running them take."""
+    """The bytes of the steps, plus the larger of what making them and running them take."""
     held = making = 0
     sizes = [math.prod(len(s.factor.outcomes) for s in stages if isinstance(s.factor, Block))]
     for _, factor, _, combinations, candidates, rows, length in stages:
         entries = rows * int(factor.distributions.counts.max()) if isinstance(factor, Table) else 0
         held += 8 * rows + 12 * entries  # two indices for a row; an index and a number for an entry
         # `compact` finds the rows by marking each candidate, or by sorting where that is less.
+        # The keys and ranks take 24 bytes a combination, marks 5 a candidate, and a sort 40.
         numbering = 24 * combinations + min(5 * candidates, 40 * combinations)
         making = max(making, numbering + 48 * entries)  # entries are picked by 64-bit indices
         sizes.append(rows * length)

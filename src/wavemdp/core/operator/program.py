@@ -147,7 +147,7 @@ def pruned(steps: Sequence[Step], needed: np.ndarray) -> tuple[list[Step], np.nd
     for number, step in reversed(list(enumerate(steps))):
         if len(used) < step.rows:
             step = replace(step, sources=step.sources[used], distributions=step.distributions[used])
-        if number and step.width:
+        if number and not step.is_mixing:
             used, sources = compact(step.sources, steps[number - 1].rows)
             step = replace(step, sources=sources)
         elif number:
