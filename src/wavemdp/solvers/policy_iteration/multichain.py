@@ -15,6 +15,7 @@ from wavemdp.solvers.chains.drift import gain_drifts
 from wavemdp.solvers.chains.long_run import Factorised, LongRun, long_run
 
 SAME = 1e-12  # a smaller improvement, relative to the numbers compared, is rounding
+_EXACT = 0.01  # of that; with factors, only the rounding of one backup blurs an improvement
 _SMEAR = 100  # iteration spreads this many times the largest value's rounding over all states
 
 
@@ -65,7 +66,8 @@ class Evaluation:
         if (better := self._drifts.min(axis=0) < 0).any():
             return np.where(better, self._drifts.argmin(axis=0), self.choices)
         q = self.gain_keeping_q
-        better = (q + self._ties).min(axis=0) < taken(self.q, self.choices)
+        ties = self._ties * (_EXACT if isinstance(self.run, Factorised) else 1)
+        better = (q + ties).min(axis=0) < taken(self.q, self.choices)
         return np.where(better, q.argmin(axis=0), self.choices)
 
     def first_best(self) -> np.ndarray:
