@@ -7,6 +7,7 @@ nav:
   - Start: index.md
   - Define a model: models.md
   - Solve: solve.md
+  - Whittle indices: indices.md
   - Simulate: simulate.md
   - Learn: learn.md
   - Estimate: estimate.md

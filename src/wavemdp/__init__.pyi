@@ -21,6 +21,7 @@ from .gym.environment import to_gymnasium
 from .gym.tabular import from_gymnasium
 from .models.matrices import from_matrices, to_matrices
 from .named import open_model
+from .planning.indices.whittle import whittle
 from .planning.planner import plan
 from .planning.result import Plan
 from .sampling.monte_carlo import Simulated, monte_carlo
@@ -88,4 +89,5 @@ __all__ = [
     "to_gymnasium",
     "to_matrices",
     "total",
+    "whittle",
 ]

@@ -40,6 +40,7 @@ MODULES = {
     "policy": "core.policies.policy",
     "rule choices": "core.policies.policy",
     "score policy": "core.policies.scores",
+    "total choice": "core.policies.scores",
     "solution": "core.results",
     "learned": "core.results",
     "product sum": "graphs.basis",
