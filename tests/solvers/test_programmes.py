@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from random_models import Drawn
 from scipy.optimize import linprog
@@ -113,6 +113,8 @@ GOALS = [{"discount": 0.9}, {"horizon": 4}, {"discount": 1}, AVERAGE]
 
 @few
 @given(SEEDS, st.sampled_from([awkward, awkward, factored]))
+@example(422, factored)  # episodes end, and every gain is under that of an ended one
+@example(1839, factored)
 def test_gains(seed, make):
     case = make(seed)
     result = wm.solve(case.model, **AVERAGE)

@@ -16,7 +16,7 @@ from wavemdp.core.operator.program import Program
 from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.solvers.chains.drift import gain_drifts
 from wavemdp.solvers.chains.long_run import Factorised, LongRun
-from wavemdp.solvers.reachability import any_action, distances
+from wavemdp.solvers.reachability import any_action, distances, stop_chances
 
 ROUNDING = 8 * np.finfo(np.float64).eps  # of one backup, relative to the largest number in it
 DEFAULT_AIM = 1e-6  # the error that solvers aim at when the user sets no `tol`
@@ -144,6 +144,8 @@ def _highest_is_closed(moves: Program, gains: np.ndarray, noise: float) -> bool:
     This catches gains that differ only because the way between two regimes is too unlikely to
     show in floating point.
     """
+    if gains.max() < 0 and stop_chances(moves).any():  # an ended episode has the highest, zero
+        return True
     lower = gains < gains.max() - noise - _SAME_GAIN * largest(gains)
     return bool(np.isinf(distances(moves, lower)).any())
 
