@@ -7,17 +7,18 @@ from wavemdp.planning.result import Plan
 from wavemdp.solvers.budgets.constrained import solve_within
 from wavemdp.solvers.exact import chosen_criterion
 
-# A solve within both of these takes a few seconds: its pairs of a state and an action, and bytes.
-_QUICK_PAIRS, _QUICK_BYTES = 2 * 10**7, 10**8
+QUICK, LONG = 2, 20  # seconds
+# About what an exact solve gets through in a second: pairs of a state and an action, and bytes.
+_PAIRS, _BYTES = 10**7, 5 * 10**7
 
 
-def is_quick(network: Network) -> bool:
-    """Whether an exact solve takes no more than a few seconds."""
+def is_quick(network: Network, seconds: int = QUICK) -> bool:
+    """Whether an exact solve takes no more than about so many seconds."""
     return (
-        network.states.size <= _QUICK_PAIRS
+        network.states.size <= seconds * _PAIRS
         and network.actions.numberable
-        and network.states.size * network.actions.size <= _QUICK_PAIRS
-        and footprint(network) <= _QUICK_BYTES
+        and network.states.size * network.actions.size <= seconds * _PAIRS
+        and footprint(network) <= seconds * _BYTES
     )
 
 

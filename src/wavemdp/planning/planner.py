@@ -6,8 +6,8 @@ from collections.abc import Callable
 from wavemdp.core.arguments import Seed
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
-from wavemdp.core.support.errors import ModelError, number
-from wavemdp.planning.exact import plan_exactly
+from wavemdp.core.support.errors import ConvergenceError, ModelError, number
+from wavemdp.planning.exact import LONG, is_quick, plan_exactly
 from wavemdp.planning.request import Request
 from wavemdp.planning.result import Plan
 from wavemdp.sampling.stages import generator
@@ -55,4 +55,23 @@ def plan(
 
 def _planner(network: Network) -> Callable[[Request], Plan]:
     """The planner for a model's structure."""
-    return plan_exactly
+    return plan_exactly if is_quick(network) else _plan_large
+
+
+def _plan_large(request: Request) -> Plan:
+    """Relax the couplings. Where that fails or misses the `gap`, a longer exact solve may do."""
+    from wavemdp.planning.coupled.arms import InseparableError
+    from wavemdp.planning.coupled.planner import plan_coupled
+
+    network = request.model.network
+    solvable = (request.seconds is None or request.seconds >= LONG) and is_quick(network, LONG)
+    if solvable and network.duration:
+        return plan_exactly(request)
+    try:
+        found = plan_coupled(request)
+    except (InseparableError, ConvergenceError):
+        if not solvable:
+            raise
+        return plan_exactly(request)
+    missed = request.gap is not None and not request.met(found.interval, found.bound)
+    return plan_exactly(request) if solvable and missed and not request.out_of_time(0.5) else found

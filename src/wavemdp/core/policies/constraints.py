@@ -30,17 +30,24 @@ class Constraints(NamedTuple):
 
 
 def compile_constraints(
-    allow_rules: Sequence[Tensor], limits: Sequence[Constraint], registers: Mapping[str, int]
+    allow_rules: Sequence[Tensor],
+    limits: Sequence[Constraint],
+    registers: Mapping[str, int],
+    shifted: str | None = None,
 ) -> Constraints:
-    """Lay out the allow rules, and then the limits."""
+    """Lay out the allow rules, and then the limits.
+
+    The axis `shifted` has no register. It comes last in each term, and `term_value` is given it.
+    """
     sums = [[Tensor(each.axes, np.asarray(~each.data))] for each in allow_rules]
     sums += [list(each.terms) for each in limits]
     bounds = [(-math.inf, 0.0)] * len(allow_rules) + [(each.low, each.high) for each in limits]
     terms, reads, values = [], list[tuple[int, int]](), ArrayPool()
     for number, tensors in enumerate(sums):
         for term in tensors:
-            terms.append((number, values.add(term.data), len(reads), len(reads) + len(term.axes)))
-            reads += [(registers[name], step) for name, step in strides(term.sizes).items()]
+            own = [(registers[n], step) for n, step in strides(term.sizes).items() if n != shifted]
+            terms.append((number, values.add(term.data), len(reads), len(reads) + len(own)))
+            reads += own
     return Constraints(
         np.array(terms, np.uint32).reshape(-1, 4),
         np.array(reads, np.uint32).reshape(-1, 2),
@@ -86,9 +93,9 @@ def described(space: Space, multi_index: np.ndarray, relevant: Iterable[str] = (
 
 
 @piece
-def term_value(constraints: Constraints, registers: np.ndarray, term: int) -> float:
-    """One term, at the state and action in the registers."""
-    entry = np.uint64(constraints.terms[term, 1])
+def term_value(constraints: Constraints, registers: np.ndarray, term: int, shift: int) -> float:
+    """One term, at the state and action in the registers, and `shift` entries on."""
+    entry = np.uint64(constraints.terms[term, 1] + shift)
     read, end = np.uint64(constraints.terms[term, 2]), constraints.terms[term, 3]
     while read < end:
         entry += np.uint64(registers[constraints.reads[read, 0]]) * constraints.reads[read, 1]
@@ -109,7 +116,7 @@ def all_hold(constraints: Constraints, registers: np.ndarray, totals: np.ndarray
     for number in range(len(constraints.bounds)):
         total = 0.0
         while term < len(constraints.terms) and constraints.terms[term, 0] == number:
-            total += term_value(constraints, registers, term)
+            total += term_value(constraints, registers, term, 0)
             term += 1
         totals[number] = total
         holds &= excess(constraints, number, total) == 0

@@ -15,11 +15,20 @@ from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece
 from wavemdp.core.support.flat import add_parent
 
-# The rows of a workspace: each move's key, the moves in order, a spare for sorting, whether each
-# part has moved, the action before a trial move, and the counts of a digit's values.
+# The rows of a workspace: each move's key, the moves in order, a spare for sorting, the key of
+# each part's move, the action before a trial move, and the counts of a digit's values.
 KEYS, _ORDER, _SPARE, _MOVED, _BEFORE, _COUNTS = range(6)
 _DIGIT_BITS = 8  # of the radix sort; its counts then stay in the first-level cache
 _BLOCK = 64  # keys that are counted at once in the search for the last tie
+
+
+class Classes(NamedTuple):
+    """A `TotalChoice` laid out over registers. The total is the sum of the last constraint."""
+
+    spans: np.ndarray  # (classes, 2); no rows if the policy has no total
+    steps: np.ndarray  # (moves,) how far each move's table lies from one class to the next
+    gains: np.ndarray  # of each key; 0 for key 0
+    scores: Constraints  # the payoff by the total, and then the scores at rest by its class
 
 
 class Greedy(NamedTuple):
@@ -35,6 +44,7 @@ class Greedy(NamedTuple):
     constraints: Constraints
     touched: np.ndarray  # the terms that read each part's actions, part after part
     touched_starts: np.ndarray  # (parts + 1,)
+    total: Classes
     fewest: int  # if the constraints only bound a count of two-action parts, its bounds; else -1
     most: int
 
@@ -47,9 +57,16 @@ def workspace(runs: int, width: int) -> np.ndarray:
 @kernel
 def read_keys(greedy: Greedy, registers: np.ndarray, work: np.ndarray) -> None:
     """Look up each move's key in the current state."""
+    _read_keys(greedy, registers, work, 0)
+
+
+@piece
+def _read_keys(greedy: Greedy, registers: np.ndarray, work: np.ndarray, option: int) -> None:
     keys = work[KEYS][: len(greedy.firsts)]
     for move in range(len(keys)):
         keys[move] = greedy.firsts[move]
+    for move in range(len(keys) if option else 0):
+        keys[move] += option * greedy.total.steps[move]
     for read in range(len(greedy.reads)):
         add_parent(keys, greedy.reads[read], registers)
     for move in range(len(keys)):
@@ -64,7 +81,7 @@ def choose(greedy: Greedy, registers: np.ndarray, work: np.ndarray, totals: np.n
     """
     if greedy.most >= 0:
         return _take_highest(greedy, registers, work[KEYS][: len(greedy.firsts)])
-    return _take_in_order(greedy, registers, work, totals)
+    return _take_best(greedy, registers, work, totals)
 
 
 @piece
@@ -109,14 +126,43 @@ def _take_highest(greedy: Greedy, registers: np.ndarray, keys: np.ndarray) -> bo
 
 
 @piece
+def _take_best(greedy: Greedy, registers: np.ndarray, work: np.ndarray, totals: np.ndarray) -> bool:
+    """Try each class of the total, if there is one, and then repeat the best try."""
+    classes, moves = len(greedy.total.spans), len(greedy.firsts)
+    best, chosen, length, feasible = -np.inf, classes - 1, 0 if classes else moves, False
+    for turn in range(classes + 1):
+        option = turn if turn < classes else chosen
+        if classes:
+            _read_keys(greedy, registers, work, option)
+        steps = moves if turn < classes else length
+        feasible, score, steps = _take_in_order(greedy, registers, work, totals, option, steps)
+        if turn < classes and feasible and score > -np.inf:
+            for term in range(1, len(greedy.total.scores.terms)):
+                score += term_value(greedy.total.scores, registers, term, option)
+            if score > best:
+                best, chosen, length = score, option, steps
+    return feasible
+
+
+@piece
 def _take_in_order(
-    greedy: Greedy, registers: np.ndarray, work: np.ndarray, totals: np.ndarray
-) -> bool:
-    """Go down the keys twice: to mend broken constraints, and then for every gain that fits."""
+    greedy: Greedy,
+    registers: np.ndarray,
+    work: np.ndarray,
+    totals: np.ndarray,
+    option: int,
+    steps: int,
+) -> tuple[bool, float, int]:
+    """Go down the keys twice: to mend broken constraints, and then for every gain that fits.
+
+    The second pass ends after `steps` keys. In a class `option` of a total (else -1), it also
+    takes losses. Returns whether all constraints hold and, of the steps that left the total in
+    its class, the best sum of gains and payoff, and how many steps that took.
+    """
     keys, order, moved, moves = work[KEYS], work[_ORDER], work[_MOVED], len(greedy.firsts)
-    count = 0
+    count, total, last = 0, greedy.total, len(greedy.constraints.bounds) - 1
     for move in range(moves):
-        moved[greedy.parts[move]] = False
+        moved[greedy.parts[move]] = 0
         for variable in range(len(greedy.writes)):
             registers[greedy.writes[variable, 0, move]] = greedy.writes[variable, 2, move]
     for move in range(moves):
@@ -127,14 +173,28 @@ def _take_in_order(
                 registers[greedy.writes[variable, 0, move]] = greedy.writes[variable, 1, move]
     _sort_descending(work, count, greedy.forced)
     feasible = all_hold(greedy.constraints, registers, totals[0])
+    gained, best, best_steps = 0.0, -np.inf, 0
+    top = total.spans[option, 1] + 0.5 if option >= 0 else np.inf
     for mending in range(0 if feasible else 1, -1, -1):
-        for place in range(count):
-            move = order[place]
-            if not mending and keys[move] < greedy.gaining:
+        end = count if mending else min(count, steps)
+        for place in range(end + 1):
+            wanting = False  # whether the total could still rise within its class
+            if option >= 0 and not mending and totals[0, last] < top:
+                reached = int(totals[0, last] + 0.5)
+                score = gained + term_value(total.scores, registers, 0, reached)
+                if reached >= total.spans[option, 0] and score > best:
+                    best, best_steps = score, place
+                wanting = reached < total.spans[option, 1]
+            if place == end or not (mending or wanting or keys[order[place]] >= greedy.gaining):
                 break
-            if mending or moved[greedy.parts[move]] == 0:
-                moved[greedy.parts[move]] |= _try(greedy, registers, move, mending, work, totals)
-    return feasible or all_hold(greedy.constraints, registers, totals[0])
+            move, part = order[place], greedy.parts[order[place]]
+            if (mending or not moved[part]) and _try(
+                greedy, registers, move, mending, np.inf if mending else top, work, totals
+            ):
+                if option >= 0:
+                    gained += total.gains[keys[move]] - total.gains[moved[part]]
+                moved[part] = keys[move]
+    return feasible or all_hold(greedy.constraints, registers, totals[0]), best, best_steps
 
 
 @piece
@@ -143,23 +203,27 @@ def _try(
     registers: np.ndarray,
     move: int,
     must_mend: int,
+    top: float,
     work: np.ndarray,
     totals: np.ndarray,
 ) -> bool:
-    """Make a move unless it worsens a constraint or, if it `must_mend`, improves none."""
+    """Make a move unless it worsens a constraint or, if it `must_mend`, improves none.
+
+    Nor may it take the last constraint's sum over `top`.
+    """
     constraints, writes, part = greedy.constraints, greedy.writes, greedy.parts[move]
     terms = greedy.touched[greedy.touched_starts[part] : greedy.touched_starts[part + 1]]
     now, trial = totals[0], totals[1]
     for term in terms:
         trial[constraints.terms[term, 0]] = now[constraints.terms[term, 0]]
     for term in terms:
-        trial[constraints.terms[term, 0]] -= term_value(constraints, registers, term)
+        trial[constraints.terms[term, 0]] -= term_value(constraints, registers, term, 0)
     for variable in range(len(writes)):
         work[_BEFORE, variable] = registers[writes[variable, 0, move]]
     for variable in range(len(writes)):
         registers[writes[variable, 0, move]] = writes[variable, 1, move]
     for term in terms:
-        trial[constraints.terms[term, 0]] += term_value(constraints, registers, term)
+        trial[constraints.terms[term, 0]] += term_value(constraints, registers, term, 0)
     worse = better = False
     for term in terms:
         number = constraints.terms[term, 0]
@@ -168,6 +232,7 @@ def _try(
             excess(constraints, number, trial[number]),
         )
         worse, better = worse | (new > old), better | (new < old)
+        worse |= number == len(constraints.bounds) - 1 and trial[number] > top
     if worse or (must_mend and not better):
         for variable in range(len(writes)):
             registers[writes[variable, 0, move]] = work[_BEFORE, variable]

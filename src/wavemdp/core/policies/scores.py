@@ -12,11 +12,40 @@ from wavemdp.core.language.limits import Constraint
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies.constraints import breach, compile_constraints
-from wavemdp.core.policies.greedy import Greedy, decide_each, workspace
+from wavemdp.core.policies.greedy import Classes, Greedy, decide_each, workspace
 from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import ModelError
 from wavemdp.core.support.flat import read_column, strides
+
+_Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]
+
+
+@storage.saved("total choice")
+@dataclass(frozen=True, eq=False)
+class TotalChoice:
+    """A total that the parts' scores depend on, such as the number of senders.
+
+    The `terms`, over states and actions, add up to the total's value index k. Class c holds the k
+    from `spans[c, 0]` to `spans[c, 1]`. In a part's scores, an axis `name` is the class. In
+    `payoff`, which adds to them, it is k.
+    """
+
+    name: str
+    terms: Sequence[Tensor]
+    spans: np.ndarray
+    payoff: Tensor
+
+    def verify(self) -> None:
+        """Check that k stays within the payoff, since kernels index it without looking."""
+        if not (
+            self.payoff.axes[-1:] == (self.name,)
+            and self.spans.shape[1:] == (2,)
+            and self.spans.dtype.kind == "i"
+            and 0 <= self.spans.min() <= self.spans.max() < self.payoff.data.shape[-1]
+            and all(term.data.min() >= 0 for term in self.terms)
+        ):
+            raise ModelError(f"The choice of the total {self.name!r} is inconsistent.")
 
 
 @storage.saved("score policy")
@@ -33,6 +62,9 @@ class ScorePolicy(BasePolicy):
     just the actions that a lower limit needs, whatever they gain. Of equal gains, the earlier part
     comes first, and then the action that uses less.
 
+    With a `total`, it goes down the ranking once for each class, losses included, and stops where
+    the sum of all scores is highest. For a count of senders, that is the best over k of the top k.
+
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(buffer_levels=3)
     >>> model.limit("send", at_most=1)
@@ -47,6 +79,7 @@ class ScorePolicy(BasePolicy):
     scores: Sequence[Tensor]
     allow_rules: Sequence[Tensor] = ()
     limits: Sequence[Constraint] = ()
+    total: TotalChoice | None = None
 
     @staticmethod
     def of(network: Network, scores: Sequence[Tensor]) -> "ScorePolicy":
@@ -62,8 +95,13 @@ class ScorePolicy(BasePolicy):
         names = (*self.space.names, *self.actions.names)
         sizes = dict(zip(names, (*self.space.sizes, *self.actions.sizes), strict=True))
         terms = [term for limit in self.limits for term in limit.terms]
-        for each in *self.scores, *self.allow_rules, *terms:
-            if not each.sizes.items() <= sizes.items():
+        tensors = [(each, sizes) for each in (*self.allow_rules, *terms)]
+        if total := self.total:
+            tensors += [(each, sizes) for each in total.terms]
+            tensors.append((total.payoff, sizes | {total.name: total.payoff.data.shape[-1]}))
+            sizes = sizes | {total.name: len(total.spans)}
+        for each, known in *tensors, *((each, sizes) for each in self.scores):
+            if not each.sizes.items() <= known.items():
                 raise ModelError(f"A table over {each.sizes} does not fit the model's variables.")
         scored = [name for each in self.scores for name in self._acting(each)]
         if sorted(scored) != sorted(self.actions.names):
@@ -107,23 +145,29 @@ class ScorePolicy(BasePolicy):
         for allow in self.allow_rules:
             parts = parts_read(allow)
             (own_rules[parts.pop()] if len(parts) == 1 else joint_rules).append(allow)
-        moves, usage = _Moves(registers), Usage(self.actions, self.limits)
+        total, limits = self.total, list(self.limits)
+        limits += [Constraint(total.name, total.terms, -math.inf, math.inf)] if total else []
+        moves, usage = _Moves(registers, total), Usage(self.actions, limits)
         for part, (score, masks) in enumerate(zip(self.scores, own_rules, strict=True)):
             if acting := self._acting(score):
                 moves.add(part, score, masks, acting, usage.ordered(acting))
-        terms = [*joint_rules, *(term for limit in self.limits for term in limit.terms)]
+            else:
+                moves.add_rest(score)
+        terms = [*joint_rules, *(term for limit in limits for term in limit.terms)]
         touched = [list[int]() for _ in self.scores]
         for number, term in enumerate(terms):
             for part in parts_read(term):
                 touched[part].append(number)
         places = [registers[name] for name in owners]
         one_move_each = 0 < len(moves.parts) == len(owners) == len(set(moves.parts))
-        counted = one_move_each and not joint_rules and (np.diff(places) == 1).all()
+        counted = one_move_each and not (joint_rules or total) and (np.diff(places) == 1).all()
+        arrays, classes = moves.arrays()
         return Greedy(
-            *moves.arrays(),
-            compile_constraints(joint_rules, self.limits, registers),
+            *arrays,
+            compile_constraints(joint_rules, limits, registers),
             np.array([number for each in touched for number in each], np.uint32),
             np.cumsum([0, *map(len, touched)]),
+            classes,
             *(self._count_bounds() if counted else (-1, -1)),
         )
 
@@ -180,14 +224,17 @@ class Usage:
 class _Moves:
     """Collects the moves of all parts, and their gains. Like parts share their tables."""
 
-    def __init__(self, registers: Mapping[str, int]) -> None:
-        self._registers = registers
+    def __init__(self, registers: Mapping[str, int], total: TotalChoice | None) -> None:
+        self._registers, self._total = registers, total
+        self._class = total.name if total else None
+        self._at_rest: list[Tensor] = []
+        self._class_steps: list[int] = []
         self.parts: list[int] = []
         self._firsts: list[int] = []
         self._reads: list[list[tuple[int, int]]] = []
         self._writes: list[list[tuple[int, int, int]]] = []
         self._gains, self._size = list[np.ndarray](), 0
-        self._known: dict[tuple[object, ...], int] = {}
+        self._known: dict[tuple[object, ...], tuple[int, np.ndarray]] = {}
 
     def add(
         self, part: int, score: Tensor, masks: list[Tensor], acting: list[str], joint: np.ndarray
@@ -203,19 +250,31 @@ class _Moves:
             if not np.isfinite(scores).all():
                 raise ModelError(f"The scores of {', '.join(acting)} must be finite numbers.")
             table = np.where(allowed, scores, -np.inf)[(..., *joint.T)].reshape(-1, len(joint))
-            self._known[key] = self._size
-            self._gains.append(_gains(table).T.reshape(-1))
+            at_rest, gains = _gains(table)
+            self._known[key] = self._size, at_rest.reshape(tuple(states.values()))
+            self._gains.append(gains.T.reshape(-1))
             self._size += len(self._gains[-1])
-        reads = [(self._registers[name], step) for name, step in strides(states).items()]
+        (first, at_rest), steps = self._known[key], strides(states)
+        self.add_rest(Tensor(tuple(states), at_rest))
+        class_step = steps.pop(self._class, 0) if self._class else 0
+        reads = [(self._registers[name], step) for name, step in steps.items()]
         places, (rest, *others) = [self._registers[name] for name in acting], joint.tolist()
         for number, action in enumerate(others):
             self.parts.append(part)
-            self._firsts.append(self._known[key] + number * math.prod(states.values()))
+            self._firsts.append(first + number * math.prod(states.values()))
+            self._class_steps.append(class_step)
             self._reads.append(reads)
             self._writes.append(list(zip(places, action, rest, strict=True)))
 
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]:
-        """The first fields of `Greedy`. Short lists are padded with what changes nothing."""
+    def add_rest(self, score: Tensor) -> None:
+        """Keep a part's score at rest, if it depends on the class of the total."""
+        if self._class in score.axes:
+            axes = tuple(sorted(score.axes, key=lambda axis: axis == self._class))
+            if np.ptp(data := score.on(axes), axis=-1).any():
+                self._at_rest.append(Tensor(axes, data))
+
+    def arrays(self) -> tuple[_Arrays, Classes]:
+        """The first fields of `Greedy`, and its `total`. Padding in short lists changes nothing."""
         gains = np.concatenate([*self._gains, [-np.inf, 0, np.inf]])
         levels, keys = np.unique(gains, return_inverse=True)
         most_reads = max(map(len, self._reads), default=0)
@@ -224,7 +283,15 @@ class _Moves:
         writes = [each + each[:1] * (most_writes - len(each)) for each in self._writes]
         moves = len(self.parts)
         columns = [read_column(*zip(*each, strict=True)) for each in zip(*reads, strict=True)]
-        return (
+        total = self._total
+        scores = [Constraint("", [total.payoff, *self._at_rest], 0, 0)] if total else []
+        classes = Classes(
+            np.array(total.spans if total else [], np.int64).reshape(-1, 2),
+            np.array(self._class_steps, np.uint32),
+            np.append(0.0, levels[1:] if total else []),
+            compile_constraints([], scores, self._registers, self._class),
+        )
+        arrays = (
             keys.astype(np.uint32),
             np.array(self._firsts, np.uint32),
             np.array(columns, np.uint32).reshape(most_reads, 2 * moves + 1),
@@ -233,14 +300,17 @@ class _Moves:
             int(levels.searchsorted(0, "right")),
             len(levels) - 1,
         )
+        return arrays, classes
 
 
-def _gains(scores: np.ndarray) -> np.ndarray:
-    """What each action but the first gains over the first allowed one, by (states, actions).
+def _gains(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first allowed action's score, and what each action but the first gains over that.
 
-    Forbidden actions score and gain -inf. The first allowed action itself gains +inf.
+    `scores` has shape (states, actions). Forbidden actions score and gain -inf. The first allowed
+    action itself gains +inf.
     """
     rows, first = np.arange(len(scores)), (scores > -np.inf).argmax(axis=1)
-    gains = scores - np.nan_to_num(scores[rows, first, None], neginf=0)
+    at_rest = np.nan_to_num(scores[rows, first], neginf=0)
+    gains = scores - at_rest[:, None]
     gains[rows, first] = np.inf
-    return gains[:, 1:]
+    return at_rest, gains[:, 1:]

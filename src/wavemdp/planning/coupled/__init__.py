@@ -1,0 +1,10 @@
+"""Planning for parts that meet through limits, totals and shared chains.
+
+`arms` takes the model apart, `batches` tabulates and solves the arms, `prices` finds the prices
+that coordinate them, `relaxation` holds the bound, and `schedulers` makes policies of the arms'
+Q-values, among which `planner` chooses by simulation.
+"""
+
+from wavemdp.planning.coupled.relaxation import Relaxation, relax
+
+__all__ = ["Relaxation", "relax"]

@@ -1,0 +1,107 @@
+"""The Lagrangian relaxation of a model: its bound, its prices and its arms' Q-values."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.language.model import Model
+from wavemdp.core.language.network import Network
+from wavemdp.core.policies.scores import ScorePolicy
+from wavemdp.core.support.errors import ModelError
+from wavemdp.planning.coupled.arms import InseparableError, Split
+from wavemdp.planning.coupled.batches import in_batches
+from wavemdp.planning.coupled.iteration import Solver
+from wavemdp.planning.coupled.prices import Search
+from wavemdp.planning.coupled.schedulers import Schedulers
+from wavemdp.solvers.budgets.generation import Bound
+
+TOL = 1e-7  # how near the highest bound the search for prices goes, as a share of it
+_WORK = 1e10  # about the nanoseconds that this search may take
+
+
+class Relaxation:
+    """`bound` is a start value or a gain that no policy beats, in the model's own sign.
+
+    It is proved at whatever prices the search has reached when it ends, or when `stop()` is true.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        discount: float | None,
+        budgets: Sequence[Bound] = (),
+        tol: float = TOL,
+        stop: Callable[[], bool] | None = None,
+    ) -> None:
+        self.split, self.tol = Split(network, budgets), tol
+        if discount == 1:
+            raise InseparableError('plan needs a discount below 1 here, or criterion="average".')
+        solvers = [Solver(self.split, batch, discount) for batch in in_batches(self.split)]
+        self.search = Search(self.split, solvers)
+        stop = stop or self.search.allowance(_WORK)
+        self.optimum = self.search.maximise(np.zeros(self.split.rows), tol, stop)
+        prices = self.optimum.prices
+        if self.search.infeasible(self.optimum.value):
+            raise _infeasible(self.split, prices, budgets)
+        for solver in solvers:
+            solver.solve(prices)
+        self._slots = 1 if discount is None else 1 / (1 - discount)
+        self.bound = network.sign * self._slots * sum(each.floor(prices) for each in solvers) + 0.0
+
+    @property
+    def prices(self) -> dict[str, float]:
+        """What one more unit of each limit or budget would take off the bound's cost per slot.
+
+        A price that depends on a shared chain is left out.
+        """
+        found: dict[str, float] = {}
+        for coupling in self.split.couplings:
+            if not coupling.total and len(coupling.rows) == 1:
+                price = coupling.sign * float(self.optimum.prices[coupling.rows.start])
+                found[coupling.label] = found.get(coupling.label, 0.0) + price
+        return found
+
+    @cached_property
+    def policy(self) -> ScorePolicy:
+        """In each slot, the actions with the best sum of Q-values that the limits allow."""
+        schedulers = Schedulers(self.search, self.split, self.optimum)
+        return schedulers.policy(schedulers.styles[0])
+
+    @cached_property
+    def q(self) -> list[Tensor]:
+        """Each arm's Q-values in priced costs, over its states and actions, at its best totals.
+
+        Under the average criterion they are relative values.
+        """
+        found = []
+        for solver in self.search.solvers:
+            solver.solve(self.optimum.prices)
+            batch, iterate = solver.batch, solver.iterate
+            q = batch.priced(self.optimum.prices) + solver.ahead()[0] + iterate.values[:, :, None]
+            q += (self._slots - 1) * iterate.gains[:, None, None] * (self._slots > 1)
+            own = list(batch.sizes.values())[: len(batch.sizes) - len(batch.arm.totals)]
+            for arms, table in zip(batch.kinds, q.reshape(len(q), *own, -1).min(-1), strict=True):
+                found += [Tensor((*arm.states, *arm.actions), np.asarray(table)) for arm in arms]
+        return found
+
+
+def relax(model: Model, discount: float | None, budgets: Sequence[Bound] = ()) -> Relaxation:
+    """The relaxation of a model, with nothing simulated. A `discount` of None is the long run.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(transmitters=1, combine="sum")
+    >>> round(relax(model, 0.9).bound, 6) == round(wm.solve(model).start_value, 6)
+    True
+    """
+    model.network.check_supported("plan for many parts")
+    return Relaxation(model.network, discount, budgets)
+
+
+def _infeasible(split: Split, prices: np.ndarray, budgets: Sequence[Bound]) -> ModelError:
+    """The error that names the budgets and limits whose prices rose without end."""
+    priced = [c for c in split.couplings if not c.total and prices[c.rows].any()]
+    names = [str(budgets[c.rows.start]) if c.kind == "budget" else c.label for c in priced]
+    listed = " and ".join(names[:4]) + " and others" * (len(names) > 4)
+    return ModelError(f"{listed} is infeasible: no policy meets it, even on average.")
