@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -9,15 +10,23 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from wavemdp.core.arrays import Dense, StateArray
+from wavemdp.core.language import caps
 from wavemdp.core.language.model import Model
+from wavemdp.core.language.rules import Rule
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import html_table, written
-from wavemdp.core.support.errors import ModelError, unknown
+from wavemdp.core.support.errors import ConvergenceError, ModelError, unknown
 from wavemdp.core.support.files import PathLike
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from wavemdp.core.analysis.delay import Delay
+
 _Value = TypeVar("_Value")
+_QUICK_PAIRS = 200_000  # of states and actions; their long run is found in a fraction of a second
 
 
 class _Detail(Generic[_Value]):
@@ -97,12 +106,17 @@ class Result:
         facts = {name: value for name, value in self.summary().items() if value is not None}
         return {name: written(value) for name, value in facts.items()}
 
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """The `notes`, and those that are worked out only when the result is shown."""
+        return self.notes
+
     def __repr__(self) -> str:
         lines = [f"{name}: {text}" for name, text in self._facts().items()]
-        return "\n  ".join([type(self).__name__, *lines, *self.notes])
+        return "\n  ".join([type(self).__name__, *lines, *self.remarks])
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
+        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.remarks)
         return html_table(type(self).__name__, self._facts()) + notes
 
 
@@ -126,7 +140,8 @@ class Solution(Result):
     """An exact answer: no value is off by more than `error_bound`.
 
     Under the average criterion the bound is on `gain`, the long-run cost per slot. That is one
-    number, or an array over the states where it depends on where one starts.
+    number, or an array over the states where it depends on where one starts. If slots have a
+    duration, the gain and the metrics are per unit of time.
     """
 
     error_bound: float
@@ -166,10 +181,76 @@ class Solution(Result):
 
     @cached_property
     def stationary(self) -> np.ndarray:
-        """The long-run share of slots in each state, from the start. Episodes start afresh."""
+        """The long-run share of time in each state, from the start. Episodes start afresh."""
         shares = self.solved_under.stationary(self.model, self.policy)
         shares.flags.writeable = False
         return shares
+
+    @cached_property
+    def at_last(self) -> Mapping[str, float]:
+        """The long-run share of time that each state variable spends at its last value."""
+        states, found = self.model.network.states, {}
+        shares = self.stationary.reshape(tuple(states.shape.values()))
+        for place, axis in enumerate(states.axes):
+            own = shares.sum(axis=tuple(i for i in range(shares.ndim) if i != place))
+            for position, column in zip(axis.positions, axis.rows.T, strict=True):
+                last = column == states.sizes[position] - 1
+                found[states.names[position]] = float(own[last].sum())
+        return found
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """The `notes`, and one on capped states that are often at their last value.
+
+        That needs the long run, so a large model has it only once `stationary` has been read.
+        """
+        network = self.model.network
+        quick = network.states.size * network.actions.size <= _QUICK_PAIRS
+        endless = self.horizon is None and not network.can_stop
+        if (quick or "stationary" in self.__dict__) and endless and network.derived(caps.capped):
+            with suppress(ConvergenceError):  # a chain too slow to have a long run
+                return *self.notes, *caps.cap_notes(network, self.at_last)
+        return self.notes
+
+    def distribution(self, name: str, *, per: str | None = None) -> "pd.Series":
+        """The long-run probability of each value of a state, action, event, cost or metric.
+
+        A copied variable gives the mean over its copies. If slots have a duration, a state's
+        values are weighted `per="time"` by default, and all others `per="slot"`.
+
+        >>> import wavemdp as wm
+        >>> result = wm.solve(wm.models.multi_access(transmitters=1), criterion="average")
+        >>> result.distribution("send_0").round(2).tolist()
+        [0.07, 0.93]
+        """
+        from wavemdp.core.analysis.readings import distribution
+
+        return distribution(self.model.network, self.policy, self.stationary, name, per)
+
+    def transient(self, n: int) -> "pd.DataFrame":
+        """The mean of each cost and metric in slots 0 to n - 1, from the start and undiscounted."""
+        from wavemdp.core.analysis.readings import transient
+
+        return transient(self.model.network, self.policy, n)
+
+    def to_frame(self, time: int = 0) -> "pd.DataFrame":
+        """A row for each state: its variables, its action and its `value`.
+
+        Where the policy randomises, each action that it takes has a row, with its `probability`.
+        """
+        from wavemdp.core.analysis.readings import frame
+
+        return frame(self.model.network, self.policy, self.values, time)
+
+    def delay(self, queue: str, *, arrivals: Rule, departures: Rule) -> "Delay":
+        """The delay of a packet in the first-in-first-out queue whose length is the state `queue`.
+
+        `arrivals` and `departures` are names or rules that count the packets offered and served
+        in a slot. Arrivals that do not fit are lost, and service of an empty queue is ignored.
+        """
+        from wavemdp.core.analysis.delay import delay
+
+        return delay(self.model, self.policy, self.stationary, queue, arrivals, departures)
 
     def summary(self) -> dict[str, Any]:
         facts = super().summary() | {"criterion": self.criterion, "horizon": self.horizon}

@@ -3,11 +3,12 @@
 import html
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from wavemdp.core.arguments import PolicyLike, Seed, resolve_discount
+from wavemdp.core.language import caps
 from wavemdp.core.language.durations import killed
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
@@ -33,6 +34,7 @@ class Simulated:
 
     `achieved` is the gain or the start value, in the model's own sign. `metrics` are in the units
     of a solution's, and hold each copy's own figures too; `shown` names all but those.
+    `at_last` is the long-run share of time that each queue or age spends at its last value.
     """
 
     achieved: float
@@ -45,6 +47,7 @@ class Simulated:
     steps: int
     shown: tuple[str, ...]
     notes: tuple[str, ...]
+    at_last: Mapping[str, float] = field(default_factory=dict)
 
     def summary(self) -> dict[str, object]:
         """The headline facts, as plain values."""
@@ -112,11 +115,13 @@ def monte_carlo(
     fitted = fit_policy(policy, network, rng)
     if network.duration and isinstance(fitted, Policy) and fitted.horizon:
         raise ModelError("A horizon counts slots, and this model's slots have a duration.")
-    shown = _shown(network)
+    shown, names = _shown(network), list(network.declared.measures)
+    capped = network.derived(caps.capped) if discount is None else ()
     if discount is None:
-        means, weights, notes = _long_run(runner_for(network, fitted), seeds, steps, shown)
+        runner = runner_for(network, fitted, capped=capped)
+        means, weights, notes = _long_run(runner, seeds, steps, shown)
         if network.duration:  # a ratio for each run, since runs may settle in different classes
-            time = means[:, 1 + list(network.declared.measures).index(network.duration)]
+            time = means[:, 1 + names.index(network.duration)]
             means, weights = means / time[:, None], np.ones(runs)
     else:
         even, per_slot = network, discount
@@ -127,8 +132,9 @@ def monte_carlo(
         means, weights, notes, steps = _episodes(runner, seeds, steps, per_slot)
         means[:, 1:] *= 1 if per_slot == discount else (1 - discount) / (1 - per_slot)
     means[:, 0] *= network.sign
-    found = intervals.ratio_intervals(means, weights) + 0.0  # rows: mean, low, high
-    names, (mean, low, high) = network.declared.measures, found.tolist()
+    means, last = np.hsplit(means, [1 + len(names)])
+    at_last = dict(zip(capped, (last.sum(axis=0) / weights.sum()).tolist(), strict=True))
+    mean, low, high = (intervals.ratio_intervals(means, weights) + 0.0).tolist()
     ends = list(zip(low, high, strict=True))
     return Simulated(
         mean[0],
@@ -140,7 +146,8 @@ def monte_carlo(
         runs,
         steps,
         tuple(shown),
-        tuple(notes),
+        (*notes, *caps.cap_notes(network, at_last)),
+        at_last,
     )
 
 
@@ -158,7 +165,7 @@ def _long_run(
     if steps < _SEGMENTS:
         raise ModelError(f"A long-run average needs at least {_SEGMENTS} steps, not {steps}.")
     lengths = np.diff([steps * segment // _SEGMENTS for segment in range(_SEGMENTS + 1)])
-    sums = np.zeros((len(seeds), 1 + len(runner.program.metrics)))
+    sums = np.zeros((len(seeds), runner.program.columns))
     watched = np.empty((len(seeds), _SEGMENTS, 1 + len(shown)))
     for low in range(0, len(seeds), runner.at_once):
         rows = slice(low, low + runner.at_once)

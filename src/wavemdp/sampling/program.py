@@ -23,7 +23,8 @@ class Program:
     The measures are the cost to minimise, and then `metrics`. If `recorded`, each is worked out in
     every slot, for a log. Otherwise each distinct term is summed by itself, so that a metric and
     its total over the copies cost no more than one of them. `events` are drawn even if nothing
-    reads them. Episodes begin at the start or, if `anywhere`, in a uniformly drawn state.
+    reads them. Each `capped` state adds a last measure, the time at its last value. Episodes begin
+    at the start or, if `anywhere`, in a uniformly drawn state.
     """
 
     def __init__(
@@ -33,9 +34,13 @@ class Program:
         recorded: bool,
         anywhere: bool = False,
         events: tuple[str, ...] = (),
+        capped: tuple[str, ...] = (),
     ) -> None:
         self.network, self.metrics = network, metrics
         measures = slots.weighted_terms(network, metrics)
+        clock = network.declared.measures[network.duration][0] if network.duration else []
+        measures += [[(1.0, (name, *clock))] for name in capped]
+        self.columns = len(measures)
         terms = dict.fromkeys(term for each in measures for _, term in each)
         needed = {*network.outputs, *events, *(key for term in terms for key in term)}
         self.names, slot, batches = _compile_slot(network, needed, recorded)
@@ -80,8 +85,8 @@ class Program:
         return compile_actor(None, self.network, self.names)
 
     def measures(self, sums: np.ndarray) -> np.ndarray:
-        """The `(runs, 1 + metrics)` measures from the loop's `(runs, sums)`, if not recorded."""
-        count, weighted = 1 + len(self.metrics), sums[:, self._columns] * self._weights
+        """The `(runs, columns)` measures from the loop's `(runs, sums)`, if not recorded."""
+        count, weighted = self.columns, sums[:, self._columns] * self._weights
         return np.array([np.bincount(self._rows, run, count) for run in weighted], np.float64)
 
 

@@ -127,7 +127,7 @@ class Runner:
             progress.report("Simulating", span[0] + (span[1] - span[0]) * done / count, 1)
 
     def take_sums(self) -> np.ndarray:
-        """The `(runs, 1 + metrics)` sums since they were last taken."""
+        """The `(runs, measures)` sums since they were last taken."""
         sums = self.memory.tallies[:, SUMS : SUMS + self.program.sums]
         found = self.program.measures(sums)
         sums[:] = 0
@@ -150,10 +150,16 @@ class Runner:
 
 
 def runner_for(
-    network: Network, policy: Fitted, *, recorded: bool = False, discount: float = 1.0
+    network: Network,
+    policy: Fitted,
+    *,
+    recorded: bool = False,
+    discount: float = 1.0,
+    capped: tuple[str, ...] = (),
 ) -> Runner:
     """A runner that sums the cost and every cost and metric, from the model's start."""
     network, policy = with_memory(network, policy)
     events = tuple(policy.events) if isinstance(policy, Callback) else ()
-    program = network.derived(Program, tuple(network.declared.measures), recorded, False, events)
+    metrics = tuple(network.declared.measures)
+    program = network.derived(Program, metrics, recorded, False, events, capped)
     return Runner(program, policy, discount=discount)

@@ -96,11 +96,19 @@ def compile_measures(
     for each in measures:
         for weight, term in each:
             for place, key in enumerate(term, start=1):
-                numbers = np.asarray(network.nodes[key].values, np.float64)
+                numbers = _numbers(network, key)
                 first = values.add(numbers * weight if place == 1 and weight != 1 else numbers)
                 factors.append((registers[key], first, place == len(term)))
         bounds.append(len(factors))
     return indices(factors).reshape(-1, 3), indices(bounds), values.joined(np.float64)
+
+
+def _numbers(network: Network, key: str) -> np.ndarray:
+    """What each value of a factor counts for. A state counts as 1 at its last value, else 0."""
+    if key in network.nodes:
+        return np.asarray(network.nodes[key].values, np.float64)
+    size = len(network.states.variables[key])
+    return 1.0 * (np.arange(size) == size - 1)
 
 
 def compile_slot(network: Network, needed: Collection[str]) -> Stages:

@@ -1,0 +1,1 @@
+"""Readings of an exact solution: distributions, transients, tables and delays."""
