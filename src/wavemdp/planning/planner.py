@@ -55,6 +55,10 @@ def plan(
 
 def _planner(network: Network) -> Callable[[Request], Plan]:
     """The planner for a model's structure."""
+    if network.sees:
+        from wavemdp.planning.local.planner import plan_locally
+
+        return plan_locally
     return plan_exactly if is_quick(network) else _plan_large
 
 

@@ -71,7 +71,7 @@ class Model:
     A rule is a function whose argument names say what it reads, and which returns a value or a
     `{value: probability}` dict. It is tabulated when declared. `inputs=[names]` replaces the
     argument names, and lets an array stand in for the function. With `rewards=True`, what
-    `cost` declares is maximised instead.
+    `cost` declares is maximised instead. `title` names the model in exported headers.
 
     >>> import wavemdp as wm
     >>> m = wm.Model(discount=0.9)
@@ -86,10 +86,12 @@ class Model:
 
     discount: float | None = None
     rewards: bool = field(default=False, kw_only=True)
+    title: str = field(default="", kw_only=True)
     declared: Declarations = field(default_factory=Declarations, kw_only=True)
 
     def __post_init__(self) -> None:
         instance("rewards", self.rewards, bool, "True or False")
+        instance("title", self.title, str, "text")
         if self.discount is not None:
             self.discount = number("discount", self.discount, 0, 1)
 
@@ -278,7 +280,9 @@ class Model:
 
     def copy(self) -> "Model":
         """A model that can be extended without changing this one."""
-        return Model(self.discount, rewards=self.rewards, declared=self.declared.copy())
+        return Model(
+            self.discount, rewards=self.rewards, title=self.title, declared=self.declared.copy()
+        )
 
     def frozen(self) -> "Model":
         """A checked copy for a result to keep; it shares what has been compiled."""

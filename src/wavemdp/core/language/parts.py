@@ -93,9 +93,11 @@ def alone(network: "Network", part: Part) -> Declarations:
     declared.hidden = [name for name in declared.states if part.names.get(name, name) in hidden]
     events = *declared.tables, *declared.totals
     declared.observed = [name for name in events if part.names.get(name, name) in observed]
-    for action in part.declared.sees:
-        seen = (local.get(key, key) for key in network.sees[part.key(action)])
-        declared.sees[action] = [name for name in seen if name in declared.states]
+    declared.sees = {
+        action: [name for key in seen if (name := local.get(key, key)) in declared.states]
+        for action in part.declared.sees
+        if (seen := network.sees.get(part.key(action))) is not None
+    }
     starts = ((name, whole.start.get(part.names.get(name, name))) for name in declared.states)
     declared.start = {name: start for name, start in starts if start is not None}
     for name, terms in network.derived(_costs_by_part).get(part, {}).items():

@@ -1,0 +1,1 @@
+"""Planning for nodes that each choose from what they see."""
