@@ -22,7 +22,9 @@ from wavemdp.cli.fit import (
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.core.support.errors import ModelError
 
-Saved = Annotated[Path, Argument(metavar="RESULT", help="Saved by solve or learn with --out.")]
+Saved = Annotated[
+    Path, Argument(metavar="RESULT", help="Saved by solve, plan or learn with --out.")
+]
 
 
 def replay(
@@ -54,12 +56,15 @@ def replay(
 ) -> None:
     """Run a policy on held-out rows of a trace, beside the model's prediction and baselines."""
     import wavemdp as wm
+    from wavemdp.core.policies.policy import BasePolicy
     from wavemdp.named import open_model
 
     shared.check_outputs(force, plot=plot)
     saved = wm.load(result)
-    if not isinstance(getattr(saved, "policy", saved), wm.Policy):
-        raise ModelError(f"{result} holds no policy. Save one with solve --out or learn --out.")
+    if not isinstance(getattr(saved, "policy", saved), BasePolicy):
+        raise ModelError(
+            f"{result} holds no policy. Save one with solve, plan or learn, and --out."
+        )
     if model is None and getattr(saved, "model", None) is None:
         raise ModelError(f"{result} holds no model. Name one with --model.")
     # The shell turns a glob into many words, which arrive among the parameters.

@@ -59,6 +59,10 @@ def _planner(network: Network) -> Callable[[Request], Plan]:
         from wavemdp.planning.local.planner import plan_locally
 
         return plan_locally
+    if network.hidden:
+        from wavemdp.planning.hidden.planner import plan_hidden
+
+        return plan_hidden
     return plan_exactly if is_quick(network) else _plan_large
 
 

@@ -12,9 +12,13 @@ from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
 from wavemdp.core.overview import is_small
 from wavemdp.core.policies.decisions import Decisions
-from wavemdp.core.policies.policy import Policy
+from wavemdp.core.policies.finite import FiniteController
+from wavemdp.core.policies.policy import BasePolicy, Policy
+from wavemdp.core.policies.priorities import Priority
+from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support.display import aligned
 from wavemdp.core.support.errors import ModelError, choose, instance
+from wavemdp.sampling.actors import Fitted, fit_policy
 from wavemdp.sampling.stages import generator
 from wavemdp.solvers.exact import evaluate
 from wavemdp.traces.chains.fitted import Origin, origins
@@ -85,6 +89,7 @@ def replay(
     Another trace is used whole. It is read as the fit read its own, unless `column` or the options
     of `Reading` say otherwise. `state` names the one variable to drive; if `fit_chain` did not make
     it, give its `column` and `bins`. `baselines` adds policies or rules to the built-in ones.
+    A hidden channel follows the trace too, and a controller sees only what the model lets it.
 
     >>> import wavemdp as wm
     >>> trace = {"cqi": [3, 3, 12, 12, 12] * 400}
@@ -97,19 +102,16 @@ def replay(
     (499, 0.0, 0.4)
     """
     network = as_model(model).network
-    fitted = Decisions.of_network(network).policy(policy)
+    fitted = _compiled(model, policy)
     instance("baselines", baselines, Mapping | None, "a dict of named policies")
-    own = {
-        str(name): Decisions.of_network(network).policy(each)
-        for name, each in (baselines or {}).items()
-    }
+    own = {str(name): _compiled(model, each) for name, each in (baselines or {}).items()}
     sources = _sources(model, state, column, bins)
     levels, held_out, notes = replayed_levels(trace, sources, bins, reading, seen)
     passes = min(-(-SLOTS // len(levels)), MOST_PASSES)
     simulator, rng = TraceDrivenSimulator(model, list(sources)), generator(seed)
     shared_seed = rng.integers(1 << 63)  # the same arrivals and losses for every policy
 
-    def measured(each: Policy | None) -> dict[str, float]:
+    def measured(each: Fitted) -> dict[str, float]:
         means = simulator.means(each, levels, passes, generator(shared_seed)).mean(axis=0)
         return _named(network, means)
 
@@ -122,16 +124,34 @@ def replay(
             f"Outside the model's range: {', '.join(off)}. These rows differ from the fitted "
             "channel by more than chance."
         )
+    if isinstance(fitted, FiniteController) and (
+        count := simulator.impossible(fitted, levels, rng)
+    ):
+        notes.append(
+            f"The policy's model holds {count:,} of the observations impossible. The controller "
+            "went on from a fresh belief after each."
+        )
     if len(levels) < FEWEST_SLOTS:
         notes.append(f"Too little evidence for fine comparisons: only {len(levels):,} slots.")
     return Replay(len(levels), passes, held_out, metrics, predicted, ranges, compared, tuple(notes))
+
+
+def _compiled(model: Model, given: PolicyLike | None) -> Fitted:
+    """A policy that runs compiled: a table, unless it has a memory or the model is large."""
+    policy = getattr(given, "policy", given)
+    if isinstance(policy, FiniteController) or (
+        isinstance(policy, Priority | ScorePolicy) and not is_small(model)
+    ):
+        return fit_policy(policy, model.network, generator(0))
+    return Decisions.of_network(model.network).policy(policy)
 
 
 def _sources(model: Model, state: str | None, column: str | None, bins: Bins) -> dict[str, Origin]:
     """The variables to drive, and how each is read."""
     found = origins(model)
     if state is not None:
-        values = choose("state", state, model.declared.states)
+        measured = {name: model.declared.values(name) for name in found}
+        values = choose("state", state, model.declared.states | measured)
         found = {state: found.get(state) or Origin(column or state, Levels(tuple(values)))}
     if not found:
         raise ModelError(
@@ -152,7 +172,7 @@ def _named(network: Network, means: np.ndarray) -> dict[str, float]:
 
 
 def _prediction(
-    model: Model, policy: Policy, slots: int, rng: np.random.Generator
+    model: Model, policy: Fitted, slots: int, rng: np.random.Generator
 ) -> tuple[dict[str, float], dict[str, tuple[float, float]]]:
     """The model's means per slot, and the range of the means of its runs of `slots` slots."""
     network, window = model.network, min(slots, WINDOW)
@@ -160,7 +180,9 @@ def _prediction(
     runs = TraceDrivenSimulator(model).means(policy, np.empty((window, 0, 2)), passes, rng)
     means = runs.mean(axis=0)
     ends = means + (np.quantile(runs, [0.025, 0.975], axis=0) - means) * np.sqrt(window / slots)
-    if is_small(model) and not (network.can_stop or policy.horizon):
+    one_memory = isinstance(policy, FiniteController) and len(policy.memories) == 1
+    stationary = one_memory or (isinstance(policy, Policy) and not policy.horizon)
+    if isinstance(policy, BasePolicy) and stationary and is_small(model) and not network.can_stop:
         exact = evaluate(model, policy, criterion="average").metrics
         cost = sum(weight * exact[name] for name, weight in network.objective.items())
         long_run = np.array([cost, *(exact[name] for name in network.declared.measures)])
@@ -187,16 +209,17 @@ def _outside(
 
 
 def _baselines(
-    model: Model, policy: Policy, driven: list[str], levels: np.ndarray
-) -> dict[str, Policy | None]:
+    model: Model, policy: Fitted, driven: list[str], levels: np.ndarray
+) -> dict[str, Fitted]:
     """The policy blind to the channel, each action taken whenever allowed, and random actions."""
     network = model.network
     states, actions = network.states, network.actions
-    if actions.size == 1:
+    if actions.numberable and actions.size == 1:
         return {}
-    rivals: dict[str, Policy | None] = {}
+    rivals: dict[str, Fitted] = {}
     if is_small(model):
-        if not policy.horizon and set(driven) <= states.shape.keys():
+        seen = states.shape.keys() - set(network.hidden)
+        if isinstance(policy, Policy) and not policy.horizon and set(driven) <= seen:
             rivals["blind to the channel"] = _blind(network, policy, driven, levels)
         for action, multi_index in enumerate(
             actions.multi_indices() if actions.size <= MOST_FIXED else ()

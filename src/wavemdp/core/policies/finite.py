@@ -75,6 +75,7 @@ class FiniteController(BasePolicy):
     >>> import wavemdp as wm
     >>> m = wm.Model(discount=0.9)
     >>> m.chain("channel", [[0.9, 0.1], [0.1, 0.9]])
+    >>> m.start(channel={0: 0.6, 1: 0.4})
     >>> m.hide("channel")
     >>> m.action("guess", [0, 1])
     >>> m.event("right", lambda guess, channel: guess == channel)
@@ -131,14 +132,17 @@ class FiniteController(BasePolicy):
     def controller(self, seed: Seed = None) -> Controller:
         return _Running(self, np.random.default_rng(seed))
 
-    def attached(self, network: Network) -> tuple[Model, Policy | ScorePolicy]:
+    def attached(
+        self, network: Network, impossible: str | None = None
+    ) -> tuple[Model, Policy | ScorePolicy]:
         """The model with the memories as its last states, and the ordinary policy that runs it.
 
-        Whatever simulates or evaluates a policy can so take a controller.
+        Whatever simulates or evaluates a policy can so take a controller. `impossible` names a
+        metric to add, which counts the signals that the controller's own model rules out.
         """
         self._require_readable(network)
         builder = Builder(Model(rewards=network.sign < 0, declared=network.declared.copy()))
-        builder.model.edit().hidden = []
+        builder.model.edit().hidden, surprises = [], []
         for memory in self.memories:
             signal: tuple[str, ...] = ()
             counts = [*map(len, memory.steps), memory.following.shape[1]][1:]
@@ -146,10 +150,14 @@ class FiniteController(BasePolicy):
                 rows = Tensor((*signal, name), step if signal else step[0])
                 signal = (builder.private("signal"),)
                 builder.table(signal[0], Table("The signal", range(count), rows))
-            following = memory.following if signal else memory.following[:, 0]
-            values, rows = range(len(following)), Tensor((memory.name, *signal), following)
+            axes, values = (memory.name, *signal), range(len(memory.following))
+            columns = slice(None) if signal else 0
+            rows = Tensor(axes, memory.following[:, columns])
+            surprises += [[Tensor(axes, 1.0 - memory.possible[:, columns])]] if impossible else []
             builder.state(memory.name, values)
             builder.next(memory.name, Table("The memory", values, rows))
+        if impossible:
+            builder.metric(impossible, surprises)
         states, policy = builder.model.network.states, self.decision
         if isinstance(policy, ScorePolicy):
             return builder.model, ScorePolicy.of(builder.model.network, policy.scores)

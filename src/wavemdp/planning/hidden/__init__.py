@@ -1,0 +1,1 @@
+"""Planning from what a policy can see, when some states are hidden."""
