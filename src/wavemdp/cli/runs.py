@@ -72,6 +72,26 @@ def grid(words: Sequence[str] | None) -> dict[str, list[object]]:
     return {name: values(text) for name, text in pairs(words).items()}
 
 
+def bounds(words: Sequence[str] | None) -> dict[str, list[tuple[object, object]]]:
+    """For each metric, the (lower, upper) pairs that words such as `airtime<=0.2,0.4` give.
+
+    >>> bounds(["airtime<=0.2,0.4", "airtime>=0.1"])
+    {'airtime': [(0.1, 0.2), (0.1, 0.4)]}
+    """
+    sides: dict[str, dict[str, list[object]]] = {}
+    for word in words or ():
+        if not (match := re.fullmatch(r"\s*([^<>=]+?)\s*([<>])=?([^<>=]+)", word)):
+            raise ModelError(f"Expected bounds in quotes, as in 'airtime<=0.2,0.4', not {word!r}.")
+        name, side, text = match.groups()
+        if side in sides.setdefault(name, {}):
+            raise ModelError(f"{name} {side}= is given twice.")
+        sides[name][side] = values(text.strip())
+    return {
+        name: [(low, high) for low in each.get(">", [None]) for high in each.get("<", [None])]
+        for name, each in sides.items()
+    }
+
+
 def budgets(text: str) -> float | list[float]:
     """One number, or a list of them."""
     if re.search(r",0\d\d\b", text):

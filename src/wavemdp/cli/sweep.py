@@ -25,6 +25,10 @@ def sweep(
     discount: shared.Discount = None,
     average: shared.Average = False,
     horizon: shared.Horizon = None,
+    subject_to: Annotated[
+        list[str] | None,
+        Option(metavar="BOUNDS", help="One more axis, such as 'airtime<=0.2:0.6:0.1'. Repeatable."),
+    ] = None,
     trajectory: runs.Trajectory = 5,
     jobs: runs.Jobs = None,
     dask: runs.Dask = None,
@@ -53,6 +57,7 @@ def sweep(
             seeds=seeds,
             policy=runs.open_policy(policy) if policy else None,
             **shared.criterion(discount, average, horizon),
+            subject_to=runs.bounds(subject_to),
             trajectory=trajectory or None,
             out=out,
             jobs=jobs,

@@ -6,6 +6,7 @@ import os
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,17 +16,26 @@ from wavemdp.api import DEFAULT_SAMPLES, TRAJECTORY
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.support import memory, progress
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.errors import ModelError, instance
 from wavemdp.core.support.files import PathLike
 from wavemdp.core.support.frames import write_table
-from wavemdp.experiments.contenders import EXACT, MethodsLike, Sampling, as_contenders, seeds_of
+from wavemdp.experiments.contenders import (
+    EXACT,
+    Contender,
+    Fixed,
+    MethodsLike,
+    Sampling,
+    as_contenders,
+    seeds_of,
+)
 from wavemdp.experiments.fingerprints import digest, fingerprint, library_version
 from wavemdp.experiments.records import Folder, Hashes, as_text
-from wavemdp.experiments.scoring import constraints_for
+from wavemdp.experiments.scoring import SubjectTo, constraints_for
 from wavemdp.experiments.terms import MOST_RUNS, as_budgets, as_seeds, as_terms
 from wavemdp.experiments.trials import Trial, failure
 from wavemdp.experiments.workers import Scheduler, run_trials
 from wavemdp.named import open_model
+from wavemdp.solvers.budgets.generation import read_bounds
 from wavemdp.summaries import COLUMNS, Row, tidy
 
 ModelFamily: TypeAlias = Callable[..., Model] | PathLike  # a function, a built-in name or a file
@@ -54,6 +64,7 @@ def sweep(
     discount: float | None = None,
     criterion: str = "discounted",
     horizon: int | None = None,
+    subject_to: Mapping[str, object] | None = None,
     trajectory: int | None = TRAJECTORY,
     out: PathLike | None = None,
     jobs: int | None = None,
@@ -64,6 +75,9 @@ def sweep(
     `model` is a function that returns a `Model`, a built-in name or a file. Each parameter has a
     list of values, or one value. `methods` are those of `compare`, and `"exact"`. Each run's seed
     comes from its parameters, method and repeat, so the numbers do not depend on where it ran.
+
+    `subject_to` is that of `solve`, and a list of bounds is one more axis. Its columns are named as
+    in `airtime_at_most` and `throughput_at_least`.
 
     With a folder `out`, every run is saved as it ends, and calling again runs only those that are
     missing or failed. `table.attrs["skipped"]` counts the others. If the model or a method has
@@ -82,19 +96,24 @@ def sweep(
     field = as_contenders(methods, terms.estimating)
     learners = [each for each in field if isinstance(each, Sampling)]
     entries = [(each, n) for each in field for n in seeds_of(each, repeats)]
-    _limit(len(points) * len(entries))
+    bounds = _bounds(first, subject_to, field)
+    _limit(len(points) * len(bounds) * len(entries))
     for learner in learners:
         learner.start(first, budgets, 0, terms.arguments)  # refuses a misspelt option at once
 
     identities: dict[str, Identity] = {}
     trials: dict[str, Trial] = {}
     rows: dict[str, list[Row]] = {}
-    for point, built in zip(points, models, strict=True):
+    for (point, built), (columns, within) in itertools.product(
+        zip(points, models, strict=True), bounds
+    ):
         for contender, repeat in entries:
-            identity = Identity(point, contender.label, repeat)
+            identity = Identity({**point, **columns}, contender.label, repeat)
             identities[name := digest(as_text(identity._asdict()))] = identity
             if isinstance(built, Model):
                 seed, constraints = int(name[:_SEED_DIGITS], 16), constraints_for(contender, field)
+                if within:
+                    contender, constraints = _bounded(contender, within), [within]
                 trial = Trial(
                     built, contender, budgets, seed, terms, None, constraints, with_metrics=True
                 )
@@ -108,6 +127,7 @@ def sweep(
         settings |= {"methods": {each.label: each.options for each in field}}
         settings |= {"samples": budgets, "seeds": repeats}
         settings |= {"options": {**terms.criterion, **terms.sampling}}
+        settings |= {"subject_to": [columns for columns, _ in bounds]} if subject_to else {}
         folder, hashes = Folder(out, settings), _hashes(trials)
         rows |= {name: found for name in trials if (found := folder.finished(name, hashes[name]))}
     waiting = [name for name in trials if name not in rows]
@@ -121,11 +141,40 @@ def sweep(
     cells = (
         _cells(each.parameters) | row for name, each in identities.items() for row in rows[name]
     )
-    table = tidy(cells, list(_cells(points[0])))
+    table = tidy(cells, list(_cells({**points[0], **bounds[0][0]})))
     table.attrs |= {"runs": len(identities), "skipped": len(trials) - len(waiting)}
     if folder:
         write_table(table, folder.path / RESULTS)
     return table
+
+
+def _bounds(
+    model: Model, subject_to: Mapping[str, object] | None, field: Sequence[Contender]
+) -> list[tuple[Point, SubjectTo]]:
+    """Each combination of the bounds: its cells of the table, and the `subject_to` of its runs."""
+    if not subject_to:
+        return [({}, {})]
+    if any("subject_to" in each.options for each in field):
+        raise ModelError("Give subject_to to the sweep or to its methods, not to both.")
+    instance("subject_to", subject_to, Mapping, 'a dict such as {"airtime": [0.2, 0.4]}')
+    pairs = {k: [v] for k, v in subject_to.items() if isinstance(v, tuple) and len(v) == 2}
+    combinations: list[Any] = grid({**subject_to, **pairs})[1]
+    cells = [
+        {
+            f"{b.metric}_at_{'most' if b.sign > 0 else 'least'}": b.limit
+            for b in read_bounds(model, c)
+        }
+        for c in combinations
+    ]
+    names = dict.fromkeys(name for each in cells for name in each)
+    return [(names | each, within) for each, within in zip(cells, combinations, strict=True)]
+
+
+def _bounded(contender: Contender, within: SubjectTo) -> Contender:
+    """The contender, told of the bounds. A fixed policy is only scored against them."""
+    if isinstance(contender, Fixed):
+        return contender
+    return replace(contender, options={**contender.options, "subject_to": within})
 
 
 def _hashes(trials: Mapping[str, Trial]) -> dict[str, Hashes]:

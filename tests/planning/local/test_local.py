@@ -45,8 +45,8 @@ def saturated(nodes, shared=True):
 @pytest.fixture
 def short_search(monkeypatch):
     monkeypatch.setattr(simulated, "_DECISIONS", 200_000)
-    monkeypatch.setattr(simulated, "_MOST_SLOTS", 10_000)
-    monkeypatch.setattr(simulated, "_STEPS", 30)
+    monkeypatch.setattr(simulated, "_MOST_SLOTS", 30_000)
+    monkeypatch.setattr(simulated, "_STEPS", 40)
     monkeypatch.setattr(simulated, "_TRIALS", 2)
 
 
@@ -80,6 +80,7 @@ def test_copies_share_their_chance_and_listed_nodes_need_not():
     shared = wm.plan(saturated(2), **AVERAGE)
     assert shared.policy.node("send_0")() == pytest.approx({0: 0.5, 1: 0.5}, abs=1e-4)
     assert (shared.achieved, shared.bound) == pytest.approx((0.5, 1))
+    assert shared.policy.thresholds() == ["send_0 with probability 0.5"]
     apart = wm.plan(saturated(2, shared=False), **AVERAGE)
     assert apart.achieved == pytest.approx(1)
     assert sorted(apart.policy(on=[0, 0]).values()) == [0, 1]

@@ -1,5 +1,6 @@
 """The policy of nodes that each choose alone, from what they see."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from wavemdp.core.language.limits import MOST_ACTIONS
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies.policy import BasePolicy, Policy
+from wavemdp.core.policies.thresholds import Thresholds, describe
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import ModelError, choose
 
@@ -61,12 +63,14 @@ class LocalPolicy(BasePolicy):
         data = data.argmax(axis=1) if np.count_nonzero(data) == len(data) else data
         return Policy(Dense(seen, data), Space({action: self.actions.variables[action]}))
 
-    def thresholds(self) -> list[str]:
+    def thresholds(self) -> Thresholds:
         """What each node does, in words. Of nodes that share their choices, the first is shown."""
         firsts: dict[int, str] = {}
         for each in self.choices:
             firsts.setdefault(id(each.data), each.axes[-1])
-        return [line for name in firsts.values() for line in self.node(name).thresholds()]
+        nodes = map(self.node, firsts.values())
+        told = [describe(node.states, node.actions, node.choices.full()) for node in nodes]
+        return min(told, key=len) if not all(told) else Thresholds(itertools.chain(*told))
 
     def distribution(self, state: np.ndarray, time: int = 0) -> tuple[np.ndarray, np.ndarray]:
         rows = self._rows(state)

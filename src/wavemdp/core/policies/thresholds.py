@@ -1,51 +1,135 @@
-"""A policy in a few lines of words, where it switches at thresholds of one variable."""
+"""A policy in a few lines of words, where it switches at thresholds of a variable or a sum."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from wavemdp.core.factors.tensor import distinct_rows
-from wavemdp.core.language.space import Space, Values
+from wavemdp.core.language.space import Space, Values, bare
 
 MOST_STATES = 5_000_000  # a search through this many takes a few seconds
 _MOST_LINES = 24  # a longer description is no easier to read than a plot
+_FEW_LINES = 2  # no sum is sought to shorten a description this short
+_HEAVIEST = 4  # weight in a sum, as of a call that takes four channels
+# Cells that the search for a sum may visit, and what one sum costs besides: under a second in all.
+_MOST_WORK, _SUM_WORK = 10_000_000, 2_000
+_REMEDY = "See plots.policy_map or to_frame."
 _INVALID = -1  # the label of a state that is not valid
 _NEVER = "never "
 # A range of each other variable, and the labels along the threshold variable inside those ranges.
 _Box = tuple[list[tuple[int, int]], np.ndarray]
 
 
-def describe(states: Space, actions: Space, choices: np.ndarray) -> list[str]:
+class Thresholds(list[str]):
+    """Lines that tell a policy. If there are none, `reason` says why."""
+
+    def __init__(self, lines: Iterable[str] = (), reason: str = "") -> None:
+        super().__init__(lines)
+        self.reason = reason
+
+    def __repr__(self) -> str:
+        return super().__repr__() + f"  # {self.reason}" * bool(self.reason)
+
+
+def describe(states: Space, actions: Space, choices: np.ndarray) -> Thresholds:
     """One sentence for each action variable and setting of the other variables that it reads.
 
     `choices` holds action numbers or probabilities. The list is empty unless every action variable
-    only rises or only falls along some state variable, and few lines tell it.
+    only rises or only falls along some state variable or sum of them, and few lines tell it.
     """
-    multi_indices, lines = tuple(states.multi_indices().T), []
+    valid, lines = np.zeros(states.sizes, np.bool_), list[str]()
+    valid[tuple(states.multi_indices().T)] = True
     for name, values in actions.named(actions.multi_indices()).items():
         labels, meanings = _labels(choices, values, len(actions.variables[name]))
         grid = np.full(states.sizes, _INVALID, np.int32)
-        grid[multi_indices] = labels
+        grid[valid] = labels
         grid, names = _trimmed(grid, states.names)
-        found = (_along(grid, axis, meanings) for axis in range(grid.ndim))
-        options = [(len(groups), axis, groups) for axis, groups in enumerate(found) if groups]
         words = [_choice(name, actions.variables[name], row) for row in meanings]
         if not names:
             lines.append(_always(words[grid.item()]))
-        elif not options:
-            return []
-        else:
-            _, axis, groups = min(options, key=lambda option: option[:2])
-            variable, others = names[axis], names[:axis] + names[axis + 1 :]
-            for spans, row in groups:
-                parts = [
-                    _span(n, states.variables[n], *s) for n, s in zip(others, spans, strict=True)
-                ]
-                where = ", ".join(part for part in parts if part)
-                text = _sentence(variable, states.variables[variable], row, words)
-                lines.append(f"{where}: {text}" if where else text)
-    return lines if len(lines) <= _MOST_LINES else []
+            continue
+        variables = {each: states.variables[each] for each in names}
+        options = [_lines(grid, variables, axis, meanings, words) for axis in range(grid.ndim)]
+        if not any(0 < len(each) <= _FEW_LINES for each in options):
+            options += [_lines(*each, -1, meanings, words) for each in _sums(grid, variables)]
+        if not any(options):
+            return Thresholds(reason=_reason(name, grid, names, meanings))
+        lines += options[min((len(each), i) for i, each in enumerate(options) if each)[1]]
+    if len(lines) > _MOST_LINES:
+        reason = f"It has thresholds, but they take {len(lines):,} lines, and at most {_MOST_LINES}"
+        return Thresholds(reason=f"{reason} are given. {_REMEDY}")
+    return Thresholds(lines)
+
+
+def _lines(
+    grid: np.ndarray,
+    variables: Mapping[str, Values],
+    axis: int,
+    meanings: np.ndarray,
+    words: list[str],
+) -> list[str]:
+    """The sentences with thresholds along one axis of the grid, if there are such."""
+    others = list(variables)
+    variable, lines = others.pop(axis), []
+    for spans, row in _along(grid, axis, meanings):
+        parts = [_span(n, variables[n], *span) for n, span in zip(others, spans, strict=True)]
+        where = ", ".join(part for part in parts if part)
+        text = _sentence(variable, variables[variable], row, words)
+        lines.append(f"{where}: {text}" if where else text)
+    return lines
+
+
+def _sums(
+    grid: np.ndarray, variables: Mapping[str, Values]
+) -> Iterator[tuple[np.ndarray, dict[str, Values]]]:
+    """The grid with some variables replaced by a sum, as its last axis, where no more matters."""
+    whole = [n for n, values in variables.items() if all(type(x) is int for x in values)]
+    cells = np.nonzero(grid != _INVALID)
+    columns, labels = dict(zip(variables, cells, strict=True)), grid[cells]
+    for weights in itertools.islice(_weights(whole), _MOST_WORK // (grid.size + _SUM_WORK)):
+        terms = [w * np.asarray(variables[n])[columns[n]] for n, w in weights.items()]
+        levels, ranks = np.unique(np.sum(terms, axis=0), return_inverse=True)
+        others = {n: values for n, values in variables.items() if n not in weights}
+        merged = np.full((*map(len, others.values()), len(levels)), _INVALID, np.int32)
+        places = (*(columns[name] for name in others), ranks)
+        merged[places] = labels
+        if (merged[places] == labels).all():
+            text = " ".join(
+                f"{'+-'[w < 0]} {f'{abs(w)} ' * (abs(w) > 1)}{n}" for n, w in weights.items()
+            )
+            yield merged, others | {text.removeprefix("+ "): tuple(levels.tolist())}
+
+
+def _weights(names: Sequence[str]) -> Iterator[dict[str, int]]:
+    """The sums to try, likeliest first: of all, of copies, and of two or three with weights."""
+    for chosen in (
+        names,
+        *([n for n in names if bare(n) == s] for s in dict.fromkeys(map(bare, names))),
+    ):
+        if len(chosen) > 1:
+            yield dict.fromkeys(chosen, 1)
+    sizes = range(1, _HEAVIEST + 1)
+    for count, later in (2, [*sizes, *(-size for size in sizes)]), (3, [*sizes]):
+        for weights in itertools.product(sizes, *[later] * (count - 1)):
+            for chosen in itertools.combinations(names, count) if math.gcd(*weights) == 1 else ():
+                yield dict(zip(chosen, weights, strict=True))
+
+
+def _reason(action: str, grid: np.ndarray, names: Sequence[str], meanings: np.ndarray) -> str:
+    """Why an action variable has no short form."""
+    order = np.where(grid == _INVALID, np.nan, (meanings @ np.arange(meanings.shape[1]))[grid])
+    for axis, name in enumerate(names):
+        rows = np.moveaxis(order, axis, -1)
+        falls = (rows < np.fmax.accumulate(rows, axis=-1)).any(axis=-1)
+        if not (falls & (rows > np.fmin.accumulate(rows, axis=-1)).any(axis=-1)).any():
+            return f"{action} has thresholds along {name}, but too many to list. {_REMEDY}"
+    along = names[0] if len(names) == 1 else f"each of {', '.join(names)}, and no sum explains it"
+    return (
+        f"{action} both rises and falls along {along}. Tied actions and states that are never "
+        f"visited can cause that. {_REMEDY}"
+    )
 
 
 def _labels(choices: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

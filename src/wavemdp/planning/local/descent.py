@@ -16,6 +16,7 @@ from wavemdp.planning.local.nodes import Nodes, Tables
 _FIRST_STEP, _LONGEST_STEP, _GROWTH, _SHRINKAGE = 0.25, 1.0, 1.2, 0.5
 # No logit falls further below the best of its view, so that an action can come back.
 _DEEPEST = 12.0
+_DECIMALS = 5  # enough for one node in 10,000 to send
 
 
 class Descent:
@@ -48,10 +49,14 @@ class Descent:
         return np.maximum(logits - logits.max(axis=1, keepdims=True), -_DEEPEST)
 
 
-def without_rare(chances: Tables, floor: float) -> Tables:
-    """The probabilities, less those under `floor` times the largest of their view."""
-    kept = [each * (each >= floor * each.max(axis=1, keepdims=True)) for each in chances]
-    return [each / each.sum(axis=1, keepdims=True) for each in kept]
+def rounded(chances: Tables, floor: float) -> Tables:
+    """The probabilities to a few digits, less those under `floor` times their view's largest."""
+    tables = []
+    for each in chances:
+        table = each.round(_DECIMALS) * (each >= floor * each.max(axis=1, keepdims=True))
+        table[np.arange(len(each)), each.argmax(axis=1)] += 1 - table.sum(axis=1)
+        tables.append(table)
+    return tables
 
 
 def advantages(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support import progress
-from wavemdp.planning.local.descent import Descent, advantages, without_rare
+from wavemdp.planning.local.descent import Descent, advantages, rounded
 from wavemdp.planning.local.nodes import Nodes, Tables
 from wavemdp.planning.request import Request
 from wavemdp.solvers.chains.long_run import long_run
@@ -69,8 +69,8 @@ def search(critic: "Critic", request: Request, bound: float) -> LocalPolicy:
         if done() or sum(end - least <= _SAME * abs(least) for end in ends) >= _REPEATS:
             break
     for floor in _ROUNDINGS:  # a chance that was on its way to zero
-        if critic.judge(rounded := without_rare(best, floor))[0] <= least + _NOISE * abs(least):
-            return nodes.policy(rounded)
+        if critic.judge(plain := rounded(best, floor))[0] <= least + _STILL * abs(least):
+            return nodes.policy(plain)
     return nodes.policy(best)
 
 

@@ -14,7 +14,7 @@ from wavemdp.core.language.model import Model
 from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import ModelError
-from wavemdp.planning.local.descent import Descent, advantages, without_rare
+from wavemdp.planning.local.descent import Descent, advantages, rounded
 from wavemdp.planning.local.nodes import Nodes, Tables
 from wavemdp.planning.request import Request
 from wavemdp.sampling.loop import Tape
@@ -30,7 +30,7 @@ _CANDIDATES, _TRIALS = 8, 6  # points of the path that compete, and the batches 
 _SURE = 3.0  # standard errors of an advantage, from which a whole step is taken
 _TAIL, _FEWEST_EPISODES = 0.01, 8  # the weight at which an episode is cut; episodes in a batch
 _SHORTEST_MEMORY, _MEMORIES = 4, 40  # slots that a return spans at least; returns in a batch
-_RARE = 1e-4  # of the likeliest action; a batch holds too few tries to judge a rarer one
+_RARE = 2e-5  # of the likeliest action; a batch holds too few tries to judge a rarer one
 _DESCENDING, _CHOOSING = 0.5, 0.75  # the shares of `seconds` by which those end
 
 
@@ -50,7 +50,7 @@ def search(model: Model, nodes: Nodes, request: Request) -> tuple[LocalPolicy, S
     ways = (path[2 * end // 3 : end] for end in ends)
     means = [[np.mean(each, axis=0) for each in zip(*way, strict=True)] for way in ways]
     best = Descent(nodes, _best(critic, means, request, _TRIALS)).chances()
-    policy = nodes.policy(without_rare(best, _RARE))
+    policy = nodes.policy(rounded(best, _RARE))
     discount, criterion, steps = request.discount, request.criterion, 2 * critic.slots
     return policy, monte_carlo(
         model, policy, steps=steps, discount=discount, criterion=criterion, seed=request.rng
@@ -144,7 +144,7 @@ class Critic:
         returns = lfilter([1], [1, -decay], excess[:, ::-1])[:, ::-1].ravel()
         # What the last slot's cost foretells owes nothing to this slot's actions.
         before = np.append(0, excess.ravel()[:-1])
-        returns = returns - before * (returns @ before) / (before @ before or 1)
+        returns = returns - before * (returns * before).sum() / ((before * before).sum() or 1)
         return cost, returns, np.broadcast_to(weights, excess.shape).ravel()
 
 
