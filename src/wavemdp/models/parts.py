@@ -1,11 +1,15 @@
 """Ready-made sub-chains. Each is a `Model` to pass to `Model.add`."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from wavemdp.core.language.distributions import bernoulli
-from wavemdp.core.language.model import Model
+from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.rules import Rule
 from wavemdp.core.support.errors import ModelError, number, whole
+
+_LONGEST_DELAY = 32  # slots; each multiplies the hidden states by the number of levels
 
 
 def buffer(size: int, arrivals: Rule, *, name: str = "queue", served: str = "served") -> Model:
@@ -86,6 +90,32 @@ def rayleigh(levels: int, doppler: float, *, name: str = "channel") -> Model:
         )
     part = Model()
     part.chain(name, moves + np.diag(1 - moves.sum(axis=1)))
+    return part
+
+
+def delayed_report(channel: Model, delay: int) -> Model:
+    """Hide a channel, and show its level of `delay` slots ago as the state `<name>_report`.
+
+    `channel` is a part with one state, such as `rayleigh` or a fitted chain. The levels that are
+    still on their way are the hidden states `<name>_ago1`, `<name>_ago2`, ... They and the report
+    start as the channel does, each drawn by itself.
+
+    >>> late = delayed_report(gilbert_elliott(0.1, 0.3), delay=2)
+    >>> late.network.hidden, list(late.network.visible)
+    (('channel', 'channel_ago1'), ['channel_report'])
+    """
+    delay, declared = whole("delay", delay, 1, _LONGEST_DELAY), as_model(channel).declared
+    if len(declared.states) != 1 or declared.hidden:
+        raise ModelError("delayed_report takes a part with one state, which is not yet hidden.")
+    ((name, values),) = declared.states.items()
+    stages = [name, *(f"{name}_ago{slots}" for slots in range(1, delay)), f"{name}_report"]
+    part = channel.copy()
+    for newer, older in pairwise(stages):
+        part.state(older, values)
+        part.next(older, lambda level: level, inputs=[newer])
+        if name in declared.start:
+            part.start(**{older: {values[i]: p for i, p in declared.start[name].items()}})
+    part.hide(*stages[:-1])
     return part
 
 

@@ -33,6 +33,15 @@ class Levels:
     def __len__(self) -> int:
         return len(self.values)
 
+    def verify(self) -> None:
+        """Check, on loading, that the values differ, and that rising cuts lie between them."""
+        cuts = np.array(self.cuts or (), np.float64)
+        parted = len(cuts) == len(self) - 1 > 0 and np.isfinite(cuts).all()
+        if not 0 < len(set(self.values)) == len(self) or not (
+            self.cuts is None or (parted and (np.diff(cuts) > 0).all())
+        ):
+            raise ValueError("a trace's levels do not match their cut points")
+
     @property
     def labels(self) -> tuple[str, ...]:
         """What each level means in the file."""

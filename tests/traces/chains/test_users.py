@@ -70,3 +70,13 @@ def test_replay_selects_rows_as_the_fit_did():
     chain = wm.fit_chain(frame, "ok", where={"link": 1}, holdout=0.5)
     np.testing.assert_array_equal(replayed(chain, frame)[:, 0, 0], frame.ok[1::2][300:-1])
     assert len(replayed(chain, frame, where="link=0")) == 599
+
+
+@pytest.mark.parametrize(("repeat", "memory"), [(1, False), (4, True)])
+def test_links_in_blocks_are_told_apart_without_by(repeat, memory):
+    frame = links([0.1, 0.9, 0.1, 0.9], repeat, steps=2000).sort_values("link", kind="stable")
+    chain = wm.fit_chain(frame, "ok")
+    assert (chain.held_out.per_user, chain.held_out.better == "markov") == (True, memory)
+    assert any("--by" in note for note in chain.notes)
+    assert not wm.fit_chain(frame, "ok", by=False).held_out.per_user
+    assert not wm.fit_chain(frame, "ok", where={"link": 1}).held_out.per_user

@@ -9,6 +9,7 @@ from wavemdp.core.support.storage import saved
 
 Verdict = Literal["markov", "iid", "undecided"]
 
+THIN = 30  # a level left for another fewer times than this has an uncertain length of stay
 CHECKED = 0.3  # the share of rows on which the held-out check is scored
 BLOCKS = 20  # stretches of those rows; neighbouring pairs are not independent, stretches nearly are
 FEWEST_CHECKED = 50  # pairs, on each side of the check
@@ -109,11 +110,12 @@ def users_differ(counts: np.ndarray) -> bool:
 
 def held_out_check(
     codes: np.ndarray, later: np.ndarray, counts: np.ndarray, users: np.ndarray | None = None
-) -> Check | None:
+) -> tuple[Check, np.ndarray] | None:
     """Score both channels on the `later` pairs, fitted on the rest. None if pairs are too few.
 
     `counts` has shape (levels, levels). If each pair's user is given, it has shape
-    (users, levels, levels), and each user is scored by models of its own.
+    (users, levels, levels), and each user is scored by models of its own. With the check come
+    the chain's bits on each stretch of the pairs.
     """
     levels = counts.shape[-1]
     scored = later & (codes < levels**2)
@@ -129,10 +131,16 @@ def held_out_check(
     blocks = np.array_split(held, BLOCKS)
     totals = np.array([bits @ np.bincount(x, minlength=counts.size) for x in blocks])
     markov_loss, iid_loss = (totals.sum(axis=0) / len(held)).tolist()
-    gains = (totals[:, 1] - totals[:, 0]) / list(map(len, blocks))
-    gain, margin = iid_loss - markov_loss, float(STUDENT * gains.std(ddof=1) / np.sqrt(BLOCKS))
+    gain, margin = difference(totals[:, 1] - totals[:, 0], len(held))
     better: Verdict = "undecided" if abs(gain) <= margin else "markov" if gain > 0 else "iid"
-    return Check(len(held), markov_loss, iid_loss, gain, margin, better, users is not None)
+    check = Check(len(held), markov_loss, iid_loss, gain, margin, better, users is not None)
+    return check, totals[:, 0]
+
+
+def difference(saved_bits: np.ndarray, pairs: int) -> tuple[float, float]:
+    """From the bits saved on each stretch: the mean per pair, and half its 95% interval."""
+    gains = saved_bits / (pairs // BLOCKS + (np.arange(BLOCKS) < pairs % BLOCKS))
+    return float(saved_bits.sum() / pairs), float(STUDENT * gains.std(ddof=1) / np.sqrt(BLOCKS))
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:

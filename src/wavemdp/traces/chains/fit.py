@@ -1,14 +1,18 @@
 """`fit_chain`: from a column of a trace to a Markov chain."""
 
 from collections.abc import Mapping
-from typing import Unpack
+from dataclasses import replace
+from typing import Unpack, overload
 
 import numpy as np
 
-from wavemdp.core.support.errors import DataError, number
+from wavemdp.core.support.errors import DataError, number, whole
 from wavemdp.traces.chains import evidence
+from wavemdp.traces.chains.evidence import THIN
 from wavemdp.traces.chains.fitted import FittedChain, Origin, declare_chain
 from wavemdp.traces.chains.held_out import checksum, held_out_rows
+from wavemdp.traces.chains.hidden import FittedHiddenChain, fit_hidden, hidden_check
+from wavemdp.traces.chains.likelihood import MOST_STATES, Sequence
 from wavemdp.traces.levels import MOST_UNBINNED, Bins, Levels, find_levels
 from wavemdp.traces.reading.arrange import find_clock, read_runs
 from wavemdp.traces.reading.clock import time_columns
@@ -17,12 +21,18 @@ from wavemdp.traces.reading.names import listed
 from wavemdp.traces.reading.options import Reading, given, is_off
 from wavemdp.traces.reading.records import Records, open_records
 from wavemdp.traces.reading.runs import Runs
+from wavemdp.traces.reading.users import names_users, user_numbers
 from wavemdp.traces.reading.where import conditions
 
-THIN = 30  # a level left for another fewer times than this has an uncertain length of stay
 PREVIEW = 4000  # rows that are stored for plots
+_SHORTEST_BLOCK = 10  # rows on average; a column that changes faster labels rows, not blocks
+_UNLIKE_BLOCKS = (
+    "The trace holds users or links that differ, one after another, so the pooled chain fits none "
+    "of them. Name their column with --by."
+)
 
 
+@overload
 def fit_chain(
     source: object,
     column: str | None = None,
@@ -30,8 +40,30 @@ def fit_chain(
     *,
     name: str = "channel",
     holdout: float = 0.0,
+    hidden: None = None,
     **reading: Unpack[Reading],
-) -> FittedChain:
+) -> FittedChain: ...
+@overload
+def fit_chain(
+    source: object,
+    column: str | None = None,
+    bins: Bins = None,
+    *,
+    name: str = "channel",
+    holdout: float = 0.0,
+    hidden: int,
+    **reading: Unpack[Reading],
+) -> FittedHiddenChain: ...
+def fit_chain(
+    source: object,
+    column: str | None = None,
+    bins: Bins = None,
+    *,
+    name: str = "channel",
+    holdout: float = 0.0,
+    hidden: int | None = None,
+    **reading: Unpack[Reading],
+) -> FittedChain | FittedHiddenChain:
     """Fit a Markov chain to a column of a file, a folder, a glob, a list of them, or a frame.
 
     `bins` are cut points, each belonging to the bin above it, or a number of equally full levels.
@@ -43,6 +75,9 @@ def fit_chain(
     from the fit for `replay`. With a `slot` and no column, the number of rows in each slot is
     fitted. `Reading` lists these and the other options, such as `where` and `encoding`.
 
+    With `hidden=k`, the state is hidden and has k values, as in a Gilbert-Elliott channel. The
+    column's level is then the event `<name>_level`, whose chances depend on that state.
+
     >>> import wavemdp as wm
     >>> chain = wm.fit_chain({"CQI": [3, 4, 9, 12, None, 10, 5, 8]}, "CQI", bins=[7])
     >>> chain.counts.tolist()
@@ -52,9 +87,11 @@ def fit_chain(
     >>> m.cost("outage", lambda channel: channel == 0)
     """
     holdout, reading = number("holdout", holdout, 0, 0.95), given(reading)
+    hidden = None if hidden is None else whole("hidden", hidden, 2, MOST_STATES)
     with open_records(source, listed(column), reading) as records:
         chosen = _only_column(records, reading) if column is None else records.find(column)
         (values,), runs = read_runs(records, [chosen], reading)
+        in_blocks = None if "by" in reading else _in_blocks(records, chosen, runs)
     if "slot" not in reading and not is_off(reading.get("time")):
         _refuse_a_clock(values, runs)
     fitted = ~held_out_rows(runs, holdout)
@@ -65,8 +102,15 @@ def fit_chain(
     _require_steps(counts, levels, index, values, holdout)
     files = [] if runs.files is None else runs.by_file()
     files = [rows for rows in files if fitted[rows].all()] if len(files) > 1 else []
-    later = runs.last(evidence.CHECKED if files else holdout + (1 - holdout) * evidence.CHECKED)
-    users, user_counts, check = _compared(codes, later[:-1], counts, runs)
+    checked = evidence.CHECKED if files else holdout + (1 - holdout) * evidence.CHECKED
+    later = runs.last(checked)
+    users, user_counts, scores = _compared(codes, later[:-1], counts, runs)
+    if in_blocks is not None:  # their differences must not pass for memory
+        ends = in_blocks.last(evidence.CHECKED)
+        if (fair := _compared(codes, ends[:-1], counts, in_blocks)[2]) and fair[0].per_user:
+            later, scores = ends, fair
+            users, user_counts, runs = (), None, runs.noting(_UNLIKE_BLOCKS)
+    check = scores[0] if scores else None
     origin = _origin(values.name, levels, reading, holdout, index, files)
     shown = np.arange(0, len(index), -(-len(index) // PREVIEW))
     chain = FittedChain(
@@ -88,7 +132,13 @@ def fit_chain(
         user_counts=user_counts,
     )
     declare_chain(chain, name, origin, chain.matrix, chain.shares)
-    return chain
+    if hidden is None:
+        return chain
+    if len(levels) == 1:
+        raise DataError(f"Column {values.name!r} has one value only, which shows no hidden state.")
+    sequence = Sequence.of(index, runs.linked).only(fitted)
+    compared = scores and hidden_check(sequence, later[fitted], (hidden, len(levels)), *scores)
+    return fit_hidden(chain, sequence, hidden, compared, runs.notes)
 
 
 def _only_column(records: Records, reading: Reading) -> int:
@@ -101,6 +151,23 @@ def _only_column(records: Records, reading: Reading) -> int:
     if len(others) != 1:
         raise DataError(f"Name the column to fit. Choose from: {', '.join(records.names)}.")
     return others[0]
+
+
+def _in_blocks(records: Records, chosen: int, runs: Runs) -> Runs | None:
+    """The runs with a stream for each block of one user's rows, if some column names several."""
+    named = [i for i, name in enumerate(records.names) if i != chosen and names_users(name)]
+    keys = records.read(named, strict=False)[0] if named else []
+    if not (
+        keys := [key for key in keys if np.fmin.reduce(key.values) < np.fmax.reduce(key.values)]
+    ):
+        return None
+    users = user_numbers([key.values for key in keys])
+    assert users is not None
+    users = users if runs.order is None else users[runs.order]
+    starts = np.union1d(runs.starts, np.flatnonzero(np.diff(users)) + 1)
+    if len(starts) > len(users) / _SHORTEST_BLOCK:
+        return None
+    return replace(runs, starts=starts, users=tuple(map(str, users[starts])))
 
 
 def _refuse_a_clock(column: Measurements, runs: Runs) -> None:
@@ -120,7 +187,7 @@ def _refuse_a_clock(column: Measurements, runs: Runs) -> None:
 
 def _compared(
     codes: np.ndarray, later: np.ndarray, counts: np.ndarray, runs: Runs
-) -> tuple[tuple[str, ...], np.ndarray | None, evidence.Check | None]:
+) -> tuple[tuple[str, ...], np.ndarray | None, tuple[evidence.Check, np.ndarray] | None]:
     """The users with any steps, their own counts, and the held-out check that is fair to them."""
     numbers = {user: n for n, user in enumerate(dict.fromkeys(runs.users))}
     if len(numbers) < 2 or len(numbers) * counts.size > evidence.MOST_COUNTS:

@@ -6,6 +6,7 @@ import numpy as np
 
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.language.builder import Builder
+from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.display import aligned
 from wavemdp.core.support.errors import DataError
@@ -51,9 +52,13 @@ class Origin:
 @saved("measured table", conditionals="draws")
 @dataclass(slots=True, eq=False, kw_only=True)
 class MeasuredTable(Table):
-    """A fitted chain's dynamics. The origin travels with them into models and saved results."""
+    """What draws a measured state or event. Its origin travels into models and saved results."""
 
     origin: Origin
+
+    @classmethod
+    def of(cls, table: Table, origin: Origin) -> "MeasuredTable":
+        return cls(table.label, table.values, table.rows, table.conditionals, origin=origin)
 
 
 @saved("fitted chain")
@@ -176,14 +181,21 @@ class FittedChain(Model):
             f"Chain {self.name!r} from {self.counts.sum():,} steps of {origin.column!r}",
             *aligned(table),
             f"... and {hidden:,} more" if hidden > 0 else "",
-            f"Rows: {origin.rows:,}.{skipping(self.skipped)} Missing: {self.missing:,}, of which "
-            f"placeholders: {self.placeholders:,}. Held out for replay: " + self._held_out_share(),
-            timing(self.time, self.step, self.unit, self.gaps, self.runs),
+            *self.reading_lines(),
             str(self.held_out or ""),
             *self._unlike_users(),
             *self.notes,
         ]
         return "\n".join(filter(None, lines))
+
+    def reading_lines(self) -> list[str]:
+        """What was found in the trace, in words."""
+        return [
+            f"Rows: {self.origin.rows:,}.{skipping(self.skipped)} Missing: {self.missing:,}, of "
+            f"which placeholders: {self.placeholders:,}. Held out for replay: "
+            + self._held_out_share(),
+            timing(self.time, self.step, self.unit, self.gaps, self.runs),
+        ]
 
     def _held_out_share(self) -> str:
         origin = self.origin
@@ -217,14 +229,12 @@ def declare_chain(
     builder, plain = Builder(model), model.declared.next_table(name)
     assert plain is not None
     builder.start({name: {i: share for i, share in enumerate(shares.tolist()) if share}})
-    builder.next(
-        name,
-        MeasuredTable(plain.label, plain.values, plain.rows, plain.conditionals, origin=origin),
-    )
+    builder.next(name, MeasuredTable.of(plain, origin))
     return model
 
 
 def origins(model: Model) -> dict[str, Origin]:
-    """The state variables of a model that were fitted from a trace."""
+    """The states, and then the events, of a model that a trace measured."""
     tables = {name: model.declared.next_table(name) for name in model.declared.states}
+    tables |= {key: each for key, each in model.declared.tables.items() if not key.startswith(NEXT)}
     return {name: each.origin for name, each in tables.items() if isinstance(each, MeasuredTable)}
