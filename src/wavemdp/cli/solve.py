@@ -98,5 +98,5 @@ def _extras(result: Any, with_metrics: bool) -> dict[str, Any]:
     return {
         "metrics": dict(result.metrics) if with_metrics else None,
         "thresholds": policy.thresholds() if told else None,
-        "notes": result.notes,
+        "notes": result.remarks,
     }

@@ -171,8 +171,8 @@ class Policy(BasePolicy):
         memory.require(size, f"The action probabilities of {self.states.size:,} states")
         return (np.asarray(self.choices)[..., None] == np.arange(self.actions.size)).astype(float)
 
-    def thresholds(self, time: int = 0) -> list[str]:
-        """The policy in words, such as "send when queue >= 3"; empty if it has no such form.
+    def thresholds(self, time: int = 0) -> "thresholds.Thresholds":
+        """The policy in words, such as "send when queue >= 3"; or else empty, with a `reason`.
 
         >>> import wavemdp as wm
         >>> model = wm.models.multi_access(transmitters=1)

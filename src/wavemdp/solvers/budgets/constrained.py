@@ -27,6 +27,7 @@ from wavemdp.solvers.criteria.criterion import Criterion
 _KEPT = 1e-7  # of a bound; a metric that exceeds it by less, from rounding, keeps it
 _NEVER_MEET = 1e-4  # a smaller overlap makes a blend whose long run is not worth finding
 _NEGLIGIBLE = 0.1  # of the extra cost that switching may add
+_MARGIN = 4 * EXTRA_COST  # of the cost; a regime that is this much worse is soon left
 _APART = 0.1  # with a larger overlap, taking turns would make a run no steadier
 
 
@@ -105,14 +106,16 @@ def _proposals(problem: Generation, tol: float | None) -> Iterator[_Proposal]:
     if criterion.name != "average":
         yield _Proposal(blended)
         return
-    if (shared := overlap(used)) > _NEVER_MEET:
+    if overlap(used) > _NEVER_MEET:
         with suppress(ConvergenceError):  # it is too slow to be of use
             run = long_run(operator, blended, quick=True)
             own = Occupancy(blended, run.limit(opening(operator, blended, 1.0)[1], transpose=True))
-            if not is_steady(problem.search, run, own):
+            if not is_steady(problem.search, run, own, own.weights):
                 yield from _taking_turns(problem, _steady(problem), tol)
             yield _Proposal(blended, [own])
-    yield from _taking_turns(problem, used, tol, _APART if shared <= _NEVER_MEET else 1.0)
+    else:
+        yield from _taking_turns(problem, _steady(problem), tol)
+    yield from _taking_turns(problem, used, tol, apart=1.0)
     yield _Proposal(
         blend(operator, occupancy, blend(operator, approaches(operator, used, shares), usual))
     )
@@ -126,16 +129,38 @@ def _used(candidates: list[Candidate], mixture: Mixture) -> tuple[list[Candidate
 
 
 def _steady(problem: Generation) -> list[Candidate]:
-    """The candidates of the best mixture of those that do not drift between regimes themselves."""
-    search, left = problem.search, list(problem.candidates)
+    """The candidates of the best mixture of those that soon enter one regime, and stay in it.
+
+    At prices where two regimes nearly tie, a candidate may drift between them instead. It is
+    replaced by the optimum at prices that clearly favour its regime, or else left out.
+    """
+    search, left, replace_them = problem.search, list(problem.candidates), True
+
+    def drifts(candidate: Candidate, start: np.ndarray) -> bool:
+        try:
+            run = long_run(search.operator, candidate.choices, quick=True)
+            return not is_steady(search, run, candidate.occupancy[0], start)
+        except ConvergenceError:
+            return True
+
     while left and (mixture := best_mixture(points_of(left), problem.limits)).feasible:
         used, _ = _used(left, mixture)
-        runs = ((each, long_run(search.operator, each.choices, quick=True)) for each in used)
-        drifting = [id(each) for each, run in runs if not is_steady(search, run, each.occupancy[0])]
-        if not drifting:
+        start = np.mean([each.occupancy[0].weights for each in used], axis=0)
+        if not (drifting := [each for each in used if drifts(each, start)]):
             return used
-        left = [each for each in left if id(each) not in drifting]
+        left = [each for each in left if all(each is not other for other in drifting)]
+        if replace_them and len(used) > 1 and overlap(used) < _APART:
+            left += [_favoured(problem, each, used) for each in drifting]
+        replace_them = False
     return []
+
+
+def _favoured(problem: Generation, candidate: Candidate, used: list[Candidate]) -> Candidate:
+    """The optimum at prices under which a candidate beats the others in use by a clear margin."""
+    others = points_of([each for each in used if each is not candidate]).mean(axis=0)
+    away, margin = (others - candidate.point)[1:], _MARGIN * abs(problem.mixture.value)
+    prices = np.maximum(problem.mixture.prices + margin * away / ((away @ away) or 1), 0)
+    return problem.search.corner(np.append(1.0, prices), DEFAULT_AIM * margin or DEFAULT_AIM)[0]
 
 
 def _taking_turns(

@@ -45,11 +45,12 @@ def overlap(candidates: Sequence[Candidate]) -> float:
     return float(shared.min()) if len(candidates) > 1 else 1.0
 
 
-def is_steady(search: Search, run: LongRun, occupancy: Occupancy) -> bool:
+def is_steady(search: Search, run: LongRun, occupancy: Occupancy, start: np.ndarray) -> bool:
     """Whether a run of `RUN` slots shows every bounded metric near its long-run mean.
 
     For a metric with deviations d from its mean, and bias H d, the variance of the mean of n
-    slots is (2 E[d H d] - E[d d]) / n. Metrics are in units of their bounds.
+    slots is (2 E[d H d] - E[d d]) / n, and the distribution `start` shifts it by start H d / n.
+    Metrics are in units of their bounds.
     """
     weights = occupancy.weights
     for costs in search.costs[1:]:
@@ -60,6 +61,8 @@ def is_steady(search: Search, run: LongRun, occupancy: Occupancy) -> bool:
         variance = 2 * float((weights * deviations * bias).sum()) - square
         allowed = _UNSTEADY * max(1.0, abs(float((weights * means).sum())))
         if not variance <= max(RUN * allowed**2, 2 * _SLOW * square):
+            return False
+        if not abs(float(((start - weights) * bias).sum())) <= RUN * allowed:
             return False
     return True
 
