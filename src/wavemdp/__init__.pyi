@@ -32,6 +32,7 @@ from .solvers.scoring import score
 from .summaries import summarise
 from .traces.chains.fit import fit_chain
 from .traces.chains.fitted import FittedChain
+from .traces.chains.hidden import FittedHiddenChain
 from .traces.describe import describe_trace
 from .traces.logs.read import read_log
 from .traces.replay import replay
@@ -41,6 +42,7 @@ __all__ = [
     "ConvergenceError",
     "DataError",
     "FittedChain",
+    "FittedHiddenChain",
     "Frontier",
     "Learned",
     "Log",

@@ -68,6 +68,9 @@ def fit(
     holdout: Annotated[
         float, Option(metavar="SHARE", help="Keep this share of the last files or rows for replay.")
     ] = 0.0,
+    hidden: Annotated[
+        int | None, Option(metavar="K", help="Fit K hidden states, such as 2 for Gilbert-Elliott.")
+    ] = None,
     name: Annotated[str, Option(help="The state's name in a model.")] = "channel",
     out: shared.Out = None,
     plot: shared.Plot = None,
@@ -83,12 +86,12 @@ def fit(
         read, by=by, time=time, step=step, slot=slot, where=where, encoding=encoding
     )
     if column is None and slot is None:
-        if bins or holdout or out or plot:
+        if bins or holdout or hidden is not None or out or plot:
             raise DataError("Name the column to fit with --column. Alone, TRACE lists its columns.")
         summary = wm.describe_trace(traces, **reading)
         emit(asdict(summary), json) if json else print(summary)
         return
-    chain = wm.fit_chain(traces, column, bins, name=name, holdout=holdout, **reading)
+    chain = wm.fit_chain(traces, column, bins, name=name, holdout=holdout, hidden=hidden, **reading)
     if out:
         chain.save(out)
     if plot:

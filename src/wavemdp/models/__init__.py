@@ -8,6 +8,7 @@ from wavemdp.models.multi_access_network import multi_access
 from wavemdp.models.parts import (
     backward_counter,
     buffer,
+    delayed_report,
     forward_counter,
     gilbert_elliott,
     random_walk,
@@ -21,6 +22,7 @@ __all__ = [
     "arq",
     "backward_counter",
     "buffer",
+    "delayed_report",
     "forward_counter",
     "gilbert_elliott",
     "multi_access",

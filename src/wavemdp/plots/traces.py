@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from wavemdp.core.support.errors import choose, instance
 from wavemdp.plots.style import COLOURS, axes, new_figure, plain, styled
 from wavemdp.traces.chains.fitted import FittedChain
+from wavemdp.traces.chains.hidden import FittedHiddenChain
 
 if TYPE_CHECKING:
     from wavemdp.traces.replay import Replay
@@ -16,17 +17,20 @@ if TYPE_CHECKING:
 MOST_BARS = 6  # levels; a larger chain is drawn as a matrix
 
 
-def chain_fit(chain: FittedChain, *, ax: Axes | None = None) -> Figure:
+def chain_fit(chain: FittedChain | FittedHiddenChain, *, ax: Axes | None = None) -> Figure:
     """The trace with its cut points, over the transition probabilities with their intervals.
 
-    On a given `ax`, only the probabilities are drawn.
+    On a given `ax`, only the probabilities are drawn. Those of a hidden chain are the chances of
+    each level in each hidden state.
     """
-    instance("chain", chain, FittedChain, "a result of fit_chain")
+    instance("chain", chain, FittedChain | FittedHiddenChain, "a result of fit_chain")
     if ax is None:
         top, ax = map(styled, new_figure(7.5, 6).subplots(2, height_ratios=[2, 3]))
-        _trace(chain, top)
+        _trace(chain.plain if isinstance(chain, FittedHiddenChain) else chain, top)
     figure, ax = axes(ax)
-    if len(chain.labels) <= MOST_BARS:
+    if isinstance(chain, FittedHiddenChain):
+        _emissions(chain, ax)
+    elif len(chain.labels) <= MOST_BARS:
         _bars(chain, ax)
     else:
         image = ax.imshow(chain.matrix, cmap="Blues", vmin=0, aspect="auto", origin="lower")
@@ -89,6 +93,18 @@ def _trace(chain: FittedChain, ax: Axes) -> None:
         ax.axvspan(first, origin.rows, color="0.92", zorder=0)
         ax.text(first, 1, " held out", transform=ax.get_xaxis_transform(), va="bottom")
     ax.set(xlabel="Row", ylabel=plain(origin.column), xlim=(0, origin.rows))
+
+
+def _emissions(chain: FittedHiddenChain, ax: Axes) -> None:
+    levels, width = np.arange(len(chain.labels)), 0.8 / len(chain.matrix)
+    for state, chances in enumerate(chain.emissions):
+        stay = 1 / (1 - chain.matrix[state, state])
+        label = f"state {state}: {chain.shares[state]:.0%} of slots, {stay:.3g} at a time"
+        ax.bar(levels - 0.4 + (state + 0.5) * width, chances, width, label=label)
+    ticks = levels[:: -(-len(levels) // 16)]
+    ax.set_xticks(ticks, [plain(chain.labels[i]) for i in ticks])
+    ax.set(xlabel="Level", ylabel="Probability in each hidden state", ylim=(0, 1))
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _bars(chain: FittedChain, ax: Axes) -> None:

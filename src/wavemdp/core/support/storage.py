@@ -60,6 +60,8 @@ MODULES = {
     "origin": "traces.chains.fitted",
     "measured table": "traces.chains.fitted",
     "fitted chain": "traces.chains.fitted",
+    "hidden check": "traces.chains.hidden",
+    "fitted hidden chain": "traces.chains.hidden",
     "levels": "traces.levels",
 }
 _classes: dict[str, type] = {}
