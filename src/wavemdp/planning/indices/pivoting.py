@@ -107,9 +107,7 @@ def _update(columns: np.ndarray, updates: np.ndarray, states: np.ndarray) -> Non
 @inlined
 def _crossing(loss: float, slope: float, price: float) -> float:
     """The price from which a state's present action, which loses loss + price * slope, is worse."""
-    if (
-        price == 0 and loss > _ROUNDING
-    ):  # a path from zero first mends its policy, worst state first
+    if price == 0 and loss > _ROUNDING:  # a path from zero first mends its policy, worst first
         return -loss
     return -loss / slope if slope > _ROUNDING else np.inf
 

@@ -47,9 +47,11 @@ def tableau(arm: Arm, discount: float, active: np.ndarray) -> np.ndarray:
     size = len(active)
     is_sparse = arm.moves.nnz <= _SPARSE * 2 * size**2
     moves = arm.moves if is_sparse else arm.moves.toarray()
-    changes = moves[size:] - moves[:size]
-    changes *= discount
-    columns = changes.T.toarray(order="C") if is_sparse else np.ascontiguousarray(changes.T)
+    columns, width = np.empty((size, size)), int(_PIECE / size**2)
+    for low in range(0, size, width):
+        changes = moves[size:, low : low + width] - moves[:size, low : low + width]
+        changes *= discount
+        columns[low : low + width] = changes.T.toarray(order="C") if is_sparse else changes.T
     if not arm.can_stop:
         columns[0] = 0
     chain = moves[np.arange(size) + size * active]
@@ -66,7 +68,6 @@ def tableau(arm: Arm, discount: float, active: np.ndarray) -> np.ndarray:
         solve(probe := np.cos(np.arange(size))[:, None])
         if not np.abs(probe).max() < _SINGULAR:
             raise SeveralClassesError
-    width = int(_PIECE / size**2)
     for low in range(0, size, width):
         solve(piece := np.ascontiguousarray(columns[:, low : low + width]))
         if width < size:

@@ -86,7 +86,7 @@ def _vanishing_discount(arm: Arm) -> Thresholds:
             for estimate, last in zip(row, earlier, strict=False):
                 error = (abs(estimate - last) / (1 + abs(estimate[0]))).max(axis=0)
                 best, errors = np.where(error < errors, estimate, best), np.fmin(error, errors)
-            if earlier:
+            if earlier:  # an index that grows as 1 / e is infinite
                 error = abs(found.prices / earlier[0][0] / _RATIO - 1)
                 error[np.isinf(found.prices) & (errors > _DIVERGES)] = 0
                 infinite = (error < np.minimum(errors, _DIVERGES)) & (abs(found.prices) > 1)
