@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -11,6 +11,9 @@ from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.core.support.errors import ModelError, number
 from wavemdp.core.support.files import check_saved_name
+
+if TYPE_CHECKING:
+    from wavemdp.core.results import Solution
 
 
 def solve(
@@ -89,14 +92,16 @@ def bounds(words: Iterable[str]) -> dict[str, tuple[float | None, float | None]]
     return {name: (low, high) for name, (low, high) in found.items()}
 
 
-def _extras(result: Any, with_metrics: bool) -> dict[str, Any]:
+def _extras(result: "Solution", with_metrics: bool) -> dict[str, object]:
     """What needs a pass over all states, where that is quick."""
     from wavemdp.core.policies.thresholds import MOST_STATES
 
     policy = result.policy
     told = math.prod(policy.states.sizes) <= MOST_STATES and policy.horizon is None
+    lines = policy.thresholds() if told else None
     return {
         "metrics": dict(result.metrics) if with_metrics else None,
-        "thresholds": policy.thresholds() if told else None,
+        "thresholds": lines,
+        "no_thresholds": (lines.reason or None) if lines is not None else None,
         "notes": result.remarks,
     }

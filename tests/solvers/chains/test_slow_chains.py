@@ -80,6 +80,13 @@ def test_a_chain_that_goes_round_in_long_cycles():
     assert abs(result.gain - (size - 1) / 2) <= result.error_bound <= 1e-6
 
 
+@pytest.mark.usefixtures("either_way")
+def test_a_gain_of_zero():
+    drains = walk(np.zeros(50), np.full(50, 0.3))
+    result = wm.evaluate(wm.from_matrices(drains, costs=np.arange(50)), **AVERAGE)
+    assert abs(result.gain) <= result.error_bound <= 1e-6
+
+
 def rarely_joined(size):
     rng = np.random.default_rng(0)
     mixing = sum(sparse.eye_array(size, format="csr")[rng.permutation(size)] for _ in range(4)) / 4

@@ -20,6 +20,7 @@ _LEAK = 1e-280  # per slot; it keeps every sum finite
 _NEGLIGIBLE = 1e-20  # chance of leaking before an anchor
 _PRECISION = 2e-14  # of an iterated residual, relative to the solution
 _REDUCTION = 1e-10  # of the residual in one solve; what rounding puts in the null space stays
+_VANISHED = 1e-3  # of the guess; a smaller solution is found to the precision of this one
 _SAME_GAIN = 1e-9  # of the largest cost; iterated gains that are closer count as one
 
 
@@ -150,7 +151,8 @@ class Iterated(LongRun):
     ) -> np.ndarray:
         """Solve (I - P) x = rhs from a guess, whose limit stays as it is."""
         move, before = self.chain.push if transpose else self.chain.apply, np.inf
-        least = 1e-3 * float(abs(x).max()) * self._can_stop  # if episodes end, x may vanish
+        may_vanish = self._can_stop or not transpose  # unlike a distribution that keeps its mass
+        least = _VANISHED * float(abs(x).max()) * may_vanish
         while True:
             left = rhs + move(x) - x - centre * x.mean()
             worst, wanted = float(abs(left).max()), _PRECISION * max(float(abs(x).max()), least)
