@@ -10,10 +10,12 @@ nav:
   - Whittle indices: indices.md
   - Simulate: simulate.md
   - Learn: learn.md
+  - Simulators: gymnasium.md
   - Estimate: estimate.md
   - Which method: methods.md
   - From a trace to firmware: tutorial.md
   - Traces, logs and exports: traces.md
+  - Export: export.md
   - Experiments and clusters: experiments.md
   - How the fit works: fitting.md
   - Link learning: link-learning.md

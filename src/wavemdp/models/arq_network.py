@@ -49,7 +49,7 @@ def arq(
     part.metric("throughput", lambda delivered: delivered)
     part.metric("backlog", lambda queue: queue)
 
-    m = Model(discount=discount)
+    m = Model(discount=discount, title="arq")
     m.add(part, copies=terminals)
     m.event("senders", total("sending"))
     return m

@@ -54,7 +54,7 @@ def multi_access(
     part.metric("drops", lambda buffer, arrived: arrived and buffer == full)
     part.metric("airtime", lambda send: send)
 
-    m = Model(discount=discount)
+    m = Model(discount=discount, title="multi-access")
     m.add(part, copies=transmitters)
     m.cost("joint_load", choose("combine", combine, {"product": product, "sum": total})("load"))
     m.event("transmitting", total("send"))
