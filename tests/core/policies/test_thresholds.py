@@ -40,7 +40,7 @@ def test_a_threshold_on_a_sum(rule, lines):
     [
         (lambda voice: voice % 2, 8, "admit both rises and falls along voice."),
         (lambda voice, video: (voice + video) % 2, 8, "along each of voice, video, and no sum"),
-        (lambda voice, video: voice**2 + video**2 < 6000, 120, "lines, and at most 24"),
+        (lambda voice, video: voice**2 + video**2 < 6000, 120, "along voice, but too many to list"),
     ],
 )
 def test_no_thresholds_come_with_a_reason(rule, size, reason):

@@ -1,6 +1,7 @@
 """Nodes that decide alone."""
 
 import itertools
+import runpy
 
 import numpy as np
 import pytest
@@ -8,19 +9,20 @@ import pytest
 import wavemdp as wm
 from wavemdp.planning.local import exact, simulated
 
+CLEAR = {"good": 0.95, "bad": 0.3}
 AVERAGE = {"criterion": "average", "seed": 0}
 
 
-def aloha(nodes=3, size=5):
+def aloha(nodes, size):
     node = wm.Model()
     node.state("queue", range(size + 1))
-    node.chain("channel", [[0.9, 0.1], [0.3, 0.7]])
+    node.chain("channel", [[0.9, 0.1], [0.3, 0.7]], values=list(CLEAR))
     node.action("send", [0, 1], sees=["queue", "channel"])
     node.input("senders", range(nodes + 1))
     node.event("busy", lambda send, queue: int(send and queue > 0))
     node.event(
         "served",
-        lambda busy, senders, channel: wm.bernoulli((0.95, 0.3)[channel] * busy * (senders == 1)),
+        lambda busy, senders, channel: wm.bernoulli(CLEAR[channel] * busy * (senders == 1)),
     )
     node.event("arrived", wm.bernoulli(0.15))
     node.next("queue", lambda queue, served, arrived: min(queue - served + arrived, size))
@@ -50,28 +52,28 @@ def short_search(monkeypatch):
     monkeypatch.setattr(simulated, "_TRIALS", 2)
 
 
-def test_three_nodes_read_only_their_own_variables(tmp_path):
-    model = aloha()
-    wm.plan(model, seed=0).save(tmp_path / "plan.wmdp")
-    plan = wm.load(tmp_path / "plan.wmdp")
+def test_three_nodes_read_only_their_own_variables(examples, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(examples / "random_access.py"))["plan"].save("plan.wmdp")
+    model, plan = aloha(3, 5), wm.load("plan.wmdp")
     assert plan.achieved < 47.2
     assert plan.bound == pytest.approx(15.573, abs=1e-3)
     node = plan.policy.node("send_1")
     assert node.states.names == ("queue_1", "channel_1")
-    assert node(queue_1=3, channel_1=1) == 0
-    rng = np.random.default_rng(0)
+    assert node(queue_1=3, channel_1="bad") == 0
+    table = node.probabilities()
 
     def by_hand(queue, channel):  # the same table at each node, drawn in plain Python
-        chances = [node.probabilities()[2 * q + c, 1] for q, c in zip(queue, channel, strict=True)]
+        chances = [table[2 * q + (c == "bad"), 1] for q, c in zip(queue, channel, strict=True)]
         actions = list(itertools.product([0, 1], repeat=3))
         return {a: np.where(a, chances, 1 - np.array(chances)).prod() for a in actions}
 
     assert wm.evaluate(model, by_hand).start_value == pytest.approx(plan.achieved)
     assert wm.evaluate(model, plan).start_value == pytest.approx(plan.achieved)
-    state = {"queue": [1, 0, 4], "channel": [0, 1, 0]}
+    state = {"queue": [1, 0, 4], "channel": ["good", "bad", "good"]}
     expected = {action: p for action, p in by_hand(**state).items() if p}
     assert plan.policy(**state) == pytest.approx(expected)
-    assert tuple(plan.policy.controller(rng).act(**state).values()) in expected
+    assert tuple(plan.policy.controller(seed=0).act(**state).values()) in expected
     runs = wm.monte_carlo(model, plan, steps=30_000, criterion="discounted", seed=0)
     assert runs.achieved == pytest.approx(plan.achieved, rel=0.04)
 

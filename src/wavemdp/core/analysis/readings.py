@@ -50,6 +50,8 @@ def distribution(
         for label, weight in zip(labels, weights.tolist(), strict=True):
             totals[label] = totals.get(label, 0.0) + weight
     series = pd.Series(totals.values(), _index(list(totals), name), name="probability")
+    if keys and declared.is_event(keys[0]) and series.index.dtype.kind in "biuf":
+        series = series.sort_index()  # an event's values are listed as its rule first gave them
     return series / series.sum()
 
 

@@ -86,20 +86,40 @@ def _sums(
 ) -> Iterator[tuple[np.ndarray, dict[str, Values]]]:
     """The grid with some variables replaced by a sum, as its last axis, where no more matters."""
     whole = [n for n, values in variables.items() if all(type(x) is int for x in values)]
+    # Most sums already fail in the slice through a place where the choice changes.
+    flat = grid.reshape(-1)
+    changes = np.flatnonzero((flat[1:] != flat[:-1]) & (np.minimum(flat[1:], flat[:-1]) >= 0))
+    place = np.unravel_index(changes[len(changes) // 2] if len(changes) else 0, grid.shape)
+    work = 0
+    for weights in _weights(whole):
+        cut = tuple(
+            slice(None) if n in weights else i for n, i in zip(variables, place, strict=True)
+        )
+        work += grid[cut].size + _SUM_WORK
+        if _merged(grid[cut], {n: v for n, v in variables.items() if n in weights}, weights):
+            work += grid.size
+            if found := _merged(grid, variables, weights):
+                yield found
+        if work > _MOST_WORK:
+            return
+
+
+def _merged(
+    grid: np.ndarray, variables: Mapping[str, Values], weights: Mapping[str, int]
+) -> tuple[np.ndarray, dict[str, Values]] | None:
+    """One of `_sums`, or None if cells with the same sum differ."""
     cells = np.nonzero(grid != _INVALID)
     columns, labels = dict(zip(variables, cells, strict=True)), grid[cells]
-    for weights in itertools.islice(_weights(whole), _MOST_WORK // (grid.size + _SUM_WORK)):
-        terms = [w * np.asarray(variables[n])[columns[n]] for n, w in weights.items()]
-        levels, ranks = np.unique(np.sum(terms, axis=0), return_inverse=True)
-        others = {n: values for n, values in variables.items() if n not in weights}
-        merged = np.full((*map(len, others.values()), len(levels)), _INVALID, np.int32)
-        places = (*(columns[name] for name in others), ranks)
-        merged[places] = labels
-        if (merged[places] == labels).all():
-            text = " ".join(
-                f"{'+-'[w < 0]} {f'{abs(w)} ' * (abs(w) > 1)}{n}" for n, w in weights.items()
-            )
-            yield merged, others | {text.removeprefix("+ "): tuple(levels.tolist())}
+    terms = [w * np.asarray(variables[n])[columns[n]] for n, w in weights.items()]
+    levels, ranks = np.unique(np.sum(terms, axis=0), return_inverse=True)
+    others = {n: values for n, values in variables.items() if n not in weights}
+    merged = np.full((*map(len, others.values()), len(levels)), _INVALID, np.int32)
+    places = (*(columns[name] for name in others), ranks)
+    merged[places] = labels
+    if (merged[places] != labels).any():
+        return None
+    text = " ".join(f"{'+-'[w < 0]} {f'{abs(w)} ' * (abs(w) > 1)}{n}" for n, w in weights.items())
+    return merged, others | {text.removeprefix("+ "): tuple(levels.tolist())}
 
 
 def _weights(names: Sequence[str]) -> Iterator[dict[str, int]]:
@@ -169,6 +189,8 @@ def _along(grid: np.ndarray, axis: int, meanings: np.ndarray) -> list[_Box]:
         if np.count_nonzero(steps) >= _MOST_LINES:
             return []
         groups.append((spans, row))
+        if len(groups) > _MOST_LINES:
+            return []
     return groups
 
 
