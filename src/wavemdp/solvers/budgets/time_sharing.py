@@ -27,7 +27,7 @@ _UNSTEADY = 0.015  # of a metric; its standard deviation over such a run
 _SLOW = 100  # slots of memory; a metric that is unsteady with less is just a rare event
 _SAME = 1e-7  # of a distribution's mass; less is the noise of iteration
 _MOST_LAPS, _MOST_HALVINGS = 100, 64  # of a cycle until it repeats, and of its rate until it fits
-_RELAXATIONS = 4  # in a phase, which then leaves 2% of its switch undone
+_SWITCH_TIMES = 3  # in a phase; at most about 5% of a switch is then left undone
 _USUAL = 1e-6  # of the heaviest state's weight; lighter ones do not set a phase's length
 
 
@@ -97,7 +97,7 @@ def take_turns(
     within_budget = (points[:, 1:] <= limits + _UNSTEADY).all(axis=1)  # by itself, or nearly
     one_will_do = (within_budget & (points[:, 0] <= mixture.value + extra)).any()
     cycles = max(affordable, 1) if within_a_run and not one_will_do else affordable
-    settling = np.array([_settling(*each) for each in zip(runs, transients, settled, strict=True)])
+    settling = np.array([_settling(*each) for each in zip(transients, settled, strict=True)])
     for _ in range(_MOST_HALVINGS):
         cycles = math.floor(cycles) if cycles >= 1 else min(cycles, affordable)
         rate = cycles / RUN
@@ -147,16 +147,12 @@ def _cycle(
     return None
 
 
-def _settling(run: LongRun, transient: Occupancy, own: Occupancy) -> float:
+def _settling(transient: Occupancy, own: Occupancy) -> float:
     """The fewest slots that a phase may have.
 
-    It must last some relaxation times, each |(m - p) H H| / |(m - p) H|, and so long that
-    n p + (m - p) H is positive.
+    Between regimes that do not overlap, half of |(m - p) H| is the mean time that a switch takes.
+    A phase lasts a few of those, and so long that n p + (m - p) H is positive.
     """
-    usual, size = own.weights > _USUAL * own.weights.max(), float(abs(transient.weights).sum())
-    relaxation = (
-        float(abs(run.deviation(transient.weights, transpose=True)).sum()) / size if size else 0
-    )
-    return max(
-        _RELAXATIONS * relaxation, float((-transient.weights[usual] / own.weights[usual]).max())
-    )
+    usual = own.weights > _USUAL * own.weights.max()
+    positive = float((-transient.weights[usual] / own.weights[usual]).max())
+    return max(_SWITCH_TIMES * float(abs(transient.weights).sum()) / 2, positive)

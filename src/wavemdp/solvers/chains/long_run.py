@@ -21,6 +21,7 @@ _NEGLIGIBLE = 1e-20  # chance of leaking before an anchor
 _PRECISION = 2e-14  # of an iterated residual, relative to the solution
 _REDUCTION = 1e-10  # of the residual in one solve; what rounding puts in the null space stays
 _VANISHED = 1e-3  # of the guess; a smaller solution is found to the precision of this one
+_LONGEST = 1e9  # slots that iteration could cross; a larger solution has grown in the null space
 _SAME_GAIN = 1e-9  # of the largest cost; iterated gains that are closer count as one
 
 
@@ -152,13 +153,15 @@ class Iterated(LongRun):
         """Solve (I - P) x = rhs from a guess, whose limit stays as it is."""
         move, before = self.chain.push if transpose else self.chain.apply, np.inf
         may_vanish = self._can_stop or not transpose  # unlike a distribution that keeps its mass
-        least = _VANISHED * float(abs(x).max()) * may_vanish
+        first = float(abs(x).max())
+        least = _VANISHED * first * may_vanish
         while True:
             left = rhs + move(x) - x - centre * x.mean()
             worst, wanted = float(abs(left).max()), _PRECISION * max(float(abs(x).max()), least)
-            if worst <= 5 * wanted:
+            exploded = float(abs(x).max()) > _LONGEST * first
+            if worst <= 5 * wanted and not exploded:
                 return x
-            if not worst < before / 2:
+            if exploded or not worst < before / 2:
                 raise ConvergenceError(
                     f"This chain of {len(x):,} states mixes too slowly to find its long run by "
                     "iteration, and is too wide to factorise. Use fewer levels, or monte_carlo."
