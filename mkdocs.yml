@@ -8,6 +8,9 @@ nav:
   - Define a model: models.md
   - Solve: solve.md
   - Whittle indices: indices.md
+  - Distributions and delay: distributions.md
+  - Slots of unequal length: durations.md
+  - Nodes that decide alone: local.md
   - Simulate: simulate.md
   - Learn: learn.md
   - Simulators: gymnasium.md

@@ -1,6 +1,7 @@
 """Figures. Each function returns a Matplotlib figure, and draws on `ax=` if given."""
 
 from wavemdp.plots.curves import curves, panels
+from wavemdp.plots.distributions import delay_tail, distribution_bars, transient_curves
 from wavemdp.plots.estimates import (
     against_truth,
     error_curve,
@@ -18,6 +19,8 @@ __all__ = [
     "against_truth",
     "chain_fit",
     "curves",
+    "delay_tail",
+    "distribution_bars",
     "error_curve",
     "estimate_overview",
     "frontier_curve",
@@ -28,4 +31,5 @@ __all__ = [
     "score_curve",
     "sorted_coefficients",
     "sorted_values",
+    "transient_curves",
 ]
