@@ -27,6 +27,10 @@ class Use(NamedTuple):
     firsts: np.ndarray  # (kinds, 1, 1)
     offsets: np.ndarray  # (states, actions)
 
+    def paid(self, prices: np.ndarray) -> np.ndarray:
+        """What each kind pays at each pair."""
+        return self.amounts * prices[self.firsts + self.offsets]
+
 
 class Batch:
     """Arms with the same variables and possible outcomes. Equal arms are one of its `kinds`.
@@ -44,6 +48,8 @@ class Batch:
         pairs, states = math.prod(self.sizes.values()), len(self.arm.states)
         size = math.prod(list(self.sizes.values())[:states])
         shape = self.shape = len(arms), size, pairs // size
+        self.own_sizes = [self.sizes[key] for key in (*self.arm.states, *self.arm.actions)]
+        self.own_actions = math.prod(self.own_sizes[states:])
         self._require(pairs * (len(self.arm.uses) + 2))
         indices = np.indices(tuple(self.sizes.values())).reshape(len(self.sizes), pairs)
         self._pairs = dict(zip(self.sizes, indices, strict=True))
@@ -71,9 +77,30 @@ class Batch:
 
     def priced(self, prices: np.ndarray) -> np.ndarray:
         """The costs plus the price of all that is used."""
-        return sum(
-            (use.amounts * prices[use.firsts + use.offsets] for use in self.uses), self.costs
-        )
+        return sum((use.paid(prices) for use in self.uses), self.costs)
+
+    def by_totals(self, array: np.ndarray) -> np.ndarray:
+        """An array over the pairs, shaped (kinds, states, own actions, choices of totals)."""
+        return array.reshape(*self.shape[:2], self.own_actions, -1)
+
+    def minds(self, agreement: Coupling) -> bool:
+        """Whether a total's class can matter to an arm in a slot in which it adds nothing to it.
+
+        Transitions are compared by the mean of random numbers. A miss only loosens the bound.
+        """
+        numbers = np.random.default_rng(0).random(self.shape[1])[self.columns]
+        means = np.add.reduceat(self.probabilities * numbers, self.starts[:-1], axis=1)
+        others = [use for use in self.uses if use.coupling.total != agreement.total]
+        idle = np.ones(self.shape, np.bool_)
+        for use in self.uses:
+            if (use.coupling.kind, use.coupling.total) == ("sum", agreement.total):
+                idle = use.amounts == 0
+        shape, axis = (-1, *self.sizes.values()), 1 + list(self.sizes).index(str(agreement.total))
+        for array in means, self.costs, *(use.amounts for use in others):
+            own = np.where(idle, array.reshape(self.shape), 0).reshape(shape)
+            if not np.allclose(own, own.take([0], axis), rtol=1e-12, atol=0):
+                return True
+        return False
 
     def _use(self, split: Split, couplings: Sequence[Coupling]) -> Use:
         coupling, arms = couplings[0], self._arms

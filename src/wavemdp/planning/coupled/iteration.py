@@ -112,7 +112,7 @@ class Solver:
         """
         batch, (ahead, rounding) = self.batch, self.ahead()
         size = abs(np.where(np.isfinite(batch.costs), batch.costs, 0))
-        size = sum((abs(u.amounts * prices[u.firsts + u.offsets]) for u in batch.uses), size)
+        size = sum((abs(use.paid(prices)) for use in batch.uses), size)
         q = batch.priced(prices) + ahead - rounding - ROUNDING * (1 + len(batch.uses)) * size
         floors = np.nan_to_num(q.min(axis=2), nan=-np.inf, neginf=-np.inf)
         _least_reached(self._chains, batch.costs, floors)

@@ -151,15 +151,15 @@ class _Trials:
             if request.out_of_time() and best:
                 break
             step, slack = over + noise, self._slack.copy()
-            used = np.minimum(self._optimum.usage[:, rows].sum(axis=0), slack[rows])
+            used = np.minimum((self._optimum.shares @ self._optimum.planes.usage)[rows], slack[rows])
             step *= 1 if best else 1.5**turn
             for _ in range(_MOST_ADJUSTMENTS):
                 slack[rows] = np.where(step > 0, used, self._slack[rows]) - step
-                optimum = search.maximise(slack, TOL, search.allowance(_LONGEST / 4))
+                optimum = search.maximise(self._optimum.prices, slack, TOL, search.allowance(_LONGEST / 4))
                 if not search.infeasible(optimum.value):
                     self._optimum, self._slack = optimum, slack
                     break
-                search.centre, step = self._optimum.prices, step / 2
+                step = step / 2
             else:
                 break
             self.policy = Schedulers(search, relaxation.split, optimum).policy(self._style)

@@ -40,8 +40,9 @@ class Relaxation:
             raise InseparableError('plan needs a discount below 1 here, or criterion="average".')
         solvers = [Solver(self.split, batch, discount) for batch in in_batches(self.split)]
         self.search = Search(self.split, solvers)
+        zeros = np.zeros(self.split.rows)
         stop = stop or self.search.allowance(_WORK)
-        self.optimum = self.search.maximise(np.zeros(self.split.rows), tol, stop)
+        self.optimum = self.search.maximise(zeros, zeros, tol, stop)
         prices = self.optimum.prices
         if self.search.infeasible(self.optimum.value):
             raise _infeasible(self.split, prices, budgets)
@@ -81,8 +82,8 @@ class Relaxation:
             batch, iterate = solver.batch, solver.iterate
             q = batch.priced(self.optimum.prices) + solver.ahead()[0] + iterate.values[:, :, None]
             q += (self._slots - 1) * iterate.gains[:, None, None] * (self._slots > 1)
-            own = list(batch.sizes.values())[: len(batch.sizes) - len(batch.arm.totals)]
-            for arms, table in zip(batch.kinds, q.reshape(len(q), *own, -1).min(-1), strict=True):
+            tables = batch.by_totals(q).min(axis=3).reshape(-1, *batch.own_sizes)
+            for arms, table in zip(batch.kinds, tables, strict=True):
                 found += [Tensor((*arm.states, *arm.actions), np.asarray(table)) for arm in arms]
         return found
 
