@@ -82,6 +82,7 @@ class Request:
             discount=self.discount,
             method=method,
             prices=dict(prices or {}),
+            at_last=figures.at_last if isinstance(figures, Simulated) else {},
             history=tuple(self.history),
             notes=tuple(notes),
         )

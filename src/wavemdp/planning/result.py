@@ -30,8 +30,10 @@ class Plan:
 
     `achieved` and `bound` are start values or gains, in the model's own sign. The optimum may lie
     anywhere between them. Intervals have 95% confidence, and are one point where the figure is
-    exact. `metrics` are in the units of a solution's. Each row of `history` holds the seconds
-    since the call began, and the `achieved` and `bound` known by then.
+    exact. `metrics` are in the units of a solution's. `prices` are what one more unit of a limit
+    or budget is worth to the bound, per slot. `at_last` is the share of time that each queue or age
+    spends at its last value, where a long run was simulated. Each row of `history` holds the
+    seconds since the call began, and the `achieved` and `bound` known by then.
     """
 
     policy: BasePolicy
@@ -43,7 +45,8 @@ class Plan:
     model: Model
     discount: float | None  # None under the average criterion
     method: str
-    prices: Mapping[str, float] = field(default_factory=dict)  # of limits and budgets, by name
+    prices: Mapping[str, float] = field(default_factory=dict)
+    at_last: Mapping[str, float] = field(default_factory=dict)
     history: tuple[tuple[float, float, float], ...] = ()
     notes: tuple[str, ...] = ()
 

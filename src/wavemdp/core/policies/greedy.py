@@ -45,6 +45,7 @@ class Greedy(NamedTuple):
     touched: np.ndarray  # the terms that read each part's actions, part after part
     touched_starts: np.ndarray  # (parts + 1,)
     total: Classes
+    upgrades: bool  # whether a part's later move replaces its earlier one
     fewest: int  # if the constraints only bound a count of two-action parts, its bounds; else -1
     most: int
 
@@ -188,7 +189,7 @@ def _take_in_order(
             if place == end or not (mending or wanting or keys[order[place]] >= greedy.gaining):
                 break
             move, part = order[place], greedy.parts[order[place]]
-            if (mending or not moved[part]) and _try(
+            if (mending or greedy.upgrades or not moved[part]) and _try(
                 greedy, registers, move, mending, np.inf if mending else top, work, totals
             ):
                 if option >= 0:

@@ -62,6 +62,8 @@ class ScorePolicy(BasePolicy):
     just the actions that a lower limit needs, whatever they gain. Of equal gains, the earlier part
     comes first, and then the action that uses less.
 
+    With `upgrades`, a part that has moved may move again, further down the ranking.
+
     With a `total`, it goes down the ranking once for each class, losses included, and stops where
     the sum of all scores is highest. For a count of senders, that is the best over k of the top k.
 
@@ -80,6 +82,7 @@ class ScorePolicy(BasePolicy):
     allow_rules: Sequence[Tensor] = ()
     limits: Sequence[Constraint] = ()
     total: TotalChoice | None = None
+    upgrades: bool = False
 
     @staticmethod
     def of(network: Network, scores: Sequence[Tensor]) -> "ScorePolicy":
@@ -168,6 +171,7 @@ class ScorePolicy(BasePolicy):
             np.array([number for each in touched for number in each], np.uint32),
             np.cumsum([0, *map(len, touched)]),
             classes,
+            bool(self.upgrades),
             *(self._count_bounds() if counted else (-1, -1)),
         )
 

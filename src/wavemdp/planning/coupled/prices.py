@@ -24,6 +24,7 @@ _GROUPS = 16
 _SERIOUS, _GOOD = 0.1, 0.5  # shares of the predicted rise that move the box, and that widen it
 _SMALLEST_BOX = 1 / 64  # of the first
 _MOST_STEPS = 500
+_TOLERANCE = 1e-6  # how near the highest value the search goes, as a share of it
 _NEGLIGIBLE = 1e-6  # in the programme's units, in which an arm's cost and a row's use are about 1
 # Work is counted in about nanoseconds: of a step, of a batch in a step, and of a pivot for each row
 # and column of the programme.
@@ -100,10 +101,15 @@ class Search:
         """Whether a bound is above what any policy costs, so that none meets the couplings."""
         return value > self._ceiling + _NEGLIGIBLE * (abs(self._ceiling) + self._scale)
 
-    def maximise(
-        self, centre: np.ndarray, slack: np.ndarray, tol: float, stop: Callable[[], bool]
-    ) -> Optimum:
-        """Search until the value is within the share `tol` of the highest, or until `stop()`.
+    def marked_up(self, prices: np.ndarray, rows: np.ndarray, markup: float) -> np.ndarray:
+        """Prices with those of some `rows` raised alike, by `markup` times their usual size."""
+        usual = max(prices[rows] @ self._units[rows] / max(len(rows), 1), 2 * self._scale)
+        raised = prices.copy()
+        raised[rows] += markup * usual / self._units[rows]
+        return raised
+
+    def maximise(self, centre: np.ndarray, slack: np.ndarray, stop: Callable[[], bool]) -> Optimum:
+        """Search until the value is close to the highest, or until `stop()`.
 
         It begins at the prices `centre`, which were tried. `slack` is added to each row's level.
         """
@@ -113,7 +119,7 @@ class Search:
         for step in range(_MOST_STEPS):
             prices, heights, shares, boxed = self._master(centre, radius, slack)
             rise = float(heights.sum() - slack @ prices) - value
-            wanted = tol * max(abs(value), 1e-3 * self._scale)
+            wanted = _TOLERANCE * max(abs(value), 1e-3 * self._scale)
             converged = rise <= wanted * (1e-3 * min(radius, 1) if boxed else 1)
             if converged or self.infeasible(value) or stop():
                 break

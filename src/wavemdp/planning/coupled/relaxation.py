@@ -17,8 +17,7 @@ from wavemdp.planning.coupled.prices import Search
 from wavemdp.planning.coupled.schedulers import Schedulers
 from wavemdp.solvers.budgets.generation import Bound
 
-TOL = 1e-7  # how near the highest bound the search for prices goes, as a share of it
-_WORK = 1e10  # about the nanoseconds that this search may take
+_WORK = 1e10  # about the nanoseconds that the search for prices may take
 
 
 class Relaxation:
@@ -32,17 +31,17 @@ class Relaxation:
         network: Network,
         discount: float | None,
         budgets: Sequence[Bound] = (),
-        tol: float = TOL,
         stop: Callable[[], bool] | None = None,
     ) -> None:
-        self.split, self.tol = Split(network, budgets), tol
+        network.check_supported("plan for many parts")
+        self.split = Split(network, budgets)
         if discount == 1:
             raise InseparableError('plan needs a discount below 1 here, or criterion="average".')
         solvers = [Solver(self.split, batch, discount) for batch in in_batches(self.split)]
         self.search = Search(self.split, solvers)
         zeros = np.zeros(self.split.rows)
         stop = stop or self.search.allowance(_WORK)
-        self.optimum = self.search.maximise(zeros, zeros, tol, stop)
+        self.optimum = self.search.maximise(zeros, zeros, stop)
         prices = self.optimum.prices
         if self.search.infeasible(self.optimum.value):
             raise _infeasible(self.split, prices, budgets)
@@ -67,8 +66,19 @@ class Relaxation:
     @cached_property
     def policy(self) -> ScorePolicy:
         """In each slot, the actions with the best sum of Q-values that the limits allow."""
-        schedulers = Schedulers(self.search, self.split, self.optimum)
-        return schedulers.policy(schedulers.styles[0])
+        return self.schedulers.policy(self.schedulers.styles[0])
+
+    @cached_property
+    def schedulers(self) -> Schedulers:
+        """What makes policies of the Q-values at the best prices."""
+        return Schedulers(self.search, self.split, self.optimum)
+
+    def marked_up(self, markup: float) -> Schedulers:
+        """The same at higher prices, for upper limits and for adding to a total."""
+        dear = (c for c in self.split.couplings if c.kind in ("limit", "sum") and c.sign > 0)
+        rows = np.array([row for coupling in dear for row in coupling.rows], np.int64)
+        prices = self.search.marked_up(self.optimum.prices, rows, markup)
+        return Schedulers(self.search, self.split, self.optimum._replace(prices=prices))
 
     @cached_property
     def q(self) -> list[Tensor]:
@@ -96,7 +106,6 @@ def relax(model: Model, discount: float | None, budgets: Sequence[Bound] = ()) -
     >>> round(relax(model, 0.9).bound, 6) == round(wm.solve(model).start_value, 6)
     True
     """
-    model.network.check_supported("plan for many parts")
     return Relaxation(model.network, discount, budgets)
 
 

@@ -23,6 +23,7 @@ _NOISE = 1e-11  # of a state's Q-values; a smaller gain is rounding
 # Under budgets, parts follow the policies of the relaxation's mixture, which tie at its prices.
 # Each part's prices move by this share towards those at which its policy was found.
 _LEAN = 0.05
+_LEAST_PRICE = 0.05  # a markup under which even a limit that is slack on average ranks the steps
 _CLASS_GROWTH = 1.25  # from one class of a total that the policy tries to the next
 _UNUSED = 1e-3  # of a total's mean; a class that holds less of it is not used
 _SCORE_BITS = 30  # of scores that are added up, so that sums are exact, in C as in Python
@@ -31,8 +32,8 @@ _SCORE_BITS = 30  # of scores that are added up, so that sums are exact, in C as
 class Style(NamedTuple):
     """How a slot's action is chosen.
 
-    `charge` is the share of the limits' prices that ranks the actions, or None to rank them by
-    their gain for each unit of price. `totals` is "best" to choose the total in each slot,
+    `charge` is the share of the limits' prices that ranks the actions. With None, parts rise
+    step by step, where they gain most for each unit of price. `totals` is "best" to choose the total in each slot,
     "capped" to keep totals under their values in the relaxation, or "priced".
     """
 
@@ -56,7 +57,10 @@ class Schedulers:
         self._usage = Usage(self._network.actions, self._network.limits)
         self._batches = [solver.batch for solver in search.solvers]
         self._acting = [batch for batch in self._batches if batch.arm.actions]
+        self._has_levels = any(batch.own_actions > 2 for batch in self._acting)
         self._tables = list(self._q_values(search, optimum))
+        upper = [row for c in split.couplings if c.kind == "limit" and c.sign > 0 for row in c.rows]
+        self._floored = search.marked_up(optimum.prices, np.array(upper, np.int64), _LEAST_PRICE)
         used = optimum.shares @ optimum.planes.usage.maximum(0)
         # For each total, how much of its mean falls in each class, in the relaxation.
         self._weights = {
@@ -69,13 +73,13 @@ class Schedulers:
     def styles(self) -> list[Style]:
         limits, split = self._network.limits, self._split
         sizes = {float(np.ptp(term.data)) for limit in limits for term in limit.terms}
-        simple = len(limits) == len(sizes) == 1 and all(b.own_actions <= 2 for b in self._acting)
-        charges = [0.0] if simple or not limits else [1.0, None, 0.5, 0.0]
+        simple = len(limits) == len(sizes) == 1 and not self._has_levels
+        charges = [0.0] if simple or not limits else [None, 1.0, 0.0]
         styles = list[Style]()
         if len(split.totals) == len(split.settled) == 1:
             styles += [Style(charge, "best") for charge in charges if charge in (0, 1)]
         if split.settled and self._can_rest():
-            styles += [Style(charge, "capped") for charge in dict.fromkeys([1.0, *charges])]
+            styles += [Style(charge, "capped") for charge in dict.fromkeys([*charges, 1.0])]
         return styles + [Style(charge, "priced") for charge in charges]
 
     def policy(self, style: Style) -> ScorePolicy:
@@ -89,14 +93,16 @@ class Schedulers:
             for table in self._tables:
                 if table.batch.arm.actions:
                     gains = list(self._gains(table, style))
-                    scores += [Tensor((*a.states, *a.actions), gains[k]) for k, a in table.followers]
+                    scores += [
+                        Tensor((*a.states, *a.actions), gains[k]) for k, a in table.followers
+                    ]
         if style.totals == "capped":
             limits = [*limits, *(self._cap(k) for k in self._weights if k in self._split.settled)]
         # In the order of the actions, one count is served without sorting.
         places = {key: place for place, key in enumerate(network.actions.names)}
         scores.sort(key=lambda each: min(places.get(key, len(places)) for key in each.axes))
         given = network.states, network.actions, scores, network.allow_rules, limits, total
-        return ScorePolicy(*given)
+        return ScorePolicy(*given, upgrades=style.charge is None and self._has_levels)
 
     def _gains(self, table: _Table, style: Style) -> np.ndarray:
         """Each kind's scores: 0 at rest, and above 0 for every action that gains.
@@ -114,7 +120,11 @@ class Schedulers:
         gain, price = np.take_along_axis(q, rest, 2) - q, price - np.take_along_axis(price, rest, 2)
         gain[abs(gain) < _NOISE * abs(q)] = 0
         if style.charge is None:
-            gain /= np.maximum(price, 1e-3 * self._dearest or 1)
+            paid = (
+                self._charged(batch, "limit", self._floored) + self._charged(batch, "sum") * capped
+            )
+            paid = batch.by_totals(paid)[..., usual]
+            gain = _slopes(gain, paid - np.take_along_axis(paid, rest, 2), self._dearest)
         elif style.charge:  # ranked by what is left, yet still taken whenever there is room
             gain += np.sign(gain) * 2 * self._dearest - style.charge * price * (gain != 0)
         return gain.reshape(len(q), *batch.own_sizes)
@@ -139,7 +149,9 @@ class Schedulers:
             if batch.arm.hub_of:
                 payoff = Tensor((*batch.arm.states, key), tables[0])
             elif batch.arm.actions or batch.arm.totals:
-                scores += [Tensor((*a.states, *a.actions, *a.totals), tables[k]) for k, a in followers]
+                scores += [
+                    Tensor((*a.states, *a.actions, *a.totals), tables[k]) for k, a in followers
+                ]
         tops = classes.searchsorted(chosen, "right") - 1
         spans = np.stack([np.append(0, tops[:-1] + 1), tops], axis=1)
         return scores, TotalChoice(key, list(self._terms(key)), spans, payoff)
@@ -166,7 +178,9 @@ class Schedulers:
                         axes = *arms[0].states, *arms[0].actions
                         term = Tensor(axes, np.asarray(table)).trimmed()
                         for arm in arms:
-                            yield term.renamed(dict(zip(axes, arm.states + arm.actions, strict=True)))
+                            yield term.renamed(
+                                dict(zip(axes, arm.states + arm.actions, strict=True))
+                            )
 
     def _can_rest(self) -> bool:
         """Whether all parts may always rest, and every total is then at its least."""
@@ -195,9 +209,10 @@ class Schedulers:
         kinds = "limit", "sum"
         return max(sum(float(np.ptp(self._charged(b, k))) for k in kinds) for b in self._acting)
 
-    def _charged(self, batch: Batch, kind: str) -> np.ndarray:
+    def _charged(self, batch: Batch, kind: str, prices: np.ndarray | None = None) -> np.ndarray:
         """What each pair pays in this slot for the couplings of one kind."""
-        paid = (use.paid(self._prices) for use in batch.uses if use.coupling.kind == kind)
+        prices = self._prices if prices is None else prices
+        paid = (use.paid(prices) for use in batch.uses if use.coupling.kind == kind)
         return sum(paid, np.zeros(batch.shape))
 
     def _q_values(self, search: Search, optimum: Optimum) -> Iterator[_Table]:
@@ -217,6 +232,24 @@ class Schedulers:
                 lean = _LEAN * mixed * (search.tried[step] - prices)
                 solver.solve(prices + lean)
                 yield _Table(batch, batch.priced(lean) + solver.ahead()[0], arms)
+
+
+def _slopes(gains: np.ndarray, prices: np.ndarray, unit: float) -> np.ndarray:
+    """Each action's gain for each unit of price, over the one before it on the upper concave hull.
+
+    Going down these slopes solves a multiple-choice knapsack but for its last step (Sinha and
+    Zoltners 1979). Arrays are (kinds, states, actions), and 0 at rest. Actions off the hull keep
+    their loss, or get 0. A step that is free counts as a thousandth of the `unit` of price.
+    """
+    slopes, previous = np.minimum(gains, 0), np.full((*gains.shape[:2], 1), np.inf)
+    while (rising := gains > 0).any():
+        each = np.where(rising, gains / np.maximum(prices, 1e-3 * unit or 1e-9), 0)
+        best, moves = each.argmax(axis=2, keepdims=True), rising.any(axis=2, keepdims=True)
+        previous = np.minimum(each.max(axis=2, keepdims=True), previous * (1 - 1e-9))
+        slopes = np.where(moves & (np.arange(gains.shape[2]) == best), previous, slopes)
+        gains = gains - moves * np.take_along_axis(gains, best, 2)
+        prices = prices - np.take_along_axis(prices, best, 2)
+    return slopes
 
 
 def _finite(q: np.ndarray) -> np.ndarray:
