@@ -54,10 +54,12 @@ def compare(
     budgets or the last one, and `seeds` a list or a count. `jobs=None` uses every core, and `dask`
     a scheduler. A run that fails leaves its message in the column `error`.
 
+    A model that is too large for that is scored by simulation, and against the bound of `plan`.
+
     `methods` is a list, or a dict by label, of any of these:
 
-    - a method's name, or `(name, {option: value})`;
-    - a fixed policy: a rule, an array or a `Policy`;
+    - a method's name or `"plan"`, or `(name, {option: value})`;
+    - a fixed policy: a rule, an array, a `Policy`, a priority rule or a saved plan;
     - a function `(env, samples, seed)` that trains on a Gymnasium environment and returns a policy;
     - a generator `(source, budgets, discount, rng)` that yields a policy at each budget.
 
@@ -73,8 +75,10 @@ def compare(
         if not isinstance(model, Env):
             raise ModelError(f"Expected a Model or a gymnasium.Env, not {model!r:.80}.")
         env, model = model, wm.from_gymnasium(model, discount=discount)
-    require_small(model)
     terms = as_terms(model, policy, discount, criterion, horizon, trajectory)
+    if methods is None or terms.estimating:
+        require_small(model, "" if terms.estimating else ' Name the methods, such as "plan".')
+    exact = is_small(model) and not (model.network.hidden or model.network.sees)
     if env is not None:
         terms = replace(terms, sampling={})
     discounted = horizon is None and criterion == "discounted"  # all that most methods know
@@ -85,7 +89,7 @@ def compare(
     if any(isinstance(each, Exact) for each in field):
         raise ModelError("Scores are relative to the exact solution, which needs no row.")
     budgets, numbers = as_budgets(samples, curve=True), as_seeds(seeds)
-    if not terms.estimating:
+    if exact and not terms.estimating:
         references: list[Contender] = [Learner("myopic", "myopic")] if discounted else []
         references.append(myopic(model))
         field += [each for each in references if all(each.label != c.label for c in field)]
@@ -100,10 +104,12 @@ def compare(
     return tidy(rows_of(trials, jobs, dask))
 
 
-def require_small(model: Model) -> None:
+def require_small(model: Model, remedy: str = "") -> None:
     if not is_small(model):
         states = count(model.network.states.size)
-        raise ModelError(f"Exact scores at every budget would take too long on {states} states.")
+        raise ModelError(
+            f"Exact scores at every budget would take too long on {states} states.{remedy}"
+        )
 
 
 def myopic(model: Model) -> Fixed:

@@ -15,7 +15,7 @@ from wavemdp.core.support.errors import ModelError, unknown
 from wavemdp.gym.environment import to_gymnasium
 from wavemdp.methods import ESTIMATORS, LEARNERS
 
-EXACT = "exact"
+EXACT, PLAN = "exact", "plan"
 
 # One method, or a list or dict of the many kinds that `wavemdp.compare` describes.
 MethodsLike: TypeAlias = str | Callable[..., object] | Sequence[object] | Mapping[str, object]
@@ -36,6 +36,15 @@ class Fixed:
 @dataclass(frozen=True)
 class Exact:
     """The exact solution. Its options go to `solve`."""
+
+    label: str
+    method: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The policy of `plan`, to which its options go."""
 
     label: str
     method: str
@@ -96,7 +105,7 @@ class EnvLearner:
 
 
 Sampling: TypeAlias = Learner | EnvLearner  # those that take samples
-Contender: TypeAlias = Fixed | Exact | Sampling
+Contender: TypeAlias = Fixed | Exact | Planned | Sampling
 
 
 def seeds_of(contender: Contender, seeds: Sequence[int]) -> Sequence[int]:
@@ -115,7 +124,7 @@ def as_contenders(methods: Any, estimating: bool) -> list[Contender]:
     if not isinstance(methods, Mapping | list | tuple) or not methods:
         raise ModelError(f"methods must be a list or a dict of at least one, not {methods!r:.80}.")
     named = methods.items() if isinstance(methods, Mapping) else [(None, each) for each in methods]
-    known = [*(ESTIMATORS if estimating else LEARNERS), EXACT]
+    known = [*(ESTIMATORS if estimating else LEARNERS), EXACT, *[PLAN] * (not estimating)]
     found: dict[str, Contender] = {}
     for label, given in named:
         method, options = given if _has_options(given) else (given, {})
@@ -135,7 +144,7 @@ def as_contenders(methods: Any, estimating: bool) -> list[Contender]:
 
 def _kind(method: Any) -> type[Contender]:
     if isinstance(method, str):
-        return Exact if method == EXACT else Learner
+        return Exact if method == EXACT else Planned if method == PLAN else Learner
     if inspect.isgeneratorfunction(method):
         return Learner
     try:  # a rule may read a state that is called env, so the number of arguments counts too

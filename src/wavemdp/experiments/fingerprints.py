@@ -24,6 +24,8 @@ import wavemdp
 from wavemdp.core.language.declarations import Declarations, is_private
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.policy import Policy
+from wavemdp.core.policies.scores import ScorePolicy
+from wavemdp.planning.result import Plan
 
 _PACKAGE = Path(wavemdp.__file__).parent
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -76,6 +78,11 @@ def _parts(item: object) -> list[object]:
             return [item.discount, item.rewards, _unordered(item.declared)]
         case Policy():
             return [np.asarray(item.choices), item.states.variables, item.actions.variables]
+        case Plan():  # its history holds times
+            return [item.policy]
+        case ScorePolicy():  # less what it has compiled
+            spaces = item.states.variables, item.actions.variables
+            return [*spaces, item.scores, item.total, item.upgrades, len(item.limits)]
         case np.ndarray() if not item.dtype.hasobject:
             return [str(item.dtype), item.shape, digest(item.tobytes())]
         case set() | frozenset():

@@ -7,16 +7,22 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import wavemdp as wm
+from wavemdp.core.arguments import PolicyLike, resolve_discount
 from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
 from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import ModelError
 from wavemdp.experiments.contenders import Contender
 from wavemdp.experiments.terms import Terms
+from wavemdp.planning.exact import LONG, is_quick
+from wavemdp.planning.result import Plan, relative_gap
+from wavemdp.sampling.monte_carlo import Simulated
 from wavemdp.solvers.budgets.generation import read_bounds
 from wavemdp.summaries import Row
 
 SubjectTo: TypeAlias = Mapping[str, float | tuple[float | None, float | None]]
+# A run draws this many quantities, which takes about a second for all runs, in so many slots.
+_QUANTITIES, _FEWEST, _MOST = 20_000_000, 2_000, 50_000
 
 
 def constraints_for(contender: Contender, field: Sequence[Contender]) -> list[SubjectTo]:
@@ -28,7 +34,10 @@ def constraints_for(contender: Contender, field: Sequence[Contender]) -> list[Su
 
 @dataclass(frozen=True)
 class Scorer:
-    """Scores against the optimum within the `constraints`; with several, against none."""
+    """Scores against the optimum within the `constraints`; with several, against none.
+
+    Where the optimum is out of reach, policies are simulated, and scored against a bound.
+    """
 
     model: Model
     terms: Terms
@@ -39,6 +48,8 @@ class Scorer:
         """The scores of whatever a method gave, which the calls below check."""
         if self.terms.estimating:
             return {"value_error": wm.estimation_error(found, self._truth)}
+        if self._simulated:
+            return self._simulate(found)
         criterion = self.terms.criterion
         row: Row = {} if self.constraints else asdict(wm.score(self.model, found, **criterion))
         if self.constraints or self.with_metrics:
@@ -47,6 +58,59 @@ class Scorer:
             if len(self.constraints) == 1:
                 row |= {"cost_gap": self._gap(solution), "overrun": self._overrun(solution)}
         return row
+
+    def planned(self, plan: Plan) -> Row:
+        """The scores of a plan. Its own figures serve where others' are simulated."""
+        row = self._figures(plan) if self._simulated else self(plan.policy) | self._figures(plan)
+        return row | self._against(plan.achieved, plan.bound)
+
+    @cached_property
+    def _simulated(self) -> bool:
+        """A sweep scores each policy once, and so can wait longer than a comparison can."""
+        network = self.model.network
+        exact = is_small(self.model) or (self.with_metrics and is_quick(network, LONG))
+        return bool(network.hidden or network.sees or not exact)
+
+    def _simulate(self, policy: PolicyLike) -> Row:
+        if "horizon" in self.terms.criterion:
+            raise ModelError("This model is scored by simulation, which takes no horizon.")
+        steps = min(max(_QUANTITIES // len(self.model.network.nodes), _FEWEST), _MOST)
+        found = wm.monte_carlo(self.model, policy, steps=steps, discount=self._discount, seed=0)
+        return self._figures(found) | self._against(found.achieved, self._bound)
+
+    def _figures(self, found: Plan | Simulated) -> Row:
+        """What was achieved. `margin` is half the width of its interval."""
+        low, high = found.interval
+        row: Row = {"gain" if found.discount is None else "start_value": found.achieved}
+        row |= {"margin": (high - low) / 2}
+        if self.with_metrics:
+            row |= {f"mean_{name}": found.metrics[name] for name in found.shown}
+        if len(self.constraints) == 1:
+            row |= {"overrun": self._overrun(found)}
+        return row
+
+    def _against(self, figure: float, bound: float | None) -> Row:
+        """`bound_gap` is negative only by noise, or for a policy that breaks a budget."""
+        if bound is None:
+            return {}
+        worse = self.model.network.sign * (figure - bound)
+        return {"bound": bound, "bound_gap": math.copysign(relative_gap(figure, bound), worse)}
+
+    @cached_property
+    def _discount(self) -> float | None:
+        options = self.terms.criterion
+        return None if "criterion" in options else resolve_discount(options, self.model)
+
+    @cached_property
+    def _bound(self) -> float | None:
+        """That of the relaxation, if the model has one."""
+        from wavemdp.planning.coupled import relax
+
+        try:
+            budgets = read_bounds(self.model, self.constraints[0] if self.constraints else {})
+            return relax(self.model, self._discount, budgets).bound
+        except ModelError:
+            return None
 
     @cached_property
     def _truth(self) -> Solution:
@@ -68,7 +132,7 @@ class Scorer:
             return 0.0
         return extra / abs(least) if abs(least) > error else math.copysign(math.inf, extra)
 
-    def _overrun(self, solution: Solution) -> float:
+    def _overrun(self, solution: Solution | Plan | Simulated) -> float:
         """The most by which a metric passes its bound, as a share of a bound that is not zero."""
         shares = (
             bound.sign * (solution.metrics[bound.metric] - bound.limit) / (abs(bound.limit) or 1)

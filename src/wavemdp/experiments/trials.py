@@ -16,7 +16,7 @@ from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support import progress
 from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
-from wavemdp.experiments.contenders import Contender, EnvLearner, Exact, Fixed, Sampling
+from wavemdp.experiments.contenders import Contender, EnvLearner, Exact, Fixed, Planned, Sampling
 from wavemdp.experiments.footprint import held_bytes
 from wavemdp.experiments.scoring import Scorer, SubjectTo, achieved
 from wavemdp.experiments.terms import Terms
@@ -69,8 +69,10 @@ class Trial:
         """The trial with its given policy as a table, made as `evaluate` makes it."""
         contender, terms = self.contender, self.terms
         with suppress(ModelError):  # the run meets the same fault, and records it
-            if (terms.estimating or isinstance(contender, Fixed)) and is_small(self.model):
-                tabulate = Decisions.of_network(self.model.network).policy
+            network = self.model.network
+            listed = is_small(self.model) and not (network.hidden or network.sees)
+            if (terms.estimating or isinstance(contender, Fixed)) and listed:
+                tabulate = Decisions.of_network(network).policy
                 if isinstance(contender, Fixed):
                     return replace(
                         self, contender=Fixed(contender.label, tabulate(contender.method))
@@ -107,6 +109,8 @@ class Trial:
                 yield from self._learned(contender, source, score)
             elif isinstance(contender, Exact):
                 yield _NO_SAMPLES | self._solved(contender, model)
+            elif isinstance(contender, Planned):
+                yield _NO_SAMPLES | self._planned(contender, model, score)
             else:
                 yield _NO_SAMPLES | score(contender.method)
 
@@ -146,6 +150,14 @@ class Trial:
         else:
             solution = wm.solve(model, **given)
         return {"seconds": clock() - began} | achieved(solution)
+
+    def _planned(self, planned: Planned, model: Model, score: Scorer) -> Row:
+        if "horizon" in self.terms.criterion:
+            raise ModelError("plan takes no horizon.")
+        clock, given = _clock(), {"seed": self.seed, **self.terms.criterion, **planned.options}
+        began = clock()
+        plan = wm.plan(model, **given)
+        return {"seconds": clock() - began} | score.planned(plan)
 
 
 def failure(error: BaseException) -> Row:

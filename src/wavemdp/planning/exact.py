@@ -34,5 +34,5 @@ def plan_exactly(request: Request) -> Plan:
     bound = achieved - model.network.sign * found.error_bound
     prices = found.details.get("prices")
     return request.plan(
-        "exact", found.policy, (achieved, found.metrics), bound, found.notes, prices
+        "exact", found.policy, (achieved, found.metrics), bound, found.remarks, prices
     )

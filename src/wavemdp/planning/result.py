@@ -10,6 +10,7 @@ from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import html_table, written
 from wavemdp.core.support.files import PathLike
+from wavemdp.sampling.monte_carlo import _shown as shown_measures
 
 
 def relative_gap(achieved: float, bound: float) -> float:
@@ -66,6 +67,11 @@ class Plan:
     def certified_gap(self) -> float:
         """The gap at the worse end of `interval`: the most that a better policy could gain."""
         return max(relative_gap(end, self.bound) for end in self.interval)
+
+    @property
+    def shown(self) -> list[str]:
+        """The names of the costs and metrics that are not one copy's own."""
+        return list(shown_measures(self.model.network))
 
     def summary(self) -> dict[str, object]:
         """The headline facts, as plain values."""

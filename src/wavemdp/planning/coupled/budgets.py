@@ -6,8 +6,6 @@ does. The relaxation's budgets are therefore moved by what the simulation finds,
 
 import numpy as np
 
-from wavemdp.core.policies.scores import ScorePolicy
-from wavemdp.planning.coupled.prices import Optimum
 from wavemdp.planning.coupled.relaxation import Relaxation
 from wavemdp.planning.coupled.schedulers import Schedulers, Style
 from wavemdp.planning.coupled.trials import Trials
@@ -42,7 +40,8 @@ class Adjuster:
     def __init__(self, request: Request, relaxation: Relaxation, style: Style) -> None:
         self._request, self._relaxation, self._style = request, relaxation, style
         self._rows = slice(len(request.budgets))  # budgets have the first prices
-        self._move(relaxation.optimum, np.zeros(relaxation.split.rows))
+        self._optimum, self._slack = relaxation.optimum, np.zeros(relaxation.split.rows)
+        self.policy = relaxation.schedulers.policy(style)
 
     def adjust(self, trials: Trials, work: float, turns: int) -> Simulated:
         """Simulate and move up to `turns` times. Ends at the cheapest policy that surely keeps the
@@ -76,11 +75,8 @@ class Adjuster:
             slack[self._rows] = levels - step / 2**halvings
             optimum = search.maximise(before.prices, slack, search.allowance(_SEARCH_WORK))
             if not search.infeasible(optimum.value):
-                self._move(optimum, slack)
+                self._optimum, self._slack = optimum, slack
+                schedulers = Schedulers(search, self._relaxation.split, optimum)
+                self.policy = schedulers.policy(self._style)
                 return True
         return False
-
-    def _move(self, optimum: Optimum, slack: np.ndarray) -> None:
-        self._optimum, self._slack = optimum, slack
-        schedulers = Schedulers(self._relaxation.search, self._relaxation.split, optimum)
-        self.policy: ScorePolicy = schedulers.policy(self._style)

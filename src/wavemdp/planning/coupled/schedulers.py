@@ -33,8 +33,8 @@ class Style(NamedTuple):
     """How a slot's action is chosen.
 
     `charge` is the share of the limits' prices that ranks the actions. With None, parts rise
-    step by step, where they gain most for each unit of price. `totals` is "best" to choose the total in each slot,
-    "capped" to keep totals under their values in the relaxation, or "priced".
+    step by step, where they gain most for each unit of price. `totals` is "best" to choose the
+    total in each slot, "capped" to keep totals under their values in the relaxation, or "priced".
     """
 
     charge: float | None
@@ -200,7 +200,7 @@ class Schedulers:
             return np.zeros((*batch.shape[:2], 1), np.int64)
         sizes = [batch.sizes[key] for key in actions]
         order = np.ravel_multi_index(tuple(self._usage.ordered(actions).T), sizes)
-        allowed = batch.by_totals(np.isfinite(batch.costs)).any(axis=3)
+        allowed = batch.by_totals(batch.costs).min(axis=3) < np.inf
         return order[allowed[..., order].argmax(axis=2)][..., None]
 
     @cached_property
