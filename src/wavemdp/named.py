@@ -39,7 +39,10 @@ def open_model(name: PathLike, parameters: Mapping[str, object] | None = None) -
     asked = resolve_discount(
         {}, SimpleNamespace(**parameters or {}), found, default=ASSUMED_DISCOUNT
     )
-    return from_gymnasium(found, discount=asked)
+    with found:  # which closes it
+        model = from_gymnasium(found, discount=asked)
+    model.title = Path(name).name
+    return model
 
 
 def open_simulator(name: PathLike, parameters: Mapping[str, object] | None = None) -> "Model | Env":
@@ -124,8 +127,11 @@ def _built(name: str, function: Callable[..., Any], given: dict[str, object]) ->
     found = function(**given)
     if not (isinstance(found, Model) or _is_env(type(found))):
         raise ModelError(f"{name} must give a wavemdp.Model or a gymnasium.Env, not {found!r:.80}.")
-    if discount is not None and isinstance(found, Model):
-        found.discount = number("discount", discount, 0, 1)
+    if isinstance(found, Model):
+        if discount is not None:
+            found.discount = number("discount", discount, 0, 1)
+        words = (f"{key}={value}" for key, value in given.items())
+        found.title = " ".join([found.title or Path(name).name, *words])
     return found
 
 

@@ -84,7 +84,8 @@ def test_the_header_bins_a_measurement_as_the_fit_did(tmp_path):
     m.action("send", [False, True])
     wm.export(wm.solve(m), tmp_path / "policy.h")
     calls = [f"policy_level_channel({x})" for x in (6.99, 7, 10.4, 10.5, 2147483647)]
-    assert printed(tmp_path, calls) == [0, 1, 1, 2, -1]
+    calls += [f"policy_level_channel_int({x})" for x in (6, 7, 10, 11, 2147483647)]
+    assert printed(tmp_path, calls) == [0, 1, 1, 2, -1] * 2
 
 
 @pytest.mark.parametrize("kind", ["plain", "horizon", "randomised"])
@@ -161,24 +162,31 @@ def test_a_schedule_is_exported_phase_by_phase(tmp_path):
     for suffix in "h", "json":
         wm.export(policy, tmp_path / f"policy.{suffix}")
     controller, slots = policy.controller(), range(15)
-    calls = [f"policy_lookup(policy_phase({slot}), {slot % 2})" for slot in slots]
+    calls = [f"policy_scheduled(policy_phase({slot}), {slot % 2})" for slot in slots]
     assert printed(tmp_path, calls) == [controller.act(x=slot % 2) for slot in slots]
+    assert printed(tmp_path, [f"policy_lookup(0, {k * 2**30}u)" for k in range(4)]) == [0, 0, 1, 2]
     saved = json.loads((tmp_path / "policy.json").read_text("utf-8"))
     assert (saved["schedule"], saved["horizon"]) == ([2, 1.5], None)
     assert saved["rows"][2] == {"phase": 1, "slots": 1.5, "x": 0, "go": 2}
 
 
-def test_a_priority_rule_is_exported_as_a_table(tmp_path):
+def test_a_priority_rule_is_exported_part_by_part(tmp_path):
     user = wm.Model()
     user.chain("age", np.eye(3))
     user.action("send", [0, 1])
+    user.allow(lambda age, send: age > 0 or not send)
     m = wm.Model()
-    m.add(user, copies=2)
-    m.limit("send", at_least=1, at_most=1)
-    wm.export(wm.priority(lambda age: age).on(m), tmp_path / "p.csv")
-    table = pd.read_csv(tmp_path / "p.csv").query("age_0 != age_1")
-    assert table["send_0"].tolist() == (table["age_0"] > table["age_1"]).tolist()
-    assert len(table) == 6
+    m.add(user, copies=100)
+    m.limit("send", at_most=7)
+    for suffix in "csv", "json":
+        wm.export(wm.priority(lambda age: 2 * age).on(m), tmp_path / f"p.{suffix}")
+    table = pd.read_csv(tmp_path / "p.csv")
+    assert table.query("part == 99")[["age", "send", "score"]].to_numpy().tolist() == [
+        [0, 0, 0], [1, 0, 0], [1, 1, 2], [2, 0, 0], [2, 1, 4]
+    ]  # fmt: skip
+    saved = json.loads((tmp_path / "p.json").read_text("utf-8"))
+    assert saved["rows"] == table.to_dict("records")
+    assert [limit["at_most"] for limit in saved["limits"]] == [7]
 
 
 def test_what_cannot_be_exported_is_refused(tmp_path):

@@ -17,12 +17,13 @@ def export(
     force: shared.Force = False,
     json: shared.Json = False,
 ) -> None:
-    """Write a policy as a table, as JSON, or as a C header with a look-up function."""
+    """Write a policy as a table, as JSON, or as a C header, whose size is printed."""
     import wavemdp as wm
 
     shared.check_outputs(force, out)
     saved = wm.load(result)
-    wm.export(saved, out, name=name)
+    size = wm.export(saved, out, name=name)
     policy = getattr(saved, "policy", saved)
-    randomised = isinstance(policy, wm.Policy) and policy.randomised and not policy.schedule
-    emit({"file": out, "states": policy.states.size, "randomised": randomised}, json)
+    randomised = policy.randomised if isinstance(policy, wm.Policy) else None
+    facts = {"file": out, "states": policy.states.size, "randomised": randomised}
+    emit(facts | {"data_bytes": size}, json)

@@ -1,5 +1,6 @@
 """Opening the SOURCE of `learn` and `estimate`."""
 
+import atexit
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -63,6 +64,8 @@ def open_source(
         source = wm.read_log(name, structure=shape, **columns)  # a folder may be named as a model
     else:
         source = open_simulator(name, own if name.startswith(GYM) else parameters)
+        if not isinstance(source, wm.Model):
+            atexit.register(source.close)  # it may have started another program
     if isinstance(source, wm.Log) and own.keys() - {"discount"}:
         raise wm.ModelError(f"A log has no parameters, and {', '.join(own)} was given.")
     holders = SimpleNamespace(**parameters), source, shape

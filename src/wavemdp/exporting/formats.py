@@ -7,38 +7,46 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from wavemdp.core.arrays import Dense
-from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
+from wavemdp.core.language.space import Values, bare
+from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.policies.policy import BasePolicy, Policy
+from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.results import Result, require_policy
 from wavemdp.core.support import frames, memory
 from wavemdp.core.support.errors import DataError, ModelError, count
 from wavemdp.core.support.files import PathLike, as_path, atomic
-from wavemdp.exporting.c_header import c_header
-from wavemdp.traces.chains.fitted import Origin, origins
+from wavemdp.exporting.c.header import Binned, c_header
+from wavemdp.exporting.c.lookups import phases_as_times
+from wavemdp.planning.result import Plan
+from wavemdp.traces.chains.fitted import origins
 
 MOST_ENTRIES = 10_000_000  # past this, a file of text runs to gigabytes
 _CHUNK = 1 << 16  # rows that are Python objects at one time
 _CELL_BYTES = 48  # for an index, its value and the copies that pandas makes
+_Written = Callable[[object], object]
 
 
-def export(policy: BasePolicy | Result, path: PathLike, *, name: str = "policy") -> None:
+def export(
+    policy: BasePolicy | Result | Plan, path: PathLike, *, name: str = "policy"
+) -> int | None:
     """Write a policy in the format that the suffix names: .csv, .tsv, .parquet, .json or .h.
 
-    Tables and JSON have a row for each state and each action taken there. A C header has a
-    look-up function, and its identifiers begin with `name`. Given a whole result, JSON and C also
-    get the cut points of the channels that were fitted from a trace. A policy with a schedule
-    is written phase by phase.
+    Tables and JSON have a row for each state and each action taken there; for a plan of many
+    parts, they have rows for each part. The identifiers of a C header begin with `name`, and the
+    bytes of its constant data are returned. Given a whole result, JSON and C also get the cuts of
+    the measurements that were binned.
 
     >>> import tempfile, wavemdp as wm
     >>> result = wm.solve(wm.models.multi_access(transmitters=1))
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     wm.export(result, f"{folder}/policy.h")
+    8
     """
-    measured = {}
-    if isinstance(policy, Result):
-        measured = origins(policy.model) if policy.model else {}
-        policy = require_policy(policy)
+    binned, model = {}, None
+    if isinstance(policy, Result | Plan):
+        binned, model = _binned(policy), policy.model
+        policy = require_policy(policy) if isinstance(policy, Result) else policy.policy
     if not isinstance(policy, BasePolicy):
         raise ModelError(f"export takes a policy or a result, not a {type(policy).__name__}.")
     if not policy.actions.names:
@@ -46,31 +54,90 @@ def export(policy: BasePolicy | Result, path: PathLike, *, name: str = "policy")
     suffix = as_path(path).suffix.lower()
     if suffix not in (known := (*frames.SUFFIXES, ".json", ".h")):
         raise DataError(f"Cannot export to {path}: the name must end in {', '.join(known)}.")
-    phases = policy.schedule if isinstance(policy, Policy) else ()
-    if (entries := policy.states.size * (len(phases) or policy.horizon or 1)) > MOST_ENTRIES:
-        raise ModelError(f"The policy has {count(entries)} entries; export takes {MOST_ENTRIES:,}.")
-    if not isinstance(policy, Policy):
-        policy = Decisions(policy.states, policy.actions).policy(policy)
-    if lengths := [float(length) for _, length in phases]:  # phases are laid out as times are
-        stacked = np.array([np.asarray(choices) for choices, _ in phases])
-        policy = Policy(Dense(policy.states, stacked, True), policy.actions)
+    if isinstance(policy, Policy):
+        _require_few(policy.states.size * (len(policy.schedule) or policy.horizon or 1))
+    binned = {name: each for name, each in binned.items() if name in policy.states.variables}
     if suffix in frames.SUFFIXES:
-        frames.write_table(_frame(policy, lengths), path)
-        return
-    binned = {n: each for n, each in measured.items() if each.levels.cuts is not None}
-    text = (
-        c_header(policy, lengths, name, binned)
-        if suffix == ".h"
-        else _json(policy, lengths, binned)
-    )
+        frames.write_table(_frame(policy, lambda value: value), path)
+        return None
+    header = c_header(policy, name, binned, model) if suffix == ".h" else None
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(text)
+        file.writelines([header.text] if header else _json(policy, binned))
+    return header.size if header else None
 
 
-def _frame(
-    policy: Policy, lengths: Sequence[float], written: Callable[[object], object] = lambda x: x
+def _require_few(entries: int) -> None:
+    if entries > MOST_ENTRIES:
+        raise ModelError(f"The policy has {count(entries)} entries; export takes {MOST_ENTRIES:,}.")
+
+
+def _binned(result: Result | Plan) -> dict[str, Binned]:
+    """The state variables that are levels of a trace's column, or of an environment's `Box`."""
+    found = {
+        name: Binned(each.column, each.levels.cuts)
+        for name, each in (origins(result.model) if result.model else {}).items()
+        if each.levels.cuts is not None
+    }
+    return found | {name: Binned(name, cuts) for name, cuts in getattr(result, "cuts", {}).items()}
+
+
+def _frame(policy: BasePolicy, written: _Written) -> pd.DataFrame:
+    """The policy as rows of values, each as `written`."""
+    if isinstance(policy, Policy):
+        return _rows_by_state(policy, written)
+    if isinstance(policy, LocalPolicy):
+        kept = [Tensor(each.axes, each.data > 0) for each in policy.choices]
+        return _rows_by_part(policy, policy.choices, kept, "probability", written)
+    if isinstance(policy, ScorePolicy) and not policy.total:
+        rules: dict[str, list[Tensor]] = {name: [] for name in policy.actions.names}
+        for rule in policy.allow_rules:
+            if len(acting := rules.keys() & rule.axes) == 1:
+                rules[acting.pop()].append(rule)
+        own = (
+            [rule for name in each.axes for rule in rules.get(name, ())] for each in policy.scores
+        )
+        kept = [combine(np.logical_and, [Tensor((), np.array(True)), *each]) for each in own]
+        return _rows_by_part(policy, policy.scores, kept, "score", written)
+    raise ModelError(
+        "Rows cannot hold a policy that has a memory, or whose scores depend on a total. Export "
+        "it as a C header, or save it."
+    )
+
+
+def _rows_by_part(
+    policy: BasePolicy,
+    tensors: Sequence[Tensor],
+    kept: Sequence[Tensor],
+    heading: str,
+    written: _Written,
 ) -> pd.DataFrame:
-    """A row of values, as `written`, for each state and each action that is taken there."""
+    """A row for each `kept` entry of each part's tensor. The copies of a name share a column."""
+    variables = {**policy.states.variables, **policy.actions.variables}
+    shapes = [sizes_of(pair) for pair in zip(tensors, kept, strict=True)]
+    _require_few(sum(math.prod(sizes.values()) for sizes in shapes))
+    stems = set(map(bare, variables)) | set(variables)
+    first, last, pieces = _unused("part", stems), _unused(heading, stems), []
+    for part, (tensor, keep, sizes) in enumerate(zip(tensors, kept, shapes, strict=True)):
+        where = keep.filled(sizes).nonzero()
+        short = [bare(name) for name in sizes]
+        columns: dict[str, object] = {first: part}
+        for name, stem, index in zip(sizes, short, where, strict=True):
+            columns[stem if short.count(stem) == 1 else name] = _taken(
+                variables[name], index, written
+            )
+        pieces.append(pd.DataFrame(columns | {last: tensor.filled(sizes)[where]}, copy=False))
+    frame = pd.concat(pieces, ignore_index=True)
+    return frame[[*frame.columns.drop(last), last]]
+
+
+def _taken(values: Values, indices: np.ndarray, written: _Written) -> pd.Index:
+    return pd.Index(list(map(written, values)), tupleize_cols=False).take(indices)
+
+
+def _rows_by_state(policy: Policy, written: _Written) -> pd.DataFrame:
+    """A row for each state and each action that is taken there."""
+    if lengths := [float(length) for _, length in policy.schedule]:
+        policy = phases_as_times(policy)
     states, actions = policy.states, policy.actions
     width = len(states.names) + len(actions.names)
     memory.require(_CELL_BYTES * width * states.size * (policy.horizon or 1), "The policy's table")
@@ -87,8 +154,7 @@ def _frame(
         columns = {_unused("phase", taken): time, _unused("slots", taken): np.take(lengths, time)}
     for space, flat in (states, state), (actions, action):
         for name, index in space.named(space.multi_indices(flat)).items():
-            values = pd.Index(list(map(written, space.variables[name])), tupleize_cols=False)
-            columns[_unused(name, set(columns))] = values.take(index)
+            columns[_unused(name, set(columns))] = _taken(space.variables[name], index, written)
     if policy.randomised:
         columns[_unused("probability", taken)] = choices[entry, action]
     return pd.DataFrame(columns, copy=False)
@@ -98,17 +164,25 @@ def _unused(name: str, taken: set[str]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
 
 
-def _json(policy: Policy, lengths: Sequence[float], binned: Mapping[str, Origin]) -> Iterator[str]:
+def _json(policy: BasePolicy, binned: Mapping[str, Binned]) -> Iterator[str]:
     """The text in pieces, with one row on each line."""
-    frame = _frame(policy, lengths, _plain)
-    head = {
+    frame = _frame(policy, _plain)
+    head: dict[str, object] = {
         "states": {name: _plain(values) for name, values in policy.states.variables.items()},
         "actions": {name: _plain(values) for name, values in policy.actions.variables.items()},
-        "bins": {n: {"column": o.column, "cuts": o.levels.cuts} for n, o in binned.items()},
-        "horizon": None if lengths else policy.horizon,
-        "schedule": lengths,
-        "randomised": policy.randomised,
+        "bins": {name: each._asdict() for name, each in binned.items()},
+        "horizon": policy.horizon,
     }
+    if isinstance(policy, Policy):
+        head["schedule"] = [float(length) for _, length in policy.schedule]
+        head["randomised"] = policy.randomised and not policy.schedule
+    else:  # a part has no entry for another kind of part's variables
+        frame = frame.astype(object).where(frame.notna(), None)
+    if isinstance(policy, ScorePolicy):
+        head["limits"] = [
+            {"name": each.label, "at_least": _plain(each.at_least), "at_most": _plain(each.at_most)}
+            for each in policy.limits
+        ]
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
     yield encode(head)[:-1] + ', "rows": ['
     for low in range(0, len(frame), _CHUNK):

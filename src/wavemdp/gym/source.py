@@ -28,6 +28,7 @@ from wavemdp.gym.spaces import numberable
 _STEPS_PER_REPORT = 4096  # about 30 ms of a quick environment
 _TRUE_PROBABILITY = "prob"  # where Gymnasium's toy environments give away their transitions
 _NUMBERS = int, np.int64  # observations that can be looked up in a dict, unlike arrays
+_PLAIN_MASKS = np.ndarray, type(None)
 _NO_SAMPLE = -1, 0, 0.0, 0, False
 # One sample in 10 goes to choosing cuts, up to 1,000. If they are independent, each bin's share is
 # then right to about 0.03.
@@ -64,7 +65,7 @@ class GymSource(Source):
         self._numbered = self.structure.states.size < 1 << 63
         states = self.structure.states
         self._is_valid = lru_cache(REMEMBERED)(partial(_is_valid, states)) if states.valid else None
-        self._known: dict[object, Indices] = {}
+        self._known: dict[object, tuple[Indices, np.ndarray | None]] = {}  # state and mask
         self._reset(int(rng.integers(1 << 31)))
 
     def completed(self, result: Learned) -> Learned:
@@ -228,12 +229,21 @@ class GymSource(Source):
 
         The `final` state of an episode need not be valid, since no step is taken from it.
         """
-        state = self._known.get(observation) if type(observation) in _NUMBERS else None
-        self._state = state or self._read(observation, final)
-        self._given, is_joint = (None, False) if final else _mask_in(observation, info)
-        self._mask = None
-        if self._listed and not final and (self._given is not None or self.masks):
-            self._mask = self._state_mask(self._given, is_joint)
+        given, is_joint = (None, False) if final else _mask_in(observation, info)
+        key = None
+        if type(observation) in _NUMBERS and not final and type(given) in _PLAIN_MASKS:
+            key = observation, given if given is None else given.tobytes()
+        self._given = given
+        if known := self._known.get(key):
+            self._state, self._mask = known
+            return
+        self._state, self._mask = self._read(observation, final), None
+        if self._listed and not final and (given is not None or self.masks):
+            self._mask = self._state_mask(given, is_joint)
+        # An environment that has masks may leave one out, as `reset` often does, and give it later.
+        settled = given is not None or (self.samples and not self.masks)
+        if key and settled and len(self._known) < REMEMBERED:
+            self._known[key] = self._state, self._mask
 
     def _read(self, observation: object, final: bool) -> Indices:
         try:
@@ -243,11 +253,8 @@ class GymSource(Source):
                 f"Step {self.samples}: the observation {observation!r} lies outside its space, "
                 f"{self._env.observation_space}."
             ) from None
-        if self._is_valid and not self._is_valid(state):
-            if not final:
-                raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
-        elif type(observation) in _NUMBERS and len(self._known) < REMEMBERED:
-            self._known[observation] = state
+        if self._is_valid and not final and not self._is_valid(state):
+            raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
         return state
 
     def _state_mask(self, given: object, is_joint: bool) -> np.ndarray | None:
@@ -268,6 +275,8 @@ class GymSource(Source):
                 f"{self.structure.states.describe(np.array(self._state))}, and no action is always "
                 "allowed. Put what decides the mask into the observation, or cut the bins there."
             )
+        if before is not None or not self.masks:
+            self._known.clear()
         self.masks[state] = mask
         if "banned" in vars(self):
             self.banned[state] |= ~mask
@@ -285,7 +294,7 @@ class GymSource(Source):
         return mask
 
 
-def _mask_in(observation: object, info: Mapping[str, object] | None) -> tuple[object, bool]:
+def _mask_in(observation: object, info: Mapping[str, object] | None) -> tuple[Any, bool]:
     """The mask that comes with an observation, if any, and whether it is over joint actions."""
     if info and (given := info.get(JOINT)) is not None:
         return given, True

@@ -1,0 +1,1 @@
+"""Policies as self-contained C headers: constant tables and inline functions, no library."""
