@@ -116,13 +116,11 @@ def monte_carlo(
     if network.duration and isinstance(fitted, Policy) and fitted.horizon:
         raise ModelError("A horizon counts slots, and this model's slots have a duration.")
     shown, names = _shown(network), list(network.declared.measures)
-    capped = network.derived(caps.capped) if discount is None else ()
+    at_last: dict[str, float] = {}
     if discount is None:
-        runner = runner_for(network, fitted, capped=capped)
-        means, weights, notes = _long_run(runner, seeds, steps, shown)
-        if network.duration:  # a ratio for each run, since runs may settle in different classes
-            time = means[:, 1 + names.index(network.duration)]
-            means, weights = means / time[:, None], np.ones(runs)
+        runner = runner_for(network, fitted, capped=(capped := network.derived(caps.capped)))
+        means, shares, notes = _long_run(runner, seeds, steps, shown)
+        weights, at_last = np.ones(runs), dict(zip(capped, shares.tolist(), strict=True))
     else:
         even, per_slot = network, discount
         if network.duration and discount < 1:
@@ -132,8 +130,6 @@ def monte_carlo(
         means, weights, notes, steps = _episodes(runner, seeds, steps, per_slot)
         means[:, 1:] *= 1 if per_slot == discount else (1 - discount) / (1 - per_slot)
     means[:, 0] *= network.sign
-    means, last = np.hsplit(means, [1 + len(names)])
-    at_last = dict(zip(capped, (last.sum(axis=0) / weights.sum()).tolist(), strict=True))
     mean, low, high = (intervals.ratio_intervals(means, weights) + 0.0).tolist()
     ends = list(zip(low, high, strict=True))
     return Simulated(
@@ -161,28 +157,38 @@ def _shown(network: Network) -> dict[str, int]:
 def _long_run(
     runner: Runner, seeds: np.ndarray, steps: int, shown: Mapping[str, int]
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Each run's sums after the warm-up, the slots that they cover, and notes."""
+    """Each run's means after the warm-up, the shares of time at the caps, and notes.
+
+    Each run has its own ratio to time, since runs may settle in different closed classes. The
+    caps are watched only in the last segment, which is enough to point them out.
+    """
     if steps < _SEGMENTS:
         raise ModelError(f"A long-run average needs at least {_SEGMENTS} steps, not {steps}.")
     lengths = np.diff([steps * segment // _SEGMENTS for segment in range(_SEGMENTS + 1)])
-    sums = np.zeros((len(seeds), runner.program.columns))
+    metrics, duration = runner.program.metrics, runner.program.network.duration
+    sums, time = np.zeros((len(seeds), 1 + len(metrics))), np.zeros((len(seeds), 1))
+    at_caps = np.zeros(runner.program.columns - 1 - len(metrics))
     watched = np.empty((len(seeds), _SEGMENTS, 1 + len(shown)))
     for low in range(0, len(seeds), runner.at_once):
         rows = slice(low, low + runner.at_once)
         runner.start(seeds[rows])
         shares = (low + np.linspace(0, len(seeds[rows]), _SEGMENTS + 1)) / len(seeds)
         for segment, length in enumerate(lengths.tolist()):
-            runner.advance(length, (shares[segment], shares[segment + 1]))
-            found = runner.take_sums()
-            watched[rows, segment] = found[:, [0, *shown.values()]] / length
+            last = segment == _SEGMENTS - 1
+            runner.advance(length, (shares[segment], shares[segment + 1]), watching=last)
+            found, capped = np.hsplit(runner.take_sums(), [1 + len(metrics)])
+            taken = found[:, [1 + metrics.index(duration)]] if duration else length
+            watched[rows, segment] = found[:, [0, *shown.values()]] / taken
             sums[rows] += found * (segment >= _WARM_UP)
+            time[rows] += taken * (segment >= _WARM_UP)
+            at_caps += (capped / taken).sum(axis=0) * last
     unsettled = intervals.unsettled(watched[:, _WARM_UP:])
     names = [name for name, flag in zip(["the gain", *shown], unsettled, strict=True) if flag]
     note = (
         f"The runs have not settled ({', '.join(names)}): they still drift, or remember where they "
         "were, so the intervals may miss the long-run means. Raise steps."
     )
-    return sums, np.full(len(seeds), lengths[_WARM_UP:].sum()), [note] if names else []
+    return sums / time, at_caps / len(seeds), [note] if names else []
 
 
 def _episodes(

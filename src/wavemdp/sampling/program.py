@@ -23,8 +23,10 @@ class Program:
     The measures are the cost to minimise, and then `metrics`. If `recorded`, each is worked out in
     every slot, for a log. Otherwise each distinct term is summed by itself, so that a metric and
     its total over the copies cost no more than one of them. `events` are drawn even if nothing
-    reads them. Each `capped` state adds a last measure, the time at its last value. Episodes begin
-    at the start or, if `anywhere`, in a uniformly drawn state.
+    reads them. Episodes begin at the start or, if `anywhere`, in a uniformly drawn state.
+
+    Each `capped` state adds a last measure, the time at its last value. Summing those slows the
+    loop by a third, so it is sure to happen only with `watching` in place of `dynamics`.
     """
 
     def __init__(
@@ -47,12 +49,12 @@ class Program:
         # The loop's sums: first those that it works out as measures, then single tables.
         products = [term for term in terms if len(term) > 1]
         singles = [] if recorded else [term for term in terms if len(term) == 1]
-        singles.sort(key=lambda term: self.names[term[0]])
+        singles.sort(key=lambda term: (term[0] in network.states.variables, self.names[term[0]]))
         worked_out = measures if recorded else [[(1.0, term)] for term in products]
         sums = worked_out + [[(1.0, term)] for term in singles]
         factors, bounds, values = slots.compile_measures(network, sums, self.names)
         registers, starts, _ = factors[len(factors) - len(singles) :].astype(np.int64).T
-        self.dynamics = Dynamics(
+        self.watching = Dynamics(
             slot,
             batches,
             compile_stages(network.derived(slots.start_blocks, anywhere), self.names),
@@ -62,6 +64,11 @@ class Program:
             values,
             indices(starts),
             read_column(registers, np.ones_like(registers)),
+        )
+        usual = sum(term[0] not in network.states.variables for term in singles)
+        self.dynamics = self.watching._replace(
+            term_starts=indices(starts[:usual]),
+            term_reads=read_column(registers[:usual], np.ones_like(registers[:usual])),
         )
         self.state = np.array([self.names[name] for name in network.states.names], np.int64)
         self.action = np.array([self.names[name] for name in network.actions.names], np.int64)

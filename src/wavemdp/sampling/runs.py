@@ -101,12 +101,15 @@ class Runner:
         *,
         tape: Tape = _NO_TAPE,
         finishing: bool = False,
+        watching: bool = False,
     ) -> None:
         """Take `count` slots or, if `finishing`, at most that many to the end of each episode.
 
-        `span` is the share of the whole job that is done before and after.
+        `span` is the share of the whole job that is done before and after. For `watching`, see
+        `Program`.
         """
-        dynamics, registers = self.program.dynamics, self.memory.registers
+        dynamics = self.program.watching if watching else self.program.dynamics
+        registers = self.memory.registers
         work = len(registers) * (_SLOT + _QUANTITY * len(self.program.names) + _MOVE * self._moves)
         piece = max(
             int(_CALL / (_PYTHON * work if isinstance(self._policy, Callback) else work)), 1

@@ -172,10 +172,10 @@ def test_a_cap_that_matters_is_pointed_out():
     assert "channel" not in repr(exact)
     assert not wm.evaluate(aged(1, 400), **AVERAGE).remarks
     model = aged(50, 30)
-    runs = wm.monte_carlo(model, None, steps=2000, seed=0)
+    runs = wm.monte_carlo(model, None, steps=6000, seed=0)
     assert np.mean(list(runs.at_last.values())) == pytest.approx(share, abs=0.01)
     assert "age (50 copies) is at its last value, 30, 66% of the time" in repr(runs)
     model = aged(1, 30)
     model.duration(lambda age_0: 3 if age_0 == 30 else 1)
-    timed = wm.monte_carlo(model, None, steps=20_000, seed=0).at_last
+    timed = wm.monte_carlo(model, None, steps=200_000, seed=0).at_last
     assert timed == pytest.approx({"age_0": 3 * share / (1 + 2 * share)}, abs=0.01)
