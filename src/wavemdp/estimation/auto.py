@@ -16,6 +16,7 @@ from wavemdp.fitting.evidence import THIN
 from wavemdp.fitting.fit import Fitter
 from wavemdp.fitting.history import History
 from wavemdp.fitting.notes import evidence_notes
+from wavemdp.fitting.residuals import residual_notes
 from wavemdp.solvers.exact import evaluate
 
 
@@ -75,9 +76,10 @@ class ModelBased(Estimator):
             evidence = np.where(taken, evidence, np.inf)
         thin = float((evidence < THIN).any(axis=1).mean())
         gain = {} if solution.gain is None else {"gain": solution.gain}
+        ordered = residual_notes(fit, log) if weights is None else []  # weighted rows have no order
         return replace(
             self.problem.result(samples, solution.values, thin_share=thin, **gain),
             policy=policy,
             model=fit.full_model,
-            notes=(*fit.notes, *evidence_notes(thin, samples)),
+            notes=(*fit.notes, *ordered, *evidence_notes(thin, samples)),
         )

@@ -10,6 +10,7 @@ from wavemdp.core.factors.tensor import Tensor, distinct_rows
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.model import Model
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.support.errors import DataError
 
@@ -17,6 +18,7 @@ from wavemdp.core.support.errors import DataError
 _private = Builder(Model()).private
 ENDED = _private("ended")  # whether the episode ended
 JOINT = _private("state")  # the whole next state, where it does not split into parts
+ACTION = _private("action")  # the number of the joint action
 COPY = _private("copy")  # which copy of a part a row is about
 
 MOST_CELLS = 1 << 22  # of one fitted table: 32 MB of numbers
@@ -38,11 +40,17 @@ class Dataset:
     weights: np.ndarray  # the number of samples, or their total weight
     costs: np.ndarray  # their mean cost
     scatter: np.ndarray  # the weighted sum of their squared deviations from that mean
-    patched: bool = False  # whether some next states were replaced; see `of`
+    patched: bool = False  # whether some next states were replaced; see `in_order`
 
     @classmethod
     def of(cls, log: Log, weights: np.ndarray | None = None) -> "Dataset":
-        """The columns are the states, the actions, `next_x` for each state, and `ENDED`.
+        """The distinct rows of `in_order`."""
+        rows = cls.in_order(log, weights)
+        return replace(rows.merged(list(rows.columns)), patched=rows.patched)
+
+    @classmethod
+    def in_order(cls, log: Log, weights: np.ndarray | None = None) -> "Dataset":
+        """A row for each sample: the states, the actions, `next_x` for each state, and `ENDED`.
 
         An episode may end in a state that is not valid. It then counts as ending where it was.
         """
@@ -66,16 +74,24 @@ class Dataset:
         columns |= {NEXT + name: column for name, column in states.named(reached).items()}
         columns[ENDED] = log.terminated.astype(np.int64)
         sizes = dict(zip(columns, (*states.sizes, *actions.sizes, *states.sizes, 2), strict=True))
-        rows = cls(columns, sizes, weights, log.costs, np.zeros(len(log))).merged(list(columns))
-        return replace(rows, patched=bool(invalid.any()))
+        return cls(columns, sizes, weights, log.costs, np.zeros(len(log)), bool(invalid.any()))
 
     def __len__(self) -> int:
         return len(self.weights)
 
+    def indices(self, names: Sequence[str]) -> np.ndarray:
+        """Some columns as one (rows, names) array."""
+        return np.array([self.columns[name] for name in names], np.int64).reshape(-1, len(self)).T
+
+    def with_joint(self, key: str, space: Space, prefix: str = "") -> "Dataset":
+        """The rows with one more column: the flat number of a space's values."""
+        flat = space.index(self.indices([prefix + name for name in space.names]))
+        columns, sizes = {**self.columns, key: flat}, {**self.sizes, key: space.size}
+        return replace(self, columns=columns, sizes=sizes)
+
     def merged(self, names: Sequence[str]) -> "Dataset":
         """Keep only some columns, and merge the rows that are then equal."""
-        indices = np.array([self.columns[name] for name in names], np.int64).reshape(-1, len(self))
-        distinct, ranks = distinct_rows(indices.T)
+        distinct, ranks = distinct_rows(self.indices(names))
         weights = np.bincount(ranks, self.weights)
         costs = np.bincount(ranks, self.weights * self.costs) / weights
         scatter = self.scatter + self.weights * (self.costs - costs[ranks]) ** 2

@@ -60,7 +60,8 @@ class Evidence:
             return []
         actions, allowed = self.decisions.actions.names, list(self.decisions.allowed)
         sizes = sizes_of(seen + allowed)
-        _check_size(math.prod(sizes.values()), "The gaps in the samples")
+        sizes |= zip(actions, self.decisions.actions.sizes, strict=True)
+        check_size(math.prod(sizes.values()), "The gaps in the samples")
         axes = tuple(sizes)
         action_axes = tuple(axes.index(name) for name in actions)
         anywhere = [Tensor(actions, c.data > 0) for c in self.counts if c.axes == actions]
@@ -77,7 +78,7 @@ def evidence_counts(of: Decisions, rows: Dataset, scopes: Sequence[Sequence[str]
     """Count over the joint action, and over each scope with each action variable in turn.
 
     The action is added even to a scope that lacks it. If a log's actions follow from its states,
-    the fit cannot tell whether they matter.
+    the fit may credit a state with what an action did, and so miss that the action is a parent.
     """
     widened = {
         tuple(name for name in (*of.states.names, *of.actions.names) if name in (*scope, action))
@@ -106,13 +107,14 @@ def allowed_by_masks(decisions: Decisions, masks: Mapping[int, np.ndarray]) -> l
         if len(distinct_rows(with_kinds)[0]) == len(distinct_rows(where[:, rest])[0]):
             kept = rest
     shape = (*(states.sizes[each] for each in kept), *actions.sizes)
-    _check_size(math.prod(shape), "The action masks")
+    check_size(math.prod(shape), "The action masks")
     allowed, (state, action) = np.ones(shape, np.bool_), np.nonzero(seen == 0)
     allowed[(*where[state][:, kept].T, *actions.multi_indices(action).T)] = False
     return [Tensor((*(states.names[each] for each in kept), *actions.names), allowed)]
 
 
-def _check_size(cells: int, what: str) -> None:
+def check_size(cells: int, what: str) -> None:
+    """Refuse a table of allowed pairs that would be too large."""
     if cells > _MOST_MASK_CELLS:
         raise DataError(
             f"{what} span {cells:,} pairs of state and action, and the limit is "

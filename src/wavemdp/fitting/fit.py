@@ -1,12 +1,13 @@
 """From recorded transitions to a `Model`: the one fit behind `learn` and `estimate`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from wavemdp.core.factors.expectation import Term
+from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT
@@ -20,7 +21,7 @@ from wavemdp.core.support.errors import ModelError, count
 from wavemdp.fitting.assembly import assembled, start_distribution, with_metrics
 from wavemdp.fitting.costs.selection import fit_form, select_form
 from wavemdp.fitting.costs.terms import CostForm
-from wavemdp.fitting.dataset import ENDED, Dataset
+from wavemdp.fitting.dataset import ACTION, ENDED, Dataset, Scope
 from wavemdp.fitting.dynamics.network import BayesianNetwork
 from wavemdp.fitting.evidence import Evidence, evidence_counts
 from wavemdp.fitting.notes import cost_note, dynamics_notes
@@ -30,10 +31,32 @@ from wavemdp.fitting.notes import cost_note, dynamics_notes
 class Fit:
     """A fitted model, what was found in words, and how many samples stand behind each pair."""
 
-    model: Model  # it has the total cost alone, which is all that solving it needs
-    full_model: Model  # the same with the log's named costs and metrics, fitted on first use
+    model: (
+        Model  # it has the total cost and the `measured` metrics, which is all that solving needs
+    )
+    full_model: Model  # the same with all the log's named costs and metrics, fitted on first use
     notes: tuple[str, ...]
     evidence: Evidence
+    rows: Dataset
+    tables: Mapping[str, Table]  # of the next variables
+    cost: Sequence[Term]  # to be minimised
+    cost_scopes: Sequence[Scope]
+    tabular: bool
+
+    def strict_evidence(self, multi_indices: np.ndarray) -> np.ndarray:
+        """The (states, actions) evidence with no trust in pooling, for a log that may confound.
+
+        The joint action must have been seen with each state variable's value, and with the values
+        of all the state variables that one table or one term of the cost reads.
+        """
+        states, actions = self.evidence.decisions.states, self.evidence.decisions.actions
+        read = [*(table.parents for table in self.tables.values()), *self.cost_scopes]
+        read += [(name,) for name in states.names]
+        rows, least = self.rows.with_joint(ACTION, actions), self.evidence.at(multi_indices)
+        columns = states.named(multi_indices[:, None]) | {ACTION: np.arange(actions.size)}
+        for scope in {tuple(name for name in states.names if name in each) for each in read}:
+            least = np.minimum(least, rows.totals([*scope, ACTION]).at(columns))
+        return least
 
 
 class Fitter:
@@ -54,7 +77,7 @@ class Fitter:
             )
         self.structure = structure
         self._network = BayesianNetwork(structure)
-        self._form: CostForm | None = None
+        self._forms: dict[str | None, CostForm] = {}
         self.dynamics = self._network.fit  # all that exploration needs
 
     @property
@@ -70,55 +93,66 @@ class Fitter:
         discount: float | None = None,
         search: bool = True,
         allowed: Sequence[Tensor] = (),
-        caution: Literal["never", "if tabular", "always"] = "never",
+        caution: Literal["never", "states", "if tabular"] = "never",
         starts: np.ndarray | None = None,
+        measured: Collection[str] = (),
     ) -> Fit:
         """Fit a model to rows that each count by their weight.
 
         Without `search`, the last parents and cost terms are kept and only the numbers change.
-        `allowed` holds boolean tensors that forbid further pairs. `caution` says when actions with
-        no evidence are forbidden too. `starts` are states in which episodes begin; by default the
-        log shows them.
+        `allowed` holds boolean tensors that forbid further pairs. `starts` are states in which
+        episodes begin; by default the log shows them. The `measured` metrics are fitted at once.
+
+        `caution` applies to a `tabular` fit. With "states", a state that no sample leaves gets the
+        worst cost seen. With "if tabular", actions with no evidence are forbidden as well.
         """
         structure, log = self.structure, replace(log, space=self.structure.states)
         rows = Dataset.of(log, weights)
         tables = self.dynamics(rows, search)
-        declared = structure.scopes(structure.costs)
-        if search or self._form is None:
-            self._form = select_form(structure, declared, rows)
-        cost, per_pair = fit_form(structure, declared, rows, self._form)
-
         final = _final_states(structure.states, rows) if self.tabular else None
-        counts = evidence_counts(structure, rows, self._evidence_scopes(self._form, per_pair))
+        form = self._form(None, rows, search)
+        cost, per_pair = fit_form(structure, structure.scopes(structure.costs), rows, form)
+
+        counts = evidence_counts(structure, rows, self._evidence_scopes(form, per_pair))
         decisions = Decisions(structure.states, structure.actions, [*structure.allowed, *allowed])
         evidence = Evidence(decisions, counts, final)
-        if cautious := caution == "always" or (caution == "if tabular" and self.tabular):
+        if self.tabular and caution == "if tabular":
             allowed = [*allowed, *evidence.supported()]
-        if cautious and self.tabular:  # a state that no sample leaves gets the worst cost seen
+        if self.tabular and caution != "never":
             unvisited = rows.totals(structure.states.names).data == 0
             cost = _overridden(cost, Tensor(structure.states.names, unvisited), rows.costs.max())
-
-        total, metrics = _names(log)
         cost = _overridden(cost, final, 0.0)
-        model = assembled(structure, tables, cost, allowed, discount, log.rewards, total)
-        starts = episode_starts(log) if starts is None else starts
-        Builder(model).start(start_distribution(structure.states, starts))
-        if final is not None:
-            Builder(model).stop(final)
-        full = with_metrics(
-            model, lambda: {n: self._metric(n, log, weights, final) for n in metrics}
-        )
-        notes = dynamics_notes(structure, self._network.learned, tables)
-        notes.append(cost_note(structure, self._form, per_pair, log.rewards))
-        return Fit(model, full if metrics else model, tuple(notes), evidence)
 
-    def _metric(
-        self, name: str, log: Log, weights: np.ndarray | None, final: Tensor | None
-    ) -> list[Term]:
-        """The terms of a named cost or metric, found as those of the total cost are."""
-        rows = Dataset.of(replace(log, costs=log.metrics[name], metrics={}), weights)
-        given = self.structure, self.structure.scopes([name]), rows
-        return _overridden(fit_form(*given, select_form(*given))[0], final, 0.0)
+        total, names = _names(log)
+        model = assembled(structure, tables, cost, allowed, discount, log.rewards, total)
+        builder = Builder(model)
+        starts = episode_starts(log) if starts is None else starts
+        builder.start(start_distribution(structure.states, starts))
+        if final is not None:
+            builder.stop(final)
+
+        def metric(name: str, search: bool = True) -> list[Term]:
+            own = Dataset.of(replace(log, costs=log.metrics[name], metrics={}), weights)
+            found = fit_form(
+                structure, structure.scopes([name]), own, self._form(name, own, search)
+            )
+            return _overridden(found[0], final, 0.0)
+
+        for name in (name for name in names if name in measured):
+            builder.metric(name, metric(name, search))
+        later = [name for name in names if name not in measured]
+        full = with_metrics(model, lambda: {n: metric(n) for n in later}) if later else model
+        notes = dynamics_notes(structure, self._network.learned, tables)
+        notes.append(cost_note(structure, form, per_pair, log.rewards))
+        found = rows, tables, cost, form.scopes(), self.tabular
+        return Fit(model, full, tuple(notes), evidence, *found)
+
+    def _form(self, metric: str | None, rows: Dataset, search: bool) -> CostForm:
+        """The terms of a metric or, for None, of the total cost. `rows.costs` holds its samples."""
+        if search or metric not in self._forms:
+            declared = self.structure.scopes(self.structure.costs if metric is None else [metric])
+            self._forms[metric] = select_form(self.structure, declared, rows)
+        return self._forms[metric]
 
     def _evidence_scopes(self, form: CostForm, per_pair: bool) -> list[Sequence[str]]:
         """The sets of variables whose values must have been seen together to trust the fit."""

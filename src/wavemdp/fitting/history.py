@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,9 @@ _BYTES_PER_VALUE = 100  # of a sample: the log is kept, and each refit makes a f
 class History:
     """The transitions and action masks seen so far, those of a resumed result included."""
 
-    def __init__(self, source: Source, budgets: Sequence[int], resume: Learned | None) -> None:
+    def __init__(
+        self, source: Source, budgets: Sequence[int], resume: Learned | Log | None
+    ) -> None:
         self._source, self._logs, self._earlier = source, list[Log](), 0
         self.masks = source.masks
         each = _BYTES_PER_VALUE * (len(source.structure.states.names) + 2)
@@ -56,10 +59,14 @@ class History:
         return {"log": self.log} | ({"masks": masks} if self.masks else {})
 
     def _resume(self, result: object) -> None:
-        if not isinstance(result, Learned) or "log" not in result.details:
+        if isinstance(result, Log):
+            details, self._earlier = dict[str, Any](log=result), len(result)
+        elif isinstance(result, Learned) and "log" in result.details:
+            details, self._earlier = dict(result.details), result.samples
+        else:
             kind = f"one of {result.method!r}" if isinstance(result, Learned) else f"{result!r:.60}"
-            raise ModelError(f"resume takes a result of the method 'auto', not {kind}.")
-        log, structure = result.details["log"], self._source.structure
+            raise ModelError(f"resume takes a Log or a result of the method 'auto', not {kind}.")
+        log, structure = details["log"], self._source.structure
         if not (
             structure.states.matches(log.space) and structure.actions.matches(log.action_space)
         ):
@@ -68,6 +75,6 @@ class History:
                 f"has {structure.states} and {structure.actions}."
             )
         log = LogSource(log, structure).log
-        self._logs, self._earlier = [replace(log, rewards=self._source.rewards)], result.samples
-        states, masks = result.details.get("masks", np.empty((2, 0)))
+        self._logs = [replace(log, rewards=self._source.rewards)]
+        states, masks = details.get("masks", np.empty((2, 0)))
         self.masks.update(zip(states.tolist(), masks, strict=True))

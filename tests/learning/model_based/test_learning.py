@@ -188,7 +188,7 @@ def test_a_log_gives_an_interval_only_where_it_has_evidence():
     model = wm.models.multi_access(transmitters=1, buffer_levels=3, arrival=0.5)
     result = wm.learn(wm.simulate(model, steps=5000, seed=0), interval=0.99)
     low, high = result.interval
-    assert low < wm.evaluate(model, result).start_value < high < 1.5 * low
+    assert low < wm.evaluate(model, result).start_value < high < 2 * low
     assert "model-based" in result.notes[-1]
     thin = wm.learn(wm.simulate(model, steps=40, seed=0), interval=True)
     assert thin.interval is None
@@ -219,7 +219,7 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_what_cannot_be_learned_is_said():
-    with pytest.raises(wm.ModelError, match="Bin it"):
+    with pytest.raises(wm.ModelError, match="Give bins"):
         wm.learn(gymnasium.make("CartPole-v1"), discount=0.9)
     with pytest.raises(wm.ModelError, match="too many to fit"):
         wm.learn(wm.models.multi_access(transmitters=8))

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.declarations import NEXT
@@ -20,13 +18,13 @@ _MOST_CHAINED = 1 << 18  # cells of one node's table; past this, a joint node is
 
 
 class BayesianNetwork:
-    """Fits the transition law, and keeps the structure that its last search found."""
+    """Fits the transition law, and keeps the parents that its last search found."""
 
     def __init__(self, structure: Structure) -> None:
         self._structure, self._nodes = structure, nodes_of(structure)
         self._pair = (*structure.states.names, *structure.actions.names)
         self.learned: dict[Node, LocalStructure] = {}
-        self.tabular = False  # whether no parts were found, so that each pair needs its own samples
+        self.tabular = False  # whether no sub-chains were found, so each pair needs its own samples
 
     def fit(self, rows: Dataset, search: bool = True) -> dict[str, Table]:
         """The tables of the next variables and, if episodes end, of `ENDED`.
@@ -40,9 +38,7 @@ class BayesianNetwork:
         following = [NEXT + name for name in states.names]
         if rows.columns[ENDED].any() and not self._structure.can_stop:
             nodes.append(Node.unrestricted(ENDED, (False, True), [*self._pair, *following]))
-        reached = states.index(np.column_stack([rows.columns[name] for name in following]))
-        columns, sizes = {**rows.columns, JOINT: reached}, {**rows.sizes, JOINT: states.size}
-        rows = replace(rows, columns=columns, sizes=sizes)
+        rows = rows.with_joint(JOINT, states, NEXT)
         had_end = any(node.key == ENDED for node in self.learned)
         if search or not self.learned or had_end != (nodes[-1].key == ENDED):
             found = self._search(nodes, rows)
@@ -66,28 +62,37 @@ class BayesianNetwork:
                 yield from ([names.get(name, name)] for name in local.parents)
 
     def _search(self, nodes: Sequence[Node], rows: Dataset) -> list[dict[str, Table]]:
-        """Learn each node. A joint node replaces the state's nodes if it outscores their sum."""
+        """Learn each node, and decide whether the state splits into sub-chains at all."""
         learned, tables = dict[Node, LocalStructure](), dict[Node, dict[str, Table]]()
         for node in nodes:
             progress.report("Fitting", len(learned), len(nodes))
             data = NodeData(node, rows)
             learned[node] = learn_local_structure(data)
             tables[node] = fit_tables(data, learned[node])
-        self.learned, states = learned, self._structure.states
-        if rows.table_size(self._pair) > MOST_CELLS:
-            return list(tables.values())
-        varying = {name for name in states.names if rows.sizes[name] > 1}
-        # Until pairs are seen twice on average, a table over whole pairs cannot be judged.
-        revisited = bool(rows.weights.sum() >= 2 * len(rows.merged(self._pair)))
-        chain = [node for node in nodes if node.key != ENDED]
-        largest = max(table.rows.data.size for node in chain for table in tables[node].values())
-        if len(varying) > 1 and (revisited or largest > _MOST_CHAINED):
-            data = NodeData(Node.unrestricted(JOINT, range(states.size), self._pair), rows)
-            joint = learn_local_structure(data)
-            if joint.score > sum(learned[node].score for node in chain):
-                self.learned = {data.node: joint} | {n: learned[n] for n in nodes if n not in chain}
-                tables[data.node] = fit_tables(data, joint)
-        self.tabular = (len(varying) <= 1 and not self._structure.known) or (
-            revisited and any(varying <= local.parents for local in self.learned.values())
-        )
+        self.learned = learned
+        if rows.table_size(self._pair) <= MOST_CELLS:
+            varying = {name for name in self._structure.states.names if rows.sizes[name] > 1}
+            # Until pairs are seen twice on average, a table over whole pairs cannot be judged.
+            revisited = bool(rows.weights.sum() >= 2 * len(rows.merged(self._pair)))
+            if len(varying) > 1:
+                self._try_joint_node(rows, tables, revisited)
+            self.tabular = (len(varying) <= 1 and not self._structure.known) or (
+                revisited and any(varying <= local.parents for local in self.learned.values())
+            )
         return [tables[node] for node in self.learned]
+
+    def _try_joint_node(
+        self, rows: Dataset, tables: dict[Node, dict[str, Table]], revisited: bool
+    ) -> None:
+        """Replace the variables' nodes by one for the whole next state, if it outscores them."""
+        apart = [node for node in self.learned if node.key != ENDED]
+        largest = max(table.rows.data.size for node in apart for table in tables[node].values())
+        if revisited or largest > _MOST_CHAINED:
+            data = NodeData(Node.unrestricted(JOINT, range(rows.sizes[JOINT]), self._pair), rows)
+            joint = learn_local_structure(data)
+            if joint.score > sum(self.learned[node].score for node in apart):
+                ending = {node: each for node, each in self.learned.items() if node not in apart}
+                self.learned, tables[data.node] = (
+                    {data.node: joint} | ending,
+                    fit_tables(data, joint),
+                )

@@ -1,32 +1,34 @@
 """The default learner: find the sub-chains in the samples, fit them, and solve the fit exactly."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from wavemdp.core.arguments import CriterionOptions
+from wavemdp.core.arguments import CriterionOptions, PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
 from wavemdp.core.results import Learned, Solution, require_policy
 from wavemdp.core.source import Source, check_listable
-from wavemdp.core.support.errors import DataError, whole
+from wavemdp.core.support.errors import DataError, ModelError, whole
 from wavemdp.fitting.evidence import THIN, allowed_by_masks
 from wavemdp.fitting.fit import Fit, Fitter
 from wavemdp.fitting.history import History
 from wavemdp.fitting.notes import evidence_notes
+from wavemdp.fitting.residuals import residual_notes
 from wavemdp.learning.model_based import intervals
+from wavemdp.learning.model_based.baseline import Baseline, given_baseline
+from wavemdp.learning.model_based.budgets import Budgets, metric_bounds
+from wavemdp.learning.model_based.errors import achieved
 from wavemdp.learning.model_based.explore import Explorer
-from wavemdp.sampling.simulator import simulate
 from wavemdp.solvers.criteria.episodes import EndlessError
-from wavemdp.solvers.exact import chosen_criterion, evaluate, solve
+from wavemdp.solvers.exact import chosen_criterion, solve
 
 # A simulator that restarts anywhere does not show its true start. One sample in 100 is taken from
 # there, up to 200, which puts each start probability within about 0.07.
 _SAMPLES_PER_START, _MOST_STARTS = 100, 200
-# A model-based interval needs 20 rows behind all but 2% of 20,000 slots of the policy.
-_ENOUGH_ROWS, _MOST_THIN_TIME, _CHECKED_SLOTS = 4 * THIN, 0.02, 20_000
 
 
 def learn_structured(
@@ -35,7 +37,9 @@ def learn_structured(
     discount: float,
     rng: np.random.Generator,
     *,
-    resume: Learned | None = None,
+    resume: Learned | Log | None = None,
+    subject_to: Mapping[str, object] | None = None,
+    baseline: PolicyLike | None = None,
     interval: bool | float = False,
     rollouts: int = 100,
     criterion: str = "discounted",
@@ -45,6 +49,7 @@ def learn_structured(
 
     `resume` adds the samples of an earlier result. `interval` (True, or a level) bounds the
     policy's cost from the start, by `rollouts` further runs or, from a log, by the fitted model.
+    `subject_to` is as in `solve`. `baseline` is the policy that wrote a log.
     """
     options: CriterionOptions = {"discount": discount, "criterion": criterion, "horizon": horizon}
     chosen_criterion(Model(), **options)  # a mistake should show before any sample is spent
@@ -52,9 +57,15 @@ def learn_structured(
     structure, history = source.structure, History(source, budgets, resume)
     fitter = Fitter(structure)
     check_listable(structure.actions)
+    if baseline is not None and source.live:
+        raise ModelError("baseline= names the policy that wrote a Log, and this source is live.")
+    given = None if baseline is None else given_baseline(structure, baseline)
+    if first := int(subject_to is not None and source.live and not source.metrics):
+        history.add(source.collect(first))  # an environment names its metrics in its first step
+    bounds = [] if subject_to is None else metric_bounds(subject_to, source.metrics)
     explorer = Explorer(source, fitter, history, rng) if source.live else None
     starts: list[np.ndarray] = []
-    for before, budget in zip([0, *budgets], budgets, strict=False):
+    for before, budget in zip([first, *budgets], budgets, strict=False):
         wanted = min(math.ceil(budget / _SAMPLES_PER_START), _MOST_STARTS) * bool(source.trajectory)
         if explorer:
             explorer.run(budget - before - (wanted - len(starts)))
@@ -62,32 +73,31 @@ def learn_structured(
         else:
             history.add(source.collect(budget - before))
         log = history.log
-        fit = fitter.fit(
+        fitted = partial(
+            fitter.fit,
             log,
             discount=discount,
             allowed=allowed_by_masks(structure, history.masks),
-            caution="if tabular" if explorer else "always",
+            caution="if tabular" if explorer else "states",
             starts=np.array(starts) if starts else None,
+            measured=[bound.metric for bound in bounds],
         )
-        try:
-            solution = solve(fit.model, **options)
-        except EndlessError as error:
-            raise DataError(
-                f"{len(log):,} samples do not show episodes that always end, which discount 1 "
-                f"needs. Give more samples or a discount below 1. In the fitted model: {error}"
-            ) from None
+        fit, refit = fitted(), partial(_refitted, fitted)
+        within = Budgets(bounds, options, refit, len(log), rng) if bounds else None
+        old = None if source.live or structure.actions.size == 1 else Baseline(fit, given, options)
+        solution, details, remarks = _decided(fit, old, within, options)
         thin = float((fit.evidence.at(fit.evidence.sample_states()) < THIN).any(axis=1).mean())
-        details: dict[str, object] = {"thin_share": thin}
-        details |= {} if solution.gain is None else {"gain": solution.gain}
-        notes = [*fit.notes, *evidence_notes(thin, len(log))]
+        details |= {"thin_share": thin} | ({} if solution.gain is None else {"gain": solution.gain})
+        notes = [*fit.notes, *(explorer.notes if explorer else ()), *residual_notes(fit, log)]
+        notes += [*remarks, *evidence_notes(thin, len(log))]
         if level and source.live:
             spent = source.samples
-            details["interval"] = intervals.rolled_out(source, solution, rollouts, level)
+            details["interval"] = intervals.rolled_out(source, solution, rollouts, level, rng)
             details["rollout_samples"] = source.samples - spent
             notes.append(f"the {level:.0%} interval comes from {rollouts:,} fresh rollouts")
         elif level:
-            details["interval"], note = _model_based(
-                fitter, fit, log, solution, options, level, rng
+            details["interval"], note = intervals.from_log(
+                fit, solution, refit, options, level, rng
             )
             notes.append(note)
         yield Learned(
@@ -103,6 +113,33 @@ def learn_structured(
         )
 
 
+def _refitted(fitted: Callable[..., Fit], weights: np.ndarray) -> Model:
+    return fitted(weights, search=False).model
+
+
+def _decided(
+    fit: Fit, old: Baseline | None, within: Budgets | None, options: CriterionOptions
+) -> tuple[Solution, dict[str, object], list[str]]:
+    """The policy to recommend with its cost in the fitted model, and details and notes on it."""
+    optimise = within.solve if within else partial(solve, **options)
+    try:
+        solution = old.improved(optimise) if old else optimise(fit.model)
+        details, notes = old.report(solution) if old else ({}, [])
+    except EndlessError as error:
+        raise DataError(
+            f"{fit.rows.weights.sum():,.0f} samples do not show episodes that always end, which "
+            "discount 1 needs. Give more samples or a discount below 1. "
+            f"In the fitted model: {error}"
+        ) from None
+    if old or within:
+        details = {"achieved": achieved(solution), **details}
+    if within:
+        details["metrics"] = {name: solution.metrics[name] for name in within.margins}
+        details["margins"] = within.margins
+        notes.append(f"the budget has {within.note}")
+    return solution, details, notes
+
+
 def _from_the_start(source: Source, history: History, count: int) -> list[np.ndarray]:
     """Add samples to the history that each begin at the true start, and return their states."""
     starts = []
@@ -112,29 +149,3 @@ def _from_the_start(source: Source, history: History, count: int) -> list[np.nda
         starts.append(log.states[0])
         source.restart(true_start=False)
     return starts
-
-
-def _model_based(
-    fitter: Fitter,
-    fit: Fit,
-    log: Log,
-    solution: Solution,
-    options: CriterionOptions,
-    level: float,
-    rng: np.random.Generator,
-) -> tuple[tuple[float, float] | None, str]:
-    """The fitted model's own interval, if the policy keeps to where the log has evidence."""
-    run = simulate(fit.model, solution.policy, steps=_CHECKED_SLOTS, seed=rng)
-    evidence = fit.evidence.at(run.states)[np.arange(len(run)), run.choices]
-    if (share := float((evidence < _ENOUGH_ROWS).mean())) > _MOST_THIN_TIME:
-        return None, f"no interval: the policy spends {share:.0%} of its time on thin evidence"
-
-    def cost(result: Solution) -> float:
-        return result.start_value if result.start_gain is None else result.start_gain
-
-    def refit(weights: np.ndarray) -> float:
-        model = fitter.fit(log, weights, search=False).model
-        return cost(evaluate(model, solution.policy, **options))
-
-    bounds = intervals.resampled(cost(solution), refit, len(log), level, rng)
-    return bounds, f"the {level:.0%} interval is model-based: it holds only if the fit's form does"

@@ -7,15 +7,27 @@ from functools import cache
 
 import numpy as np
 
+from wavemdp.core.arguments import CriterionOptions
+from wavemdp.core.language.model import Model
 from wavemdp.core.results import Solution
 from wavemdp.core.source import Indices, Source
-from wavemdp.core.support import progress
 from wavemdp.core.support.errors import ModelError, number
+from wavemdp.fitting.evidence import THIN
+from wavemdp.fitting.fit import Fit
+from wavemdp.learning.model_based.errors import (
+    REFITS,
+    achieved,
+    doubly_robust,
+    repeated,
+    resampled,
+    visits,
+)
+from wavemdp.solvers.exact import evaluate
 
 _TAIL = 0.005  # a rollout stops when this share of the discounted weight is left
 _LONGEST = 10_000  # steps of a rollout that no discount or horizon ends
 _BATCH = 500  # steps in one batch of a long-run mean, so that batches are nearly independent
-_REFITS = 60  # which gives their standard deviation to within about 10%
+_MOST_THIN_TIME = 0.25  # past this share of a policy's slots, a log says too little about it
 
 
 def level_of(interval: bool | float | None) -> float | None:
@@ -27,7 +39,9 @@ def level_of(interval: bool | float | None) -> float | None:
     return level
 
 
-def rolled_out(source: Source, solution: Solution, count: int, level: float) -> tuple[float, float]:
+def rolled_out(
+    source: Source, solution: Solution, count: int, level: float, rng: np.random.Generator
+) -> tuple[float, float]:
     """A Student interval from fresh runs of a solution's policy, in its own unit.
 
     Where a run is cut short, the solution's value stands for the rest.
@@ -37,8 +51,12 @@ def rolled_out(source: Source, solution: Solution, count: int, level: float) -> 
     discount = 1.0 if solution.discount is None else solution.discount
 
     @cache
+    def entry(state: Indices, time: int) -> tuple[np.ndarray, np.ndarray]:
+        return choices.at(np.array([state]), time)[0], source.allowed()
+
     def choose(state: Indices, time: int = 0) -> Indices:
-        action, allowed = choices.at(np.array([state]), time)[0], source.allowed()
+        choice, allowed = entry(state, time)
+        action = rng.choice(len(choice), p=choice) if choice.ndim else int(choice)
         return source.joint_actions[action if allowed[action] else allowed.argmax()]
 
     def batch() -> float:
@@ -59,30 +77,36 @@ def rolled_out(source: Source, solution: Solution, count: int, level: float) -> 
     if solution.gain is not None:
         source.restart()
         batch()  # to forget the start
-    results = _repeated(episode if solution.gain is None else batch, count, "Rolling out")
+    results = repeated(episode if solution.gain is None else batch, count, "Rolling out")
     source.restart(true_start=False)
     return _around(results.mean(), results.std(ddof=1) / math.sqrt(count), count, level)
 
 
-def resampled(
-    centre: float,
-    refit: Callable[[np.ndarray], float],
-    rows: int,
+def from_log(
+    fit: Fit,
+    solution: Solution,
+    refit: Callable[[np.ndarray], Model],
+    options: CriterionOptions,
     level: float,
     rng: np.random.Generator,
-) -> tuple[float, float]:
-    """An interval from a model's posterior: `refit` gives the cost under Dirichlet row weights."""
-    results = _repeated(lambda: refit(rng.exponential(size=rows)), _REFITS, "Resampling")
-    return _around(centre, results.std(ddof=1), _REFITS, level)
+) -> tuple[tuple[float, float] | None, str]:
+    """An interval with no fresh samples, and a note. `refit` gives the model under row weights.
 
+    The doubly robust error allows for a wrong form of the fit. The resampled one allows for
+    errors that many unseen pairs share. The larger is taken.
+    """
+    thin = fit.evidence.at(solution.policy.states.multi_indices()) < THIN
+    times = [(w @ (chances * thin).sum(axis=1), w.sum()) for _, w, chances in visits(solution)]
+    if (share := np.divide(*np.sum(times, axis=0))) > _MOST_THIN_TIME:
+        return None, f"no interval: the policy spends {share:.0%} of its time on thin evidence"
 
-def _repeated(draw: Callable[[], float], count: int, task: str) -> np.ndarray:
-    results = np.empty(count)
-    for done in range(count):
-        progress.report(task, done, count)
-        with progress.watching(None):
-            results[done] = draw()
-    return results
+    def cost(weights: np.ndarray) -> float:
+        return achieved(evaluate(refit(weights), solution.policy, **options))
+
+    centre, error = doubly_robust(fit.rows, solution)
+    error = max(error, float(resampled(cost, round(fit.rows.weights.sum()), rng)))
+    note = f"the {level:.0%} interval is model-based: it misses any event that the log never shows"
+    return _around(centre, error, REFITS, level), note
 
 
 def _around(centre: float, error: float, count: int, level: float) -> tuple[float, float]:

@@ -1,0 +1,80 @@
+"""Budgets on a fitted model, tightened so that the true network keeps them too."""
+
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from wavemdp.core.arguments import CriterionOptions
+from wavemdp.core.language.builder import Builder
+from wavemdp.core.language.model import Model
+from wavemdp.core.results import Solution
+from wavemdp.core.support.errors import DataError, ModelError
+from wavemdp.learning.model_based.errors import resampled
+from wavemdp.solvers.budgets.generation import Bound, read_bounds
+from wavemdp.solvers.exact import evaluate, solve
+
+_MARGIN = 2.0  # standard errors: chance alone then breaks a budget about once in 40
+_ROUNDING = 1e-9  # of a bound; a smaller margin is none
+
+
+def metric_bounds(subject_to: object, metrics: Collection[str]) -> list[Bound]:
+    """Check `subject_to` against the names of the metrics that the samples carry."""
+    named = Model()
+    named.chain("state", [[1.0]])
+    for name in metrics:
+        Builder(named).metric(name, [])
+    return read_bounds(named, subject_to)
+
+
+class Budgets:
+    """Solves fitted models within bounds, less a margin for the fit's error in each metric.
+
+    `refit` gives the fitted model under weights on the `samples`.
+    """
+
+    def __init__(
+        self,
+        bounds: list[Bound],
+        options: CriterionOptions,
+        refit: Callable[[np.ndarray], Model],
+        samples: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._bounds, self._options = bounds, options
+        self._resampling = refit, samples, rng
+        self.margins = dict.fromkeys((bound.metric for bound in bounds), 0.0)
+
+    def solve(self, model: Model) -> Solution:
+        """Solve once to see which policy's errors matter, and again with the margins."""
+        first, (refit, samples, rng) = self._within(model), self._resampling
+
+        def metrics(weights: np.ndarray) -> list[float]:
+            found = evaluate(refit(weights), first.policy, **self._options).metrics
+            return [found[name] for name in self.margins]
+
+        errors = resampled(metrics, samples, rng)
+        self.margins = dict(zip(self.margins, (_MARGIN * errors).tolist(), strict=True))
+        if all(
+            sign * (limit - first.metrics[name]) >= self.margins[name] - _ROUNDING * abs(limit)
+            for name, sign, limit in self._bounds
+        ):
+            return first
+        try:
+            return self._within(model)
+        except ModelError as error:
+            raise DataError(
+                f"{samples:,} samples do not show a policy that surely keeps the budget. Give more "
+                f"samples or a looser budget. With {self.note}: {error}"
+            ) from None
+
+    @property
+    def note(self) -> str:
+        margins = ", ".join(f"{size:.3g} on {name}" for name, size in self.margins.items())
+        return f"a margin for the fit's error of {margins}"
+
+    def _within(self, model: Model) -> Solution:
+        ranges = {name: [-np.inf, np.inf] for name in self.margins}
+        for name, sign, limit in self._bounds:
+            ranges[name][sign > 0] = limit - sign * self.margins[name]
+        subject_to = {name: (low, high) for name, (low, high) in ranges.items()}
+        return solve(model, subject_to=subject_to, **self._options)

@@ -1,0 +1,106 @@
+"""How far a fitted model may be from the truth, in what it says of one policy."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.policy import Policy
+from wavemdp.core.results import Solution
+from wavemdp.core.support import progress
+from wavemdp.fitting.dataset import ENDED, Dataset
+from wavemdp.solvers.exact import chosen_criterion
+
+REFITS = 24  # which gives their standard deviation to within about 15%
+
+
+class Visits(NamedTuple):
+    """What a policy does in the slots that share a value function, and their weight in its cost."""
+
+    time: int
+    weights: np.ndarray  # (states,)
+    chances: np.ndarray  # (states, joint actions)
+
+
+def achieved(solution: Solution) -> float:
+    """The start value or, for the average criterion, the gain."""
+    return solution.start_value if solution.start_gain is None else solution.start_gain
+
+
+def visits(solution: Solution) -> Iterator[Visits]:
+    """The policy's occupancy measure, scaled so that it turns costs into `achieved`."""
+    name = "average" if solution.criterion == "average" else "discounted"
+    under = chosen_criterion(solution.model, solution.discount, name, solution.horizon)
+    operator = under.operator(solution.model)
+    for each in under.occupancy(operator, under.choices(solution.policy)):
+        chances = each.choices
+        if chances.ndim == 1:
+            chances = chances[:, None] == np.arange(operator.actions)
+        yield Visits(each.time, under.slots * each.everywhere(operator), chances)
+
+
+def pairs_of(rows: Dataset, of: Decisions | Policy) -> tuple[np.ndarray, np.ndarray]:
+    """The flat number of each row's state, and of its action."""
+    states, actions = of.states, of.actions
+    return states.index(rows.indices(states.names)), actions.index(rows.indices(actions.names))
+
+
+def surprises(rows: Dataset, solution: Solution, time: int = 0) -> np.ndarray:
+    """Each row's temporal-difference error c + discount * v(s') - Q(s, a), in the model's sign.
+
+    Its mean at a pair is zero if the fit is right there.
+    """
+    assert solution.q is not None
+    names, taken = solution.policy.states.names, pairs_of(rows, solution.policy)[1]
+    q = solution.q.at(rows.indices(names), time)[np.arange(len(rows)), taken]
+    errors = solution.model.network.sign * rows.costs - (solution.start_gain or 0) - q
+    if time + 1 != solution.horizon:
+        reached = rows.indices([NEXT + name for name in names])
+        after = solution.values.at(reached, time + bool(solution.horizon))
+        discount = 1 if solution.discount is None else solution.discount
+        errors += discount * after * (1 - rows.columns[ENDED])
+    return np.where(np.isfinite(q), errors, 0)  # a resumed result may forbid a logged action
+
+
+def doubly_robust(rows: Dataset, solution: Solution) -> tuple[float, float]:
+    """The policy's cost by an estimate that does not trust the fit, and its standard error.
+
+    The true cost is the fitted one plus sum d(s, a) E[surprise | s, a], where d is the occupancy
+    measure (Jiang and Li 2016). Each mean is taken over the pair's own n rows and one more that
+    agrees with the fit. So a pair never seen corrects nothing, and is as unsure as one sample.
+    """
+    states, taken = pairs_of(rows, solution.policy)
+    _, firsts, pairs = np.unique([states, taken], axis=1, return_index=True, return_inverse=True)
+    counts, weights = 1 + np.bincount(pairs, rows.weights), rows.weights
+    # What one sample of each row adds to the estimate, and the part of that due to its cost.
+    effects, shares, squares = np.zeros(len(rows)), np.zeros(len(rows)), 0.0
+    for time, occupancy, chances in visits(solution):
+        errors = surprises(rows, solution, time)
+        share = occupancy[states] * chances[states, taken] / counts[pairs]
+        effects, shares = effects + share * errors, shares + share
+        imagined = occupancy[:, None] * chances
+        imagined[states[firsts], taken[firsts]] /= counts
+        squares += (imagined**2).sum() * (weights @ errors**2 + rows.scatter.sum()) / weights.sum()
+    squares += weights @ effects**2 + rows.scatter @ shares**2
+    return achieved(solution) + float(weights @ effects), float(np.sqrt(squares))
+
+
+def resampled(
+    refit: Callable[[np.ndarray], float | Sequence[float]], samples: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The standard deviation of what `refit` gives under random weights (Rubin 1981)."""
+    return repeated(lambda: refit(rng.exponential(size=samples)), REFITS, "Resampling").std(
+        0, ddof=1
+    )
+
+
+def repeated(draw: Callable[[], float | Sequence[float]], count: int, task: str) -> np.ndarray:
+    """The results of some draws, as one task with a progress report."""
+    results = []
+    for done in range(count):
+        progress.report(task, done, count)
+        with progress.watching(None):
+            results.append(draw())
+    return np.array(results)
