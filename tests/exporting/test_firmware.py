@@ -158,6 +158,13 @@ def tangled():
     return wm.priority(lambda queue, power: queue * power**0.5 - power).on(m)
 
 
+def upgrading():
+    """The last of a part's moves that fits replaces its earlier ones."""
+    m = users(9, [0, 1, 3])
+    m.limit("power", at_most=11)
+    return replace(wm.priority(lambda queue, power: power and queue / power).on(m), upgrades=True)
+
+
 def colliding():
     """Scores and a payoff that depend on the number of senders, with many ties."""
     m, rng = users(12), np.random.default_rng(1)
@@ -173,7 +180,9 @@ def colliding():
     return replace(by_queue(m), scores=scores, total=total)
 
 
-@pytest.mark.parametrize("make", [counted, tangled, colliding, lambda: by_queue(users(1))])
+@pytest.mark.parametrize(
+    "make", [counted, tangled, upgrading, colliding, lambda: by_queue(users(1))]
+)
 def test_priorities_choose_as_in_python(tmp_path, make):
     policy = make()
     firmware, action = Firmware(policy, tmp_path, CONTROLLER), np.empty(1000, np.int32)

@@ -194,6 +194,15 @@ def test_a_mask_that_changes_within_a_bin_is_never_broken(method):
         learned(env, bins=1, method=method)
 
 
+def test_an_empty_mask_at_the_end_of_an_episode_forbids_nothing():
+    class Ending(Bandit):
+        def step(self, action):
+            over = self.steps % 3 == 2
+            return *super().step(action)[:3], over, {"action_mask": ints(0, 1, 1) * (not over)}
+
+    assert learned(Ending(TWO, THREE), method="q").act(0) == 2
+
+
 def test_masks_hold_among_too_many_actions_to_list():
     mask = ints(*[0, 1, 2] * 10)
     env = Bandit(TWO, spaces.MultiBinary(30), lambda *_: 0, lambda seen: {"action_mask": mask})

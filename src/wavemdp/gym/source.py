@@ -214,7 +214,7 @@ class GymSource(Source):
         self.samples += 1
         if not math.isfinite(cost := -_or_nan(reward)):
             raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
-        self._enter(observation, info, bool(terminated))
+        self._enter(observation, info, bool(terminated), bool(truncated))
         reached, self._fresh = self._state, False
         if terminated or truncated:
             self._reset(None)
@@ -224,12 +224,21 @@ class GymSource(Source):
         self._enter(*self._env.reset(seed=seed))
         self._fresh = True
 
-    def _enter(self, observation: object, info: Mapping[str, object], final: bool = False) -> None:
+    def _enter(
+        self,
+        observation: object,
+        info: Mapping[str, object],
+        final: bool = False,
+        cut: bool = False,
+    ) -> None:
         """Make an observation the current state, and note the action mask that came with it.
 
-        The `final` state of an episode need not be valid, since no step is taken from it.
+        The `final` state of an episode need not be valid, since no step is taken from it. Where an
+        episode is `cut` short, a mask of zeros says only that it is over.
         """
         given, is_joint = (None, False) if final else _mask_in(observation, info)
+        if cut and isinstance(given, np.ndarray) and not given.any():
+            given = None
         key = None
         if type(observation) in _NUMBERS and not final and type(given) in _PLAIN_MASKS:
             key = observation, given if given is None else given.tobytes()

@@ -225,7 +225,7 @@ def score_choice(writer: Writer, policy: ScorePolicy, places: Mapping[str, int])
     words |= {"parts": len(policy.scores), "classes": len(total.spans)}
     words["no_top"] = "INT32_MAX" if narrow else "INT64_MAX"
     words |= {"forced": greedy.forced, "gaining": greedy.gaining}
-    words["upgrades"] = int(getattr(policy, "upgrades", False))
+    words["upgrades"] = int(greedy.upgrades)
     fields = [
         f"{wide} total[{len(bounds) or 1}], trial[{len(bounds) or 1}];",
         f"{key} key[{moves or 1}], moved[{len(policy.scores)}];",
