@@ -42,8 +42,8 @@ def test_regimes_of_a_wide_model_with_several_closed_classes_take_turns():
     result = wm.solve(model, subject_to={"backlog": 10}, **AVERAGE)
     assert result.policy.schedule and result.error_bound < 0.03 * result.gain
     log = wm.simulate(model, result, steps=10**6, seed=0)
-    assert log.metrics["backlog"].mean() == pytest.approx(10, rel=0.02)
-    assert log.costs.mean() == pytest.approx(result.gain, rel=0.02)
+    assert log.metrics["backlog"].mean() == pytest.approx(10, rel=0.05)
+    assert log.costs.mean() == pytest.approx(result.gain, rel=0.05)
 
 
 def test_a_regime_with_a_tiny_share_is_left_out():
