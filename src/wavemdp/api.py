@@ -181,6 +181,8 @@ def start(
     restarts = isinstance(given, Model) and not estimating
     trajectory = options.pop("trajectory", TRAJECTORY if restarts else None)
     source = _source(given, structure, sampling, trajectory, bins, counts, options.get("resume"))
+    takes_durations = method == "auto" and not (estimating or online)
+    _check_declarations([given, structure], "estimate" if estimating else "learn", takes_durations)
     if estimating and (options["policy"] is not None or not isinstance(given, Log)):
         options["policy"] = source.structure.policy(options["policy"])
     criterion = criterion_among(options, discount)
@@ -198,6 +200,19 @@ def start(
     counts = [count - source.pilot for count in counts]
     results = map(source.completed, function(source, counts, discount, learning, **options))
     return Run(source, _rescued(results, source, options.get("resume")) if fits else results)
+
+
+def _check_declarations(sources: Sequence[object], call: str, takes_durations: bool) -> None:
+    """Refuse hidden states and local actions, and durations unless the method takes them."""
+    for each in sources:
+        if isinstance(each, Model):
+            each.network.check_supported(call, duration=True)
+        timed = each.network.duration if isinstance(each, Model) else getattr(each, "timed", False)
+        if timed and not takes_durations:
+            raise ModelError(
+                "These slots have a duration, which only the default method of learn takes, and "
+                "not with online=True."
+            )
 
 
 def _rescued(results: Iterator[Learned], source: Source, resumed: object) -> Iterator[Learned]:

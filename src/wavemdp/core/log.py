@@ -30,7 +30,8 @@ class Log:
 
     `sizes` gives each state variable's number of values; by default the largest index seen
     decides. `space` and `action_space` name the variables instead. With `rewards=True`, the costs
-    are negated rewards and results are reported in rewards.
+    are negated rewards and results are reported in rewards. With `timed=True`, the metric
+    `duration` is each slot's length.
 
     >>> log = Log([[0], [1]], [1, 0], [0.5, 2.0], [[1], [0]])
     >>> len(log), log.sizes
@@ -48,6 +49,7 @@ class Log:
     action_space: Space
     discount: float | None = None
     rewards: bool = False
+    timed: bool = False
 
     def __init__(
         self,
@@ -63,6 +65,7 @@ class Log:
         action_space: Space | None = None,
         discount: float | None = None,
         rewards: bool = False,
+        timed: bool = False,
     ) -> None:
         costs = _numbers("cost", costs, None)
         rows = len(costs)
@@ -93,6 +96,7 @@ class Log:
             action_space=action_space,
             discount=discount,
             rewards=rewards,
+            timed=timed,
         )
 
     @property

@@ -148,6 +148,7 @@ class Source(ABC):
             space=states,
             action_space=actions,
             rewards=self.rewards,
+            timed=self.structure.timed,
         )
 
     def allowed(self) -> np.ndarray:

@@ -54,6 +54,7 @@ class Structure(Decisions):
     costs: tuple[str, ...] = ()
     # State variables, each with the actions under which some cost reads it.
     cost_masks: list[tuple[str, Tensor]] = field(default_factory=list)
+    timed: bool = False  # whether the metric `duration` is each slot's length
 
     def __post_init__(self) -> None:
         limits = self.actions.limits if isinstance(self.actions, ActionSpace) else ()
@@ -74,7 +75,8 @@ class Structure(Decisions):
         factors = {n: [key for term in t for key in term] for n, t in declared.measures.items()}
         decisions = network.states, network.actions, network.allow_rules, declared.groups
         masks = _cost_masks(network, depends, factors)
-        return cls(*decisions, declared.copies, nodes, depends, factors, (*declared.costs,), masks)
+        costs, timed = tuple(declared.costs), bool(network.duration)
+        return cls(*decisions, declared.copies, nodes, depends, factors, costs, masks, timed)
 
     @property
     def known(self) -> bool:

@@ -166,6 +166,7 @@ class OnlineEstimator:
 
 def _structure(given: Model | Sequence[int]) -> Structure:
     if isinstance(given, Model):
+        given.network.check_supported("Estimator")
         return Structure.of(given)
     if not isinstance(given, list | tuple | np.ndarray) or not np.size(given):
         raise ModelError(f"structure must be a Model or a list of sizes, not {given!r:.80}.")

@@ -11,7 +11,7 @@ from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT
-from wavemdp.core.language.model import Model
+from wavemdp.core.language.model import DURATION, Model
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.operator.bellman import MOST_PAIRS
@@ -22,6 +22,7 @@ from wavemdp.fitting.assembly import assembled, start_distribution, with_metrics
 from wavemdp.fitting.costs.selection import fit_form, select_form
 from wavemdp.fitting.costs.terms import CostForm
 from wavemdp.fitting.dataset import ACTION, ENDED, Dataset, Scope
+from wavemdp.fitting.durations import mean_durations
 from wavemdp.fitting.dynamics.network import BayesianNetwork
 from wavemdp.fitting.evidence import Evidence, evidence_counts
 from wavemdp.fitting.notes import cost_note, dynamics_notes
@@ -138,6 +139,9 @@ class Fitter:
             )
             return _overridden(found[0], final, 0.0)
 
+        if structure.timed or log.timed:
+            builder.duration(mean_durations(log, discount, lambda: metric(DURATION, search)))
+            names.remove(DURATION)
         for name in (name for name in names if name in measured):
             builder.metric(name, metric(name, search))
         later = [name for name in names if name not in measured]

@@ -109,7 +109,8 @@ def to_matrices(model: Model) -> Matrices:
     """
     from scipy import sparse
 
-    operator = Operator.of(as_model(model).network, reduce=False)
+    as_model(model).network.check_supported("to_matrices")
+    operator = Operator.of(model.network, reduce=False)
     whole = operator.program.select(operator.rows.reshape(-1)).matrix()
     policies = (np.full(operator.size, action) for action in range(operator.actions))
     costs = np.column_stack([operator.mean(choices) for choices in policies])

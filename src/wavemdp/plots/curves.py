@@ -23,7 +23,7 @@ _LABELS = {
     "overrun": "Overrun of the bounds",
     "value_error": "Error of the cost-to-go",
     "start_value": "Value at the start",
-    "gain": "Gain per slot",
+    "gain": "Gain",
     "seconds": "CPU seconds",
     "memory_bytes": "Memory (bytes)",
     "states": "States",

@@ -107,4 +107,5 @@ def _record(model: Model, runner: Runner, steps: int) -> Log:
         action_space=network.actions,
         discount=model.discount,
         rewards=model.rewards,
+        timed=network.duration in metrics,
     )

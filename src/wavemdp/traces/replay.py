@@ -102,6 +102,7 @@ def replay(
     (499, 0.0, 0.4)
     """
     network = as_model(model).network
+    network.check_supported("replay", hidden=True, local=True)
     fitted = _compiled(model, policy)
     instance("baselines", baselines, Mapping | None, "a dict of named policies")
     own = {str(name): _compiled(model, each) for name, each in (baselines or {}).items()}

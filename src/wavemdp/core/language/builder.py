@@ -8,7 +8,7 @@ from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language import rules
 from wavemdp.core.language.declarations import NEXT, Limit, Test
 from wavemdp.core.language.limits import ActionSpace
-from wavemdp.core.language.model import Model
+from wavemdp.core.language.model import DURATION, Model
 from wavemdp.core.language.space import Space
 
 
@@ -88,6 +88,11 @@ class Builder:
         """Add a cost: a sum of products of tensors."""
         self.metric(name, terms)
         self.model.edit().costs.append(name)
+
+    def duration(self, lengths: Tensor) -> None:
+        """Give the slot's length, by a tensor of positive numbers."""
+        self.metric(DURATION, [[lengths]])
+        self.model.edit().durations.append(DURATION)
 
     def start(self, distributions: Mapping[str, dict[int, float]]) -> None:
         """Set where states start, each by the probabilities of its value indices."""

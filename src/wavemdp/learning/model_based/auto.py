@@ -11,7 +11,7 @@ from wavemdp.core.arguments import CriterionOptions, PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
 from wavemdp.core.results import Learned, Solution, require_policy
-from wavemdp.core.source import Source, check_listable
+from wavemdp.core.source import LogSource, Source, check_listable
 from wavemdp.core.support.errors import DataError, ModelError, whole
 from wavemdp.fitting.evidence import THIN, allowed_by_masks
 from wavemdp.fitting.fit import Fit, Fitter
@@ -56,6 +56,8 @@ def learn_structured(
     level, rollouts = intervals.level_of(interval), whole("rollouts", rollouts, 2, 10**7)
     structure, history = source.structure, History(source, budgets, resume)
     fitter = Fitter(structure)
+    if level and (structure.timed or (isinstance(source, LogSource) and source.log.timed)):
+        raise ModelError("interval= does not take slots that have a duration.")
     check_listable(structure.actions)
     if baseline is not None and source.live:
         raise ModelError("baseline= names the policy that wrote a Log, and this source is live.")

@@ -55,12 +55,16 @@ def surprises(rows: Dataset, solution: Solution, time: int = 0) -> np.ndarray:
     assert solution.q is not None
     names, taken = solution.policy.states.names, pairs_of(rows, solution.policy)[1]
     q = solution.q.at(rows.indices(names), time)[np.arange(len(rows)), taken]
-    errors = solution.model.network.sign * rows.costs - (solution.start_gain or 0) - q
+    network, lengths = solution.model.network, np.ones(len(rows))
+    if network.duration:
+        ((means,),) = network.terms({network.duration: 1.0})
+        lengths *= means.at(rows.columns)
+    errors = network.sign * rows.costs - (solution.start_gain or 0) * lengths - q
     if time + 1 != solution.horizon:
         reached = rows.indices([NEXT + name for name in names])
         after = solution.values.at(reached, time + bool(solution.horizon))
         discount = 1 if solution.discount is None else solution.discount
-        errors += discount * after * (1 - rows.columns[ENDED])
+        errors += discount**lengths * after * (1 - rows.columns[ENDED])
     return np.where(np.isfinite(q), errors, 0)  # a resumed result may forbid a logged action
 
 
