@@ -1,5 +1,7 @@
 """The relaxation's bound and policy, against exact solutions and reference values."""
 
+import itertools
+
 import numpy as np
 import pytest
 import users
@@ -128,3 +130,11 @@ def test_the_total_is_the_best_over_k_of_the_top_k():
         sums = sum(each.at(at | {total.name: classes}) for each in policy.scores)
         sums = sums + total.payoff.at(at | {total.name: senders})
         assert sums[policy.actions.index(policy.actions_at(state[None]))] == sums.max()
+
+
+def test_pairs_of_neighbours_bound_as_their_clique_does():
+    star = users.network(users.age_user, 6, at_most=1)
+    pairs = users.network(users.age_user, 6, at_most=6)
+    for i, j in itertools.combinations(range(6), 2):
+        pairs.limit([f"send_{i}", f"send_{j}"], at_most=1)
+    assert relax(pairs, None).bound == pytest.approx(relax(star, None).bound)

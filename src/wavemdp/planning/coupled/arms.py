@@ -25,6 +25,7 @@ from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.totals import Total
 from wavemdp.core.support.errors import ModelError, count
+from wavemdp.planning.coupled.cliques import tightened_limits
 from wavemdp.solvers.budgets.generation import Bound
 
 MOST_PAIRS = 2_000_000  # of states and actions in one arm, which is solved at tens of prices
@@ -181,10 +182,10 @@ class Split:
         for name, sign, level in budgets:
             self.couplings.append(coupling := Coupling(name, "budget", sign, level))
             sums += [(coupling, term) for term in self._terms(name)]
-        for declared, limit in zip(self.network.declared.limits, self.network.limits, strict=True):
+        for name, limit in tightened_limits(self.network):
             for sign, level in (1.0, limit.high), (-1.0, limit.low):
                 if math.isfinite(level):
-                    self.couplings.append(coupling := Coupling(str(declared), "limit", sign, level))
+                    self.couplings.append(coupling := Coupling(name, "limit", sign, level))
                     sums += [(coupling, [term]) for term in limit.terms]
         return sums
 

@@ -57,14 +57,15 @@ def plan_coupled(request: Request) -> Plan:
         request.record(found.achieved, bound)
         too_wide, turns = _too_wide(request, found, bound), _LATER_TURNS
         if any("not settled" in note for note in found.notes) or _unsure(request, found):
-            too_wide = max(too_wide, 2)
+            too_wide = max(too_wide, 1.5)
         elif request.met(found.interval, bound):
             break
         left = trials.affordable(_USUAL if request.gap is None else _MOST) / (
             turns if budgets else 1
         )
-        work = min(trials.last * np.clip(1.5 * too_wide**2, 3, 50), left)
-        if not chosen and _is_wide(request, found.achieved, bound) and left > 20 * trials.last:
+        work = min(trials.last * np.clip(too_wide**2, 3, 50), left)
+        wide = _is_wide(request, float(np.clip(bound, *found.interval)), bound)
+        if not chosen and wide and left > 20 * trials.last:
             chosen, policy, work = True, _choose(request, relaxation, trials).policy, work / 2
         elif too_wide <= 1 or work < 2 * trials.last:
             break

@@ -8,7 +8,8 @@ from wavemdp.planning.request import Request
 from wavemdp.sampling.monte_carlo import Simulated, monte_carlo
 
 RUNS, FEWEST_RUNS = 20, 6
-_FEWEST_STEPS = 500
+_FEWEST_STEPS = 1000
+_LONG_ENOUGH = 10_000  # slots; shorter runs are lengthened before any is added, to settle sooner
 _EPISODE = 16.2  # the slots of a discounted episode in `monte_carlo`, times 1 - discount
 # Work is counted in about nanoseconds: of a slot in itself, to draw one of its quantities, to rank
 # a move where that takes a sort, and to lay out one part's scores.
@@ -36,7 +37,8 @@ class Trials:
                 "seconds at least. Give plan that many seconds"
                 + ("." if request.discount is None else ', or use criterion="average".')
             )
-        runs = int(np.clip(work / slot / shortest, FEWEST_RUNS, runs))
+        wanted = _LONG_ENOUGH if request.discount is None else shortest
+        runs = int(np.clip(work / slot / wanted, FEWEST_RUNS, runs))
         steps, began = int(max(work / slot / runs, shortest)), request.elapsed()
         found = monte_carlo(
             request.model, policy, steps=steps, runs=runs, discount=request.discount, seed=seed
