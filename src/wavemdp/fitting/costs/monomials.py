@@ -24,7 +24,7 @@ _EXACT_PASSES = 3  # a cost that needs more is no short polynomial
 _EXACT_PROGRESS = 4  # nor is one whose squared error a pass does not divide by this
 
 _ROWS_PER_TERM = 3  # with fewer, the residuals say too little about the noise
-_FEWEST_WITNESSES = 4  # rows on which a gain must rest; the F-test trusts a single rare spike
+_FEWEST_ROWS = 4  # rows on which a gain must rest; the F-test trusts a single rare spike
 _TIE = 1e-9  # a relative difference that is only rounding
 
 
@@ -47,16 +47,16 @@ class StepwiseRegression:
         self._values = np.column_stack(list(columns.values()))  # (rows, monomials)
         taken = np.array([rows.columns[name] for name in actions], np.int64).reshape(-1, len(rows))
         joint, ranks = distinct_rows(taken.T)
-        self._gates, self._opens = _gates(actions, joint)
+        self._gates, self._gated = _gates(actions, joint)
         self._by_action = sparse.csc_array((np.ones(len(rows)), ranks, np.arange(len(rows) + 1)))
-        self._norms = self._opens @ (self._by_action @ self._values**2)  # squared
+        self._norms = self._gated @ (self._by_action @ self._values**2)  # squared
         self._critical = 2 * math.log(self._norms.size + 1)
 
     def exact(self, target: np.ndarray) -> list[Monomial] | None:
         """A few terms that leave no error, if there are such. Chance cannot give that."""
         terms, before = [Monomial()], math.inf
         for _ in range(_EXACT_PASSES):
-            terms, error = self.forward(terms, target, witnesses=0)
+            terms, error = self.forward(terms, target, fewest_rows=0)
             terms = self.backward(terms, target)
             if error <= EXACT:
                 return terms
@@ -66,7 +66,7 @@ class StepwiseRegression:
         return None
 
     def forward(
-        self, terms: list[Monomial], target: np.ndarray, witnesses: int = _FEWEST_WITNESSES
+        self, terms: list[Monomial], target: np.ndarray, fewest_rows: int = _FEWEST_ROWS
     ) -> tuple[list[Monomial], float]:
         """The terms with the significant ones added, and the mean squared error then left.
 
@@ -93,7 +93,7 @@ class StepwiseRegression:
             new -= (basis[:count] @ new) @ basis[:count]
             new /= np.linalg.norm(new)
             # (sum x)^2 / sum x^2 is the effective number of rows behind the sum q . r.
-            if gain < witnesses * ((new * residual) ** 2).sum():
+            if gain < fewest_rows * ((new * residual) ** 2).sum():
                 break
             terms.append(term)
             basis[count], coefficient, overlaps = new, new @ residual, self._products(new)
@@ -126,9 +126,12 @@ class StepwiseRegression:
         return np.column_stack([self._column(term) for term in terms])
 
     def _products(self, vector: np.ndarray) -> np.ndarray:
-        """A vector's inner product with every candidate: summed by joint action, then by gate."""
+        """A vector's inner product with every candidate: summed by joint action, then by gate.
+
+        The vector becomes the entries of the (joint actions, rows) matrix, which saves a copy.
+        """
         self._by_action.data = vector
-        return self._opens @ (self._by_action @ self._values)
+        return self._gated @ (self._by_action @ self._values)
 
 
 def _monomials(sizes: Mapping[str, int], actions: Sequence[str]) -> list[Monomial]:
@@ -157,12 +160,12 @@ def _monomials(sizes: Mapping[str, int], actions: Sequence[str]) -> list[Monomia
 def _gates(actions: Sequence[str], joint: np.ndarray) -> tuple[list[Gate], sparse.csr_array]:
     """Gates on up to two action variables or on all, and the 0/1 matrix (gates, joint actions)."""
     gates: list[Gate] = []
-    opens = []
+    gated = []
     for count in sorted({0, 1, 2, len(actions)}):
         for places in itertools.combinations(range(len(actions)), count):
             values, ranks = distinct_rows(joint[:, list(places)])
             if len(gates) + len(values) <= _MOST_GATES:
                 names = [actions[place] for place in places]
                 gates += [tuple(zip(names, each, strict=True)) for each in values.tolist()]
-                opens.append(sparse.csr_array((np.ones(len(joint)), (ranks, range(len(joint))))))
-    return gates, sparse.vstack(opens, format="csr")
+                gated.append(sparse.csr_array((np.ones(len(joint)), (ranks, range(len(joint))))))
+    return gates, sparse.vstack(gated, format="csr")

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from wavemdp.core.factors.tensor import Tensor, compact
 from wavemdp.fitting.costs.terms import EXACT, CostForm, Scales, evaluate
-from wavemdp.fitting.dataset import Dataset
+from wavemdp.fitting.dataset import Dataset, Scope
 
 _RANK_CUTOFF = 1e-14  # a smaller relative eigenvalue of X^T X is rounding
 _TUNING_ROUNDS = 4  # the penalties need only be roughly right
@@ -28,7 +28,7 @@ class Regression:
     """
 
     def __init__(self, form: CostForm, rows: Dataset, scales: Scales) -> None:
-        self._form, self._rows, self._root = form, rows, np.sqrt(rows.weights)
+        self._tables, self._rows, self._root = dict(form.tables), rows, np.sqrt(rows.weights)
         x = np.array([evaluate(m.factors(scales), rows) * self._root for m in form.monomials]).T
         eigenvalues, vectors = np.linalg.eigh(x.T @ x)
         kept = eigenvalues > _RANK_CUTOFF * eigenvalues[-1]
@@ -43,13 +43,15 @@ class Regression:
         self._zz, self._zq = (self._z.T @ self._z).tocsr(), self._z.T @ self._q
         self._solve()
 
-    def tune(self) -> None:
-        """Set the form's penalties by empirical Bayes (MacKay 1992), and drop its idle tables.
+    def tuned_penalties(self) -> dict[Scope, float]:
+        """Refit under penalties set by empirical Bayes (MacKay 1992), and return those.
+
+        Idle tables are left out. They are all but zero, so the residuals stand without them.
 
         A table's penalty is the noise variance over the variance of its entries. A cell of weight
         w uses up w / (w + penalty) degrees of freedom.
         """
-        rows, tables, weights = self._rows, self._form.tables, self._zz.diagonal()
+        rows, tables, weights = self._rows, self._tables, self._zz.diagonal()
         for _ in range(_TUNING_ROUNDS if tables else 0):
             freedom = np.bincount(self._table_of, weights / (weights + self._penalties()))
             squares = rows.weights @ self.residuals**2 + rows.scatter.sum()
@@ -58,9 +60,7 @@ class Regression:
             penalties = (noise / variances.clip(EXACT**2)).clip(*_PENALTY_RANGE)
             tables.update(zip(self._scopes, penalties, strict=True))
             self._solve()
-        for table in self.tables():
-            if abs(table.data).max() < _IDLE:
-                del tables[table.axes]
+        return {t.axes: tables[t.axes] for t in self.tables() if abs(t.data).max() >= _IDLE}
 
     def tables(self) -> Iterator[Tensor]:
         """The fitted tables. A cell never seen is zero."""
@@ -71,7 +71,7 @@ class Regression:
             yield Tensor(scope, data.reshape([self._rows.sizes[name] for name in scope]))
 
     def _penalties(self) -> np.ndarray:
-        return np.array([self._form.tables[scope] for scope in self._scopes])[self._table_of]
+        return np.array([self._tables[scope] for scope in self._scopes])[self._table_of]
 
     def _solve(self) -> None:
         y, zz, zq, self._u = self._rows.costs * self._root, self._zz, self._zq, np.zeros(0)

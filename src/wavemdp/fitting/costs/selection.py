@@ -25,7 +25,7 @@ from wavemdp.fitting.dataset import (
     search_subset,
 )
 
-_MOST = 0.5  # the share of the squared error that the next state, or the spikes, must explain
+_HALF = 0.5  # the share of the squared error that the next state, or the spikes, must explain
 _ENOUGH_REPEATS = 50  # to know a noise variance within about 20%
 _ZERO = 1e-7  # of the costs' spread: a smaller fitted cost is rounding
 
@@ -37,27 +37,31 @@ def select_form(structure: Structure, declared: Sequence[Scope], rows: Dataset) 
     cost is fitted without them, and then their chance. Last, terms may read the next state, if
     that halves the error.
     """
-    current = CostData(structure, declared, rows)
-    form, error = current.search()
-    if error <= EXACT * current.spread**2:
+    given = structure, declared, rows
+    data = CostData(*given)
+    form, error = data.search()
+    if error <= EXACT * data.spread**2:
         return form
-    if offset := _usual_cost(structure, declared, rows, current.terms(form)):
-        spikes = Spikes(_less(rows, offset), current.scales)
-        random = spikes.size and current.rows.noise > EXACT * current.spread**2
+    if usual := _usual_cost(*given, data.terms(form)):
+        spikes = Spikes(_less(rows, usual), data.scales)
+        random = spikes.size and data.rows.noise > EXACT * data.spread**2
         odds = spikes.select(structure.actions.names) if random else []
-        mean = [[spikes.mean(odds)]] if odds else []
-        current = CostData(structure, declared, rows, [*offset, *mean])
-        form, error = current.search()
-        form.offset, form.spikes = offset, odds
-    wider = CostData(structure, declared, rows, offset, with_next=True)
-    noise, rounding = current.rows.noise, EXACT * current.spread**2
+        data = CostData(*given, [*usual, [spikes.mean(odds)]] if odds else usual)
+        form, error = data.search()
+        form.offset, form.spikes = usual, odds
+    return _form_with_next(data, error, CostData(*given, usual, with_next=True)) or form
+
+
+def _form_with_next(without: "CostData", error: float, data: "CostData") -> CostForm | None:
+    """A form that reads the next state, if it halves the `error` that is left `without` it."""
+    noise, rounding = without.rows.noise, EXACT * without.spread**2
     # With no noise there is nothing to explain, unless a goal has been reached only once.
-    if wider.names == current.names or (noise <= rounding and ENDED not in wider.names):
-        return form
-    if wider.rows.repeats.sum() > _ENOUGH_REPEATS and wider.rows.noise > _MOST * error:
-        return form  # spare the search, since no fit gets below the noise
-    other, left = wider.search()
-    return other if other.reads_next and left <= max(_MOST * min(error, noise), rounding) else form
+    if data.names == without.names or (noise <= rounding and ENDED not in data.names):
+        return None
+    if data.rows.repeats.sum() > _ENOUGH_REPEATS and data.rows.noise > _HALF * error:
+        return None  # spare the search, since no fit gets below the noise
+    form, left = data.search()
+    return form if form.reads_next and left <= max(_HALF * min(error, noise), rounding) else None
 
 
 def fit_form(
@@ -81,7 +85,7 @@ def _usual_cost(
     for _ in range(2):
         residuals = _less(rows, terms)
         errors, spikes = squared_errors(residuals), holds_spike(residuals)
-        if rows.weights @ (errors * spikes) <= _MOST * rows.weights @ errors:
+        if rows.weights @ (errors * spikes) <= _HALF * rows.weights @ errors:
             return []
         usual = CostData(structure, declared, rows.picked(~spikes))
         terms = usual.terms(usual.search()[0])
@@ -140,7 +144,7 @@ class CostData:
             before = len(tried)
             while True:
                 fit = Regression(form, rows, self.scales)
-                fit.tune()
+                form.tables = fit.tuned_penalties()
                 residuals = replace(rows, costs=fit.residuals)
                 if fit.exact or not (table := best_table(residuals, candidates, tried)):
                     break

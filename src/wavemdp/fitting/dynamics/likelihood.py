@@ -26,6 +26,7 @@ Parents = frozenset[int]  # numbers of features
 _HashTable = tuple[np.ndarray, np.ndarray]  # the key and the group in each slot
 PARENT_PENALTY = 2.0  # the log prior odds against each parent
 _PSEUDO_COUNT = 0.05  # a[j, k], until a[j] reaches 1. Jeffreys' 0.5 hides near-certain outcomes.
+_POOLS, _OUTCOMES = -2, -3  # streams of tags; those from 0 up are for the features
 _FEW = 8  # up to this count, multiplying out R(a, n) is faster than two log-gammas
 _SAFE_PRODUCT = 1e200  # leaves room for _FEW more factors before a float overflows
 
@@ -60,7 +61,10 @@ class Observations:
     values: Sequence[np.ndarray] = field(default=(), kw_only=True)  # for each feature, untagged
 
     def __post_init__(self) -> None:
-        self._pool_tags, self._outcome_tags = tags_of(self.pools, -2), tags_of(self.outcomes, -3)
+        self._pool_tags, self._outcome_tags = (
+            tags_of(self.pools, _POOLS),
+            tags_of(self.outcomes, _OUTCOMES),
+        )
         self.context_prior = np.minimum(_PSEUDO_COUNT * self.widths, 1.0)  # a[j]
         self.outcome_prior = self.context_prior / self.widths  # a[j, k]
         slots = 3 * len(self.weights) + 1  # a table at most a third full rarely probes twice
@@ -112,7 +116,7 @@ class Observations:
         counts, totals = cells.counts[cells.of_row], contexts.counts[contexts.of_row]
         return (counts + concentration * means) / (totals + concentration)
 
-    def split_evidence(self, fine: Grouping, coarse: Grouping) -> np.ndarray:
+    def split_gains(self, fine: Grouping, coarse: Grouping) -> np.ndarray:
         """The log Bayes factor for parting each fine context from the rest of its coarse one.
 
         That is log P(its outcomes) + log P(the rest) - log P(both together).

@@ -22,7 +22,9 @@ _MOST_LEVELS = 256  # of a variable whose increment is a feature, which takes le
 class Pooling:
     """Each row's outcome as a position in its list of possible next values.
 
-    Lists in one pool have equal lengths, and share the counts of each position.
+    Lists in one pool have equal lengths, and share the counts of each position. A queue has the
+    list (2, 3, 4) at level 3 and (6, 7, 8) at level 7. Pooled by increment, both are in one pool,
+    in which position 0 is a departure.
     """
 
     support: Support
@@ -56,7 +58,8 @@ class NodeData:
             is_state = NEXT + name.removeprefix(NEXT) in sizes
             if is_state and len(levels) > 3:  # whether it is empty (0), between (1) or full (2)
                 self.features.append(Tensor((name,), 1 * (levels > 0) + (levels == levels[-1])))
-            if NEXT + name in self.variables and 2 < len(levels) <= _MOST_LEVELS:  # its increment
+            if NEXT + name in self.variables and 2 < len(levels) <= _MOST_LEVELS:
+                # Its increment, made an index: next - current + size - 1.
                 self.features.append(Tensor((name, NEXT + name), levels + levels[::-1, None]))
 
     def observations(self, pooling: Pooling) -> Observations:

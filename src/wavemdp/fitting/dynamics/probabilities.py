@@ -1,5 +1,8 @@
 """The conditional probability table of a node whose structure has been learned."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
@@ -52,27 +55,39 @@ def _estimates(
     lengths = lists.counts[np.unique(pooling.pools, return_index=True)[1]]
     uniform = Conditionals.of(lengths, ranges(0 * lengths, lengths), (1 / lengths).repeat(lengths))
     layers = [uniform.matrix(width)]
-    # The seen contexts of the last layer are numbered: `of_row` for the data, and `of_cell` for
-    # the table, where -1 means never seen.
-    choice = of_cell = Tensor(index.axes, np.asarray(pooling.pools[index.data]))
-    of_row, offset, constant = rows.read(of_cell), 0, Tensor((), np.array(0))
+    choice = Tensor(index.axes, np.asarray(pooling.pools[index.data]))  # into the stacked layers
+    contexts = _Contexts(choice, rows.read(choice), np.arange(len(lengths)))
     for refinement in Refinement(()), *local.refinements:
-        offset += layers[-1].shape[0]
-        coarse = np.arange(layers[-1].shape[0])
-        for feature in [local.features[each] for each in refinement.features] or [constant]:
-            size = int(feature.data.max()) + 1
-            keys = of_row.astype(np.int64) * size + rows.read(feature)
-            seen, of_row = compact(keys, len(coarse) * size)
-            coarse = coarse[seen // size]
-            cells = combine(np.add, [Tensor(of_cell.axes, of_cell.data * size), feature])
-            places = seen.searchsorted(cells.data).clip(max=len(seen) - 1)
-            of_cell = Tensor(cells.axes, np.where(seen[places] == cells.data, places, -1))
+        contexts = contexts.split(rows, [local.features[each] for each in refinement.features])
+        everywhere, of_row, coarse = contexts
         layer = sparse.csr_array((rows.weights, (of_row, pooling.outcomes)), (len(coarse), width))
         if refinement.concentration:
             layer += refinement.concentration * layers[-1][coarse]
         totals = np.bincount(of_row, rows.weights) + refinement.concentration
         layer.data /= totals.repeat(np.diff(layer.indptr))
+        own = sum(each.shape[0] for each in layers) + everywhere.data
+        backed_off = np.where(everywhere.data < 0, choice.on(everywhere.axes), own)
+        choice = Tensor(everywhere.axes, backed_off)
         layers.append(layer)
-        backed_off = np.where(of_cell.data < 0, choice.on(of_cell.axes), offset + of_cell.data)
-        choice = Tensor(of_cell.axes, backed_off)
     return sparse.vstack(layers, format="csr"), choice
+
+
+class _Contexts(NamedTuple):
+    """The contexts that the rows show under some features, numbered from 0."""
+
+    everywhere: Tensor  # the number at all values of the features' variables; -1 if never seen
+    of_row: np.ndarray  # (rows,)
+    coarse: np.ndarray  # (contexts,) the number of the context that each was split from
+
+    def split(self, rows: Dataset, features: Sequence[Tensor]) -> "_Contexts":
+        """The finer contexts under further features."""
+        everywhere, of_row, coarse = self.everywhere, self.of_row, np.arange(len(self.coarse))
+        for feature in features or [Tensor((), np.array(0))]:
+            size = int(feature.data.max()) + 1
+            keys = of_row.astype(np.int64) * size + rows.read(feature)
+            seen, of_row = compact(keys, len(coarse) * size)
+            coarse = coarse[seen // size]
+            grid = combine(np.add, [Tensor(everywhere.axes, everywhere.data * size), feature])
+            places = seen.searchsorted(grid.data).clip(max=len(seen) - 1)
+            everywhere = Tensor(grid.axes, np.where(seen[places] == grid.data, places, -1))
+        return _Contexts(everywhere, of_row, coarse)

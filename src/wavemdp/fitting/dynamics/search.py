@@ -1,4 +1,12 @@
-"""Structure learning for one node: its strong parents, their exceptions, and its weak parents."""
+"""What one node depends on. Take the next length of a queue.
+
+A *strong parent* changes the distribution outright, as whether the queue is served does.
+An *exception* is a single context that differs from its like: service fails at one place only.
+A *weak parent* shifts the distribution a little, as the hour shifts the arrivals. Its contexts
+start from the distribution without it, and move away as their samples grow.
+
+The contexts of the strong parents start likewise from the leaves of a tree; see `trees`.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -32,14 +40,17 @@ class Refinement:
 
 @dataclass(frozen=True, eq=False)
 class LocalStructure:
-    """The form of one node's conditional probability table, without its numbers."""
+    """The form of one node's conditional probability table, as learned, without its numbers.
+
+    A `Structure`, in contrast, is what the user declares.
+    """
 
     increments: bool  # which of the two poolings it uses
     features: Sequence[Tensor]
     refinements: Sequence[Refinement]  # from the strongest to the weakest
     score: float
-    strong: frozenset[str]  # the parents whose values share no counts
-    parents: frozenset[str]  # those, the weak parents, and what the exceptions read
+    strong: frozenset[str]  # the variables among the strong parents
+    parents: frozenset[str]  # those, the weak parents, and what exceptions and the tree read
 
 
 def learn_local_structure(data: NodeData) -> LocalStructure:
@@ -153,7 +164,7 @@ class _Search:
             fine = self.seen.grouped(parents | more)
             rows = fine.contexts.first_rows
             penalty = PARENT_PENALTY + math.log(1 + len(rows) * len(self._additions))
-            gains = (self.seen.split_evidence(fine, coarse) - penalty).clip(0)
+            gains = (self.seen.split_gains(fine, coarse) - penalty).clip(0)
             if gains.sum() > most:
                 tags = self.seen.context_tags(parents | more)[rows[gains > 0]]
                 most, found = gains.sum(), (parents | more, np.unique(tags))
