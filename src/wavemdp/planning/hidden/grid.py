@@ -23,6 +23,7 @@ POINT = "@point"  # the state of a grid's MDP, under a name that no user can dec
 FINEST = 1 << 20  # divisions of a probability; a finer grid would gain less than the solver's error
 _MOST_ENTRIES = 1 << 22  # transitions of a grid's MDP, whose listing takes about 400 MB
 _ENTRY, _LAYER = 130, 300_000  # nanoseconds to list and solve a transition, and a layer of points
+_LONG_RUN = 4  # how many times as long a solve takes under the average criterion
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +137,7 @@ def reachable_grid(pomdp: Pomdp, divisions: int, most: int = _MOST_ENTRIES) -> G
 def grid_bounds(pomdp: Pomdp, discount: float) -> Iterator[Step]:
     """The bounds of ever finer grids, while those fit. Discount 1 is the average criterion."""
     divisions, flat = 2, Space({"action": range(pomdp.actions)})
-    before = float(_LAYER)
+    before = math.inf
     criterion = "average" if discount == 1 else "discounted"
     while divisions <= FINEST and (grid := reachable_grid(pomdp, divisions)):
         builder = Builder.over(Space({POINT: range(len(grid.visible))}), flat)
@@ -148,5 +149,6 @@ def grid_bounds(pomdp: Pomdp, discount: float) -> Iterator[Step]:
         optimum = found.start_value if found.start_gain is None else found.start_gain
         divisions *= 2
         bound = optimum - found.error_bound - pomdp.rounding(np.asarray(found.values), discount)
-        yield Step(grid.work, grid.work * max(grid.work / before, 2), bound)
-        before = grid.work
+        work = grid.work * (_LONG_RUN if discount == 1 else 1)
+        yield Step(work, work * max(work / before, 2), bound)
+        before = work

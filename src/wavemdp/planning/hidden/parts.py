@@ -5,7 +5,7 @@ So the relaxation of those parts bounds the model. Its scores give the policy, i
 memory rounds its belief to the nearest point of the grid.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,15 +16,16 @@ from wavemdp.core.language import parts
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT, Part, shown
 from wavemdp.core.language.limits import ActionSpace
+from wavemdp.core.language.model import Model
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies.finite import FiniteController, Memory
 from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support.errors import ModelError
-from wavemdp.planning.coupled import relax
+from wavemdp.planning.coupled import Relaxation, relax
 from wavemdp.planning.hidden.graphs import MEMORY, by_memory, memory_of, told
 from wavemdp.planning.hidden.grid import POINT, Grid, reachable_grid
-from wavemdp.planning.hidden.pomdp import Pomdp
+from wavemdp.planning.hidden.pomdp import Pomdp, Step
 from wavemdp.planning.request import Request
 from wavemdp.planning.result import Plan
 from wavemdp.sampling.monte_carlo import Simulated, monte_carlo
@@ -93,10 +94,8 @@ def plan_by_parts(request: Request) -> Plan:
     network, bound = request.model.network, -np.inf
     kinds = _kinds(network)
     for divisions, entries in _ROUNDS:
-        for kind in kinds:
-            kind.refine(divisions, max(entries // len(kinds), _FEWEST_ENTRIES))
-        relaxation = relax(_on_grids(network, kinds).model, request.discount)
-        bound = max(bound, relaxation.bound - _ROUNDING * abs(relaxation.bound))
+        relaxation, least = _relaxed(request, kinds, divisions, entries)
+        bound = max(bound, least)
         policy, began = _controller(network, kinds, relaxation.policy), request.elapsed()
         found = _simulated(request, policy, _FIRST)
         request.record(found.achieved, network.sign * bound)
@@ -116,6 +115,23 @@ def plan_by_parts(request: Request) -> Plan:
         began, found = request.elapsed(), _simulated(request, policy, work)
         request.record(found.achieved, signed)
     return request.plan("relaxation on belief grids", policy, found, signed, (), relaxation.prices)
+
+
+def relaxed_bounds(request: Request) -> Iterator[Step]:
+    """The bound of the first round, for a model that is planned jointly."""
+    kinds = _kinds(request.model.network)
+    _, bound = _relaxed(request, kinds, *_ROUNDS[0])
+    yield Step(sum(kind.grid.work for kind in kinds), 0, bound)
+
+
+def _relaxed(
+    request: Request, kinds: list[_Kind], divisions: int, entries: int
+) -> tuple[Relaxation, float]:
+    """The relaxation of the parts on new grids, and its bound in costs."""
+    for kind in kinds:
+        kind.refine(divisions, max(entries // len(kinds), _FEWEST_ENTRIES))
+    relaxation = relax(_on_grids(request.model.network, kinds), request.discount)
+    return relaxation, relaxation.bound - _ROUNDING * abs(relaxation.bound)
 
 
 def _clear(request: Request, found: Simulated, bound: float) -> bool:
@@ -145,7 +161,7 @@ def _kinds(network: Network) -> list[_Kind]:
     return list(kinds.values())
 
 
-def _on_grids(network: Network, kinds: list[_Kind]) -> Builder:
+def _on_grids(network: Network, kinds: list[_Kind]) -> Model:
     """The ordinary model, in costs, in which each part's state is a point of its grid."""
     points, visible = {}, dict[str, Tensor]()
     for kind in kinds:
@@ -159,7 +175,7 @@ def _on_grids(network: Network, kinds: list[_Kind]) -> Builder:
         actions = kind.pomdp.network.actions
         axes = [(POINT + p.suffix, *map(p.key, actions.names)) for p in kind.members]
         kind.grid.add_to(builder, actions, axes)
-    return builder
+    return builder.model
 
 
 def _controller(network: Network, kinds: list[_Kind], relaxed: ScorePolicy) -> FiniteController:

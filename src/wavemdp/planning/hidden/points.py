@@ -143,7 +143,10 @@ class _Search:
         """The `known` points, and up to `count` others from paths that follow the best nodes."""
         pomdp, rng, runs = self.pomdp, self._rng, 1 + 2 * count // _SLOTS
         begun = rng.choice(len(pomdp.openings), runs, p=pomdp.scale[pomdp.openings])
-        now, met = _Points(known.visible[begun], known.beliefs[begun]), []
+        # As much of the value as lies beyond one path is sampled onward from earlier points.
+        later = rng.random(runs) < self.discount**_SLOTS
+        begun[later] = rng.integers(len(self.points.visible), size=later.sum())
+        now, met = _Points(self.points.visible[begun], self.points.beliefs[begun]), []
         for _ in range(_SLOTS):
             random = (rng.random((runs, pomdp.actions)) + pomdp.allowed[now.visible]).argmax(axis=1)
             best = self.nodes.choice[self._best(self.nodes, now)]
