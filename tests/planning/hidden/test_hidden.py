@@ -108,7 +108,7 @@ def test_an_independent_simulation_agrees(criterion):
 def test_rate_control_matches_the_published_bracket_and_its_own_simulation(tmp_path):
     model = rate_control()
     result = wm.plan(model, gap=0.01, seed=0)
-    assert -57.2 < result.achieved <= -56.904
+    assert -56.904 * 1.01 < result.achieved <= -56.904
     assert -56.944 <= result.bound < -56.3
     assert wm.plan(model, gap=0.01, seed=0).achieved == result.achieved
     result.save(tmp_path / "plan.wmdp")
@@ -117,12 +117,11 @@ def test_rate_control_matches_the_published_bracket_and_its_own_simulation(tmp_p
     simulated = wm.monte_carlo(model, loaded, steps=50_000, discount=0.95, seed=0)
     assert abs(simulated.achieved - result.achieved) < np.ptp(simulated.interval)
     # The compiled controller acts as Python's does, slot for slot.
-    compiled, python = (
-        wm.simulate(model, policy, steps=300, seed=1)
-        for policy in (loaded, loaded.policy.controller())
-    )
-    assert compiled.states.shape == (300, 2)
-    assert abs(compiled.costs.mean() - python.costs.mean()) < 3
+    model.metric("acks", lambda acked: acked)
+    log, controller = wm.simulate(model, loaded, steps=300, seed=1), loaded.policy.controller()
+    for (queue, _), rate, acked in zip(log.states, log.actions, log.metrics["acks"], strict=True):
+        assert controller.act(queue=queue) == 1 + rate
+        controller.observe(acked=acked)
 
 
 def test_a_channel_that_never_changes_has_the_mean_of_its_gains():

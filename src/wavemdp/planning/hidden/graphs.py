@@ -121,9 +121,9 @@ def told(network: Network) -> Space:
     return Space({name: network.declared.values(name) for name in network.observed})
 
 
-def by_memory(pomdp: Pomdp, table: np.ndarray, others: tuple[str, ...] = ()) -> Tensor:
-    """An (x, memory, others...) array as a tensor with an axis for each visible state."""
-    return Tensor((*pomdp.visible.names, MEMORY, *others), table[every_number(pomdp.visible)])
+def by_memory(pomdp: Pomdp, table: np.ndarray) -> Tensor:
+    """An (x, memory) array as a tensor with an axis for each visible state."""
+    return Tensor((*pomdp.visible.names, MEMORY), table[every_number(pomdp.visible)])
 
 
 def every_number(space: Space) -> np.ndarray:

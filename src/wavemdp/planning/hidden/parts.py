@@ -7,7 +7,6 @@ memory rounds its belief to the nearest point of the grid.
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -50,6 +49,8 @@ def entangled(network: Network) -> str | None:
     for key in *declared.states, *declared.actions, *network.observed:
         if key not in owners:
             return f"{key!r} belongs to no part"
+    if not owners.keys() >= set(declared.tests("valid")):
+        return "a valid rule belongs to no part"
     for part in network.parts:
         for key in part.declared.inputs:
             return f"a part reads the input {shown(key)!r}"
@@ -75,9 +76,7 @@ class _Kind:
         if not grid:
             raise ModelError(f"{self.members[0]} has too many hidden states to plan among others.")
         self.grid: Grid = grid
-        self.__dict__.pop("memory", None)
 
-    @cached_property
     def memory(self) -> tuple[Memory, Tensor]:
         """The memory that follows the grid, and the point for each visible value and memory."""
         grid = self.grid
@@ -146,8 +145,9 @@ def _clear(request: Request, found: Simulated, bound: float) -> bool:
 def _simulated(request: Request, policy: FiniteController, work: float) -> Simulated:
     quantities = len(request.model.network.nodes) + sum(1 + len(m.reads) for m in policy.memories)
     steps = max(int(work / _RUNS / _QUANTITY / quantities), _FEWEST_STEPS)
-    given = {"steps": steps, "runs": _RUNS, "discount": request.discount, "seed": request.rng}
-    return monte_carlo(request.model, policy, **given)  # type: ignore[arg-type]
+    return monte_carlo(
+        request.model, policy, steps=steps, runs=_RUNS, discount=request.discount, seed=request.rng
+    )
 
 
 def _kinds(network: Network) -> list[_Kind]:
@@ -182,7 +182,7 @@ def _controller(network: Network, kinds: list[_Kind], relaxed: ScorePolicy) -> F
     """The relaxation's policy, with each part's point read from its visible states and memory."""
     memories, points = [], {}
     for kind in kinds:
-        memory, point = kind.memory
+        memory, point = kind.memory()
         for part in kind.members:
             names = {**part.names, MEMORY: MEMORY + part.suffix}
             names |= {NEXT + name: NEXT + part.key(name) for name in part.declared.states}

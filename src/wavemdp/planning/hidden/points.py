@@ -174,16 +174,17 @@ def controllers(pomdp: Pomdp, discount: float, rng: np.random.Generator) -> Iter
     Discount 1 is the average criterion: the search is then far-sighted, and the value is the gain.
     """
     search, count = _Search(pomdp, discount if discount < 1 else _FAR_SIGHTED, rng), 0
+    last = 0.0  # the work of the last controller; the next one takes about twice that
     while True:
         count += (more := _NEW_POINTS + int(_GROWTH * count))
         search.add_points(more)
-        for _ in range(_BACKUPS):
+        for left in reversed(range(_BACKUPS)):  # a round is of use only if it is finished
             search.improve()
             work, search.work = search.work, 0
-            yield Step(work, 2 * work)
+            yield Step(work, left * work + 2 * last)
         graph, value = search.controller(count)
         value = graph.gain() if discount == 1 else value
         last, search.work = search.work + graph.spent(), 0
-        yield Step(last, 2 * work, achieved=value, policy=graph.controller)
+        yield Step(last, 2 * (_BACKUPS * work + last), achieved=value, policy=graph.controller)
         if search.full or graph.is_large() or count > _MOST_ENTRIES // _SLOTS:
             return

@@ -20,14 +20,18 @@ from wavemdp.core.support.errors import ModelError, count
 from wavemdp.solvers.certificate import ROUNDING, largest
 
 MOST_HIDDEN = 1024  # joint values of the hidden states; a matrix over them then takes 8 MB
-MOST_TRIPLES = 1 << 20  # of a visible value, a hidden value and a joint action
+MOST_PAIRS = 1 << 20  # of a state and a joint action
 _MOST_ENTRIES = 1 << 25  # of the listed transitions, and of their matrices: 270 MB
 SAME = 1e-13  # matrices whose entries differ by less than this share count as equal
 _PAIR = "#pair"  # the axis that lists every state with every joint action
+_TOO_MANY_ENTRIES = (
+    f"With hidden states the transitions are listed, and this model has more than the limit of "
+    f"{_MOST_ENTRIES:,}. Use fewer levels, or observe fewer values."
+)
 
 
 class Step(NamedTuple):
-    """A method's step: about its nanoseconds and the next one's, and what it found, in costs."""
+    """A method's step: about its nanoseconds and those to its next result, and what it found."""
 
     work: float
     coming: float
@@ -47,10 +51,10 @@ def too_large(network: Network) -> str | None:
         return f"The hidden states have {count(hidden)} joint values; the limit is {MOST_HIDDEN:,}."
     if not network.actions.numberable:
         return "The joint actions are too many to list."
-    if (triples := network.states.combinations * network.actions.size) > MOST_TRIPLES:
+    if (pairs := network.states.combinations * network.actions.size) > MOST_PAIRS:
         return (
-            f"The model has {count(triples)} pairs of a state and a joint action, and with hidden "
-            f"states the limit is {MOST_TRIPLES:,}."
+            f"The model has {count(pairs)} pairs of a state and a joint action, and with hidden "
+            f"states the limit is {MOST_PAIRS:,}."
         )
     return None
 
@@ -90,7 +94,7 @@ class Pomdp:
         self._columns |= network.actions.named(network.actions.multi_indices()[:, None])
         self.allowed = self._with_end(Decisions.of_network(network).mask(states[:, 0]))
         self.allowed[self.visible.size :, 0] = True
-        self.costs = self.table(network.terms())
+        self.costs = self._table(network.terms())
         chances = [network.start[axis][rank] for axis, rank in network.states.ranks(states).items()]
         self.start = self._with_end(np.prod(chances, axis=0) * valid)
         self._list_signals(self.allowed[: self.visible.size])
@@ -102,7 +106,7 @@ class Pomdp:
         self.openings = len(self.choice) + np.arange(len(begun))
         self._add_signals(np.full(len(begun), self.allowed.size), begun, self.start[begun])
 
-    def table(self, terms: Sequence[Term]) -> np.ndarray:
+    def _table(self, terms: Sequence[Term]) -> np.ndarray:
         """A sum of products of tensors over states and actions, with shape (x, a, h)."""
         total = np.zeros((self.visible.size, self.actions, self.hidden))
         for term in terms:
@@ -240,12 +244,6 @@ class Pomdp:
         self.scale = np.r_[self.scale, scale]
         self.kind = np.r_[self.kind, len(self.matrices) + kinds.reshape(-1)]
         self.matrices = np.concatenate([self.matrices, beliefs[:, None].repeat(self.hidden, 1)])
-
-
-_TOO_MANY_ENTRIES = (
-    f"With hidden states the transitions are listed, and this model has more than the limit of "
-    f"{_MOST_ENTRIES:,}. Use fewer levels, or observe fewer values."
-)
 
 
 def grouped(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -1,0 +1,28 @@
+"""How a plan closed in on the optimum."""
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from wavemdp.core.support.errors import instance
+from wavemdp.planning.result import Plan
+from wavemdp.plots.style import axes
+
+
+def bound_curve(plan: Plan, *, ax: Axes | None = None) -> Figure:
+    """What a plan's policy achieved and its bound, against time. The optimum lies between them.
+
+    >>> import wavemdp as wm
+    >>> figure = bound_curve(wm.plan(wm.models.multi_access(transmitters=1)))
+    """
+    seconds, achieved, bound = zip(
+        *instance("plan", plan, Plan, "a result of plan").history, strict=True
+    )
+    figure, ax = axes(ax)
+    for label, figures in ("policy", achieved), ("bound", bound):
+        ax.plot(seconds, figures, "o-", drawstyle="steps-post", markevery=[-1], label=label)
+    ax.fill_between(seconds, achieved, bound, step="post", color="0.92")
+    ax.set(
+        xscale="log", xlabel="seconds", ylabel="gain" if plan.discount is None else "start value"
+    )
+    ax.legend(frameon=False)
+    return figure
