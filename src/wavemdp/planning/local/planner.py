@@ -31,15 +31,20 @@ def plan_locally(request: Request) -> Plan:
     network, model = request.model.network, _centralised(request.model)
     nodes = Nodes(network)
     if not is_quick(model.network):
-        policy, runs = simulated.search(model, nodes, request)
-        return request.plan("local", policy, runs, _bound(model, request.discount), [_BOUND])
+        critic = simulated.Critic(model, nodes, request.discount, request.rng)
+        bound = _bound(model, request.discount)
+        policy = simulated.search(critic, request)
+        return request.plan(
+            "local", policy, simulated.runs(critic, policy, request), bound, [_BOUND]
+        )
     criterion = chosen_criterion(model, request.discount, request.criterion, None)
     best = criterion.solve(model, None)
     bound = exact.figure(best) - network.sign * best.error_bound
     if network.states.size * network.actions.size <= exact.MOST_PAIRS:
         policy = exact.search(exact.Critic(model, criterion, nodes), request, bound)
     else:
-        policy, _ = simulated.search(model, nodes, request)
+        critic = simulated.Critic(model, nodes, request.discount, request.rng)
+        policy = simulated.search(critic, request)
     found = exact.evaluated(model, criterion, policy)
     figures = exact.figure(found), found.metrics
     return request.plan("local", policy, figures, bound, [_BOUND, *found.remarks])

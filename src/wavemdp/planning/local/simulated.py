@@ -8,7 +8,6 @@ the decay follows how long the costs remember.
 import math
 
 import numpy as np
-from scipy.signal import fftconvolve, lfilter
 
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.local import LocalPolicy
@@ -34,9 +33,9 @@ _RARE = 2e-5  # of the likeliest action; a batch holds too few tries to judge a 
 _DESCENDING, _CHOOSING = 0.5, 0.75  # the shares of `seconds` by which those end
 
 
-def search(model: Model, nodes: Nodes, request: Request) -> tuple[LocalPolicy, Simulated]:
-    """The best point of a descent from the best blind start, and what it achieves in new runs."""
-    critic = Critic(model, nodes, request.discount, request.rng)
+def search(critic: "Critic", request: Request) -> LocalPolicy:
+    """The best point of a descent from the best blind start."""
+    nodes = critic.nodes
     descent = Descent(nodes, _best(critic, list(nodes.blind()), request, 1), _SHORTEST_STEP)
     path = [list(descent.logits)]
     most = _STEPS if request.seconds is None else _MOST_STEPS
@@ -50,9 +49,14 @@ def search(model: Model, nodes: Nodes, request: Request) -> tuple[LocalPolicy, S
     ways = (path[2 * end // 3 : end] for end in ends)
     means = [[np.mean(each, axis=0) for each in zip(*way, strict=True)] for way in ways]
     best = Descent(nodes, _best(critic, means, request, _TRIALS)).chances()
-    policy = nodes.policy(rounded(best, _RARE))
-    discount, criterion, steps = request.discount, request.criterion, 2 * critic.slots
-    return policy, monte_carlo(
+    return nodes.policy(rounded(best, _RARE))
+
+
+def runs(critic: "Critic", policy: LocalPolicy, request: Request) -> Simulated:
+    """What a policy achieves in runs that the search never saw. They are shorter if time is up."""
+    steps = critic.slots // 4 if request.out_of_time() else 2 * critic.slots
+    model, discount, criterion = request.model, request.discount, request.criterion
+    return monte_carlo(
         model, policy, steps=steps, discount=discount, criterion=criterion, seed=request.rng
     )
 
@@ -141,16 +145,23 @@ class Critic:
             cost, weights = float(costs.sum() / durations.sum()), np.ones(1)
             excess = (costs - cost * durations)[None]
             decay = 1 - 1 / _memory(excess[0])
-        returns = lfilter([1], [1, -decay], excess[:, ::-1])[:, ::-1].ravel()
+        returns = _correlated(excess, decay ** np.arange(excess.shape[1])).ravel()
         # What the last slot's cost foretells owes nothing to this slot's actions.
         before = np.append(0, excess.ravel()[:-1])
         returns = returns - before * (returns * before).sum() / ((before * before).sum() or 1)
         return cost, returns, np.broadcast_to(weights, excess.shape).ravel()
 
 
+def _correlated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The sum over k of weights[k] * values[..., t + k], for each t."""
+    size = 1 << (2 * len(weights)).bit_length()  # padded, so that nothing wraps around
+    spectrum = np.fft.rfft(values, size) * np.fft.rfft(weights, size).conj()
+    return np.fft.irfft(spectrum, size)[..., : len(weights)]
+
+
 def _memory(excess: np.ndarray) -> float:
     """Twice the sum of the costs' autocorrelations up to the first that is not positive."""
-    covariances = fftconvolve(excess, excess[::-1])[len(excess) - 1 :]
+    covariances = _correlated(excess, excess)
     positive = covariances[: int((np.append(covariances, 0) <= 0).argmax())]
     slots = 2 * positive.sum() / positive[0] if len(positive) else 0
     return float(min(max(slots, _SHORTEST_MEMORY), len(excess) / _MEMORIES))
