@@ -286,6 +286,12 @@ class Learned(Result):
     thin_share = _Detail[float]()
     rollout_samples = _Detail[int]()
     log = _Detail[Log]()
+    achieved = _Detail[float]()
+    baseline = _Detail[Policy]()
+    baseline_achieved = _Detail[float]()
+    departures = _Detail[np.ndarray]()
+    metrics = _Detail[dict[str, float]]()
+    margins = _Detail[dict[str, float]]()
     # Of the tabular learners, and of link learning:
     table_cells = _Detail[int]()
     table_bytes = _Detail[int]()

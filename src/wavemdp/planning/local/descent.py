@@ -13,6 +13,7 @@ import numpy as np
 
 from wavemdp.planning.local.nodes import Nodes, Tables
 
+FEWEST_STEPS = 20  # of the first descent, even if time is up: they do most of the good
 _FIRST_STEP, _LONGEST_STEP, _GROWTH, _SHRINKAGE = 0.25, 1.0, 1.2, 0.5
 # No logit falls further below the best of its view, so that an action can come back.
 _DEEPEST = 12.0

@@ -11,7 +11,7 @@ from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support import progress
-from wavemdp.planning.local.descent import Descent, advantages, rounded
+from wavemdp.planning.local.descent import FEWEST_STEPS, Descent, advantages, rounded
 from wavemdp.planning.local.nodes import Nodes, Tables
 from wavemdp.planning.request import Request
 from wavemdp.solvers.chains.long_run import long_run
@@ -57,7 +57,8 @@ def search(critic: "Critic", request: Request, bound: float) -> LocalPolicy:
         shifts = [rng.normal(size=x.shape) + rng.normal(size=x.shape[1]) for x in blind]
         descent = Descent(nodes, [x + shake * y for x, y in zip(blind, shifts, strict=True)])
         costs = list[float]()
-        while len(costs) < _MOST_STEPS and not _stalled(costs) and not (costs and done()):
+        fewest = 1 if start else FEWEST_STEPS
+        while len(costs) < (fewest if done() else _MOST_STEPS) and not _stalled(costs):
             cost, signs = critic.judge(chances := descent.chances())
             costs.append(cost)
             if cost < least:

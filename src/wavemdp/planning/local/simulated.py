@@ -13,7 +13,7 @@ from wavemdp.core.language.model import Model
 from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import ModelError
-from wavemdp.planning.local.descent import Descent, advantages, rounded
+from wavemdp.planning.local.descent import FEWEST_STEPS, Descent, advantages, rounded
 from wavemdp.planning.local.nodes import Nodes, Tables
 from wavemdp.planning.request import Request
 from wavemdp.sampling.loop import Tape
@@ -39,7 +39,7 @@ def search(critic: "Critic", request: Request) -> LocalPolicy:
     descent = Descent(nodes, _best(critic, list(nodes.blind()), request, 1), _SHORTEST_STEP)
     path = [list(descent.logits)]
     most = _STEPS if request.seconds is None else _MOST_STEPS
-    while len(path) <= most and not request.out_of_time(_DESCENDING):
+    while len(path) <= (FEWEST_STEPS if request.out_of_time(_DESCENDING) else most):
         descent.step(critic.judge(descent.chances(), afresh=len(path) % _RESTART == 1)[1])
         path.append(list(descent.logits))
         progress.report("Improving the nodes' choices", len(path), most)
