@@ -208,7 +208,7 @@ class Solution(Result):
         quick = network.states.size * network.actions.size <= _QUICK_PAIRS
         endless = self.horizon is None and not network.can_stop
         if (quick or "stationary" in self.__dict__) and endless and network.derived(caps.capped):
-            with suppress(ConvergenceError):  # a chain too slow to have a long run
+            with suppress(ConvergenceError, ModelError):  # too slow a chain, or too little memory
                 return *self.notes, *caps.cap_notes(network, self.at_last)
         return self.notes
 
