@@ -6,6 +6,7 @@ memory rounds its belief to the nearest point of the grid.
 """
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies.finite import FiniteController, Memory
 from wavemdp.core.policies.scores import ScorePolicy
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.errors import ConvergenceError, ModelError
 from wavemdp.planning.coupled import Relaxation, relax
 from wavemdp.planning.hidden.graphs import MEMORY, by_memory, memory_of, told
 from wavemdp.planning.hidden.grid import POINT, Grid, reachable_grid
@@ -119,8 +120,9 @@ def plan_by_parts(request: Request) -> Plan:
 def relaxed_bounds(request: Request) -> Iterator[Step]:
     """The bound of the first round, for a model that is planned jointly."""
     kinds = _kinds(request.model.network)
-    _, bound = _relaxed(request, kinds, *_ROUNDS[0])
-    yield Step(sum(kind.grid.work for kind in kinds), 0, bound)
+    with suppress(ModelError, ConvergenceError):  # the joint plan has other bounds
+        _, bound = _relaxed(request, kinds, *_ROUNDS[0])
+        yield Step(sum(kind.grid.work for kind in kinds), 0, bound)
 
 
 def _relaxed(
