@@ -14,15 +14,16 @@ def bound_curve(plan: Plan, *, ax: Axes | None = None) -> Figure:
     >>> import wavemdp as wm
     >>> figure = bound_curve(wm.plan(wm.models.multi_access(transmitters=1)))
     """
-    seconds, achieved, bound = zip(
-        *instance("plan", plan, Plan, "a result of plan").history, strict=True
-    )
+    instance("plan", plan, Plan, "a result of plan")
+    seconds, achieved, bound = zip(*plan.history, strict=True)
     figure, ax = axes(ax)
     for label, figures in ("policy", achieved), ("bound", bound):
         ax.plot(seconds, figures, "o-", drawstyle="steps-post", markevery=[-1], label=label)
     ax.fill_between(seconds, achieved, bound, step="post", color="0.92")
-    ax.set(
-        xscale="log", xlabel="seconds", ylabel="gain" if plan.discount is None else "start value"
-    )
+    ax.set(xlabel="seconds", ylabel="gain" if plan.discount is None else "start value")
+    early = len(seconds) // 4  # the very first figures are so crude that they would hide the rest
+    shown = *achieved[early:], *bound[early:]
+    if early and (margin := (max(shown) - min(shown)) / 4):
+        ax.set_ylim(min(shown) - margin, max(shown) + margin)
     ax.legend(frameon=False)
     return figure
