@@ -232,7 +232,7 @@ class Split:
         for key, hub in hubs.items():
             hub.hub_of.append(key)
         homes = [arms[join([anchor])] if anchor else Arm() for anchor in anchors]
-        return list(dict.fromkeys([*arms.values(), *homes])), homes, hubs
+        return list(dict.fromkeys([*arms.values(), *homes])) or [Arm()], homes, hubs
 
     def _within_arm(self, keys: Iterable[str]) -> set[str]:
         """All that `keys` follow from, in any slot, without looking inside totals."""

@@ -147,7 +147,13 @@ def _notes(request: Request, relaxation: Relaxation, found: Simulated) -> Iterat
     gap = max(relative_gap(end, relaxation.bound) for end in found.interval)
     if request.gap is not None and gap > request.gap:
         yield f"The gap of {request.gap:.3g} was not reached: {gap:.3g} is certified."
-    if gap > (request.gap or _WIDE_GAP):
+    sign, (low, high) = request.model.network.sign, found.interval
+    if sign * (relaxation.bound - found.achieved) > high - low + _SHARPEST * abs(relaxation.bound):
+        yield (
+            "The simulated figure beats the bound, which no policy can: the runs were too short "
+            "to reach the long run, or to meet a rare cost. Trust the bound."
+        )
+    elif gap > (request.gap or _WIDE_GAP):
         yield (
             "The optimum may lie anywhere between the bound and what the policy achieves. The "
             "bound is loose for few parts, and for lightly loaded ones."

@@ -1,0 +1,73 @@
+"""`wavemdp plan`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from wavemdp.cli import options as shared
+from wavemdp.cli.output import emit, progress_bars
+from wavemdp.cli.solve import bounds
+from wavemdp.core.support.files import check_saved_name
+
+
+def plan(
+    model: shared.ModelName,
+    parameters: shared.Parameters = None,
+    discount: shared.Discount = None,
+    average: shared.Average = False,
+    subject_to: Annotated[
+        list[str] | None,
+        Option(metavar="BOUND", help="A long-run budget, such as 'airtime<=0.35'. Repeatable."),
+    ] = None,
+    seconds: Annotated[
+        float | None, Option(help="Work for about this long at most. [default: under a minute]")
+    ] = None,
+    gap: Annotated[
+        float | None, Option(help="Stop once this relative gap is certified, such as 0.01.")
+    ] = None,
+    seed: shared.Seed = 0,
+    out: shared.Out = None,
+    plot: shared.Plot = None,
+    force: shared.Force = False,
+    json: shared.Json = False,
+) -> None:
+    """Find a policy, and a bound that no policy beats, for a model of any size.
+
+    --plot draws the first part's priorities or, if the policy has none, the two figures against
+    time.
+    """
+    import wavemdp as wm
+    from wavemdp.core.policies.scores import ScorePolicy
+    from wavemdp.named import open_model
+
+    check_saved_name(out)
+    shared.check_outputs(force, out, plot=plot)
+    budgets = bounds(subject_to or ())
+    network = open_model(model, shared.settings(parameters))
+    with progress_bars():
+        result = wm.plan(
+            network,
+            discount=discount,
+            criterion="average" if average else "discounted",
+            subject_to=budgets,
+            seconds=seconds,
+            gap=gap,
+            seed=seed,
+        )
+    if out:
+        result.save(out)
+    if plot:
+        from wavemdp.plots import bounds as history
+        from wavemdp.plots import plans
+
+        ranks = isinstance(result.policy, ScorePolicy) and result.policy.actions.names
+        wm.plots.save(plans.priorities(result) if ranks else history.bound_curve(result), plot)
+    totals = {*result.shown, *budgets}
+    facts = result.summary() | {
+        "certified_gap": result.certified_gap,
+        "prices": result.prices,
+        "metrics": {name: x for name, x in result.metrics.items() if name in totals},
+        "intervals": {n: x for n, x in result.intervals.items() if n in totals} if json else None,
+        "notes": result.notes,
+    }
+    emit(facts | {"seed": seed}, json)
