@@ -11,6 +11,7 @@ nav:
   - Distributions and delay: distributions.md
   - Slots of unequal length: durations.md
   - Nodes that decide alone: local.md
+  - Hidden channels: hidden.md
   - Simulate: simulate.md
   - Learn: learn.md
   - Simulators: gymnasium.md

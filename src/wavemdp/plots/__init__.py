@@ -1,5 +1,6 @@
 """Figures. Each function returns a Matplotlib figure, and draws on `ax=` if given."""
 
+from wavemdp.plots.bounds import bound_curve
 from wavemdp.plots.curves import curves, panels
 from wavemdp.plots.distributions import delay_tail, distribution_bars, transient_curves
 from wavemdp.plots.estimates import (
@@ -17,6 +18,7 @@ from wavemdp.plots.traces import chain_fit, replay_bars
 
 __all__ = [
     "against_truth",
+    "bound_curve",
     "chain_fit",
     "curves",
     "delay_tail",
