@@ -7,6 +7,7 @@ nav:
   - Start: index.md
   - Define a model: models.md
   - Solve: solve.md
+  - Plan for many users: plan.md
   - Whittle indices: indices.md
   - Distributions and delay: distributions.md
   - Slots of unequal length: durations.md

@@ -14,7 +14,7 @@ import typer
 from wavemdp import __version__
 from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
 
-_COMMANDS = "check solve simulate learn estimate compare sweep reproduce fit replay export"
+_COMMANDS = "check solve plan simulate learn estimate compare sweep reproduce fit replay export"
 
 
 def _show_version(wanted: bool) -> None:

@@ -10,7 +10,7 @@ from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import html_table, written
 from wavemdp.core.support.files import PathLike
-from wavemdp.sampling.monte_carlo import _shown as shown_measures
+from wavemdp.sampling.monte_carlo import shown_measures
 
 
 def relative_gap(achieved: float, bound: float) -> float:

@@ -11,12 +11,14 @@ from wavemdp.plots.estimates import (
     sorted_values,
 )
 from wavemdp.plots.frontiers import frontier_curve
+from wavemdp.plots.plans import against_bound, priorities
 from wavemdp.plots.policies import policy_map
 from wavemdp.plots.scores import score_curve
 from wavemdp.plots.style import save
 from wavemdp.plots.traces import chain_fit, replay_bars
 
 __all__ = [
+    "against_bound",
     "against_truth",
     "bound_curve",
     "chain_fit",
@@ -28,6 +30,7 @@ __all__ = [
     "frontier_curve",
     "panels",
     "policy_map",
+    "priorities",
     "replay_bars",
     "save",
     "score_curve",

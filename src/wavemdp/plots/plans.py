@@ -12,7 +12,7 @@ from wavemdp.core.policies.scores import ScorePolicy, Usage
 from wavemdp.core.support.errors import ModelError, choose, whole
 from wavemdp.planning.result import Plan
 from wavemdp.plots.curves import curves
-from wavemdp.plots.policies import _label
+from wavemdp.plots.policies import label_axis
 from wavemdp.plots.style import COLOURS, axes, plain
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def priorities(
     for index in np.unique(np.linspace(0, len(lines) - 1, len(COLOURS)).round().astype(int)):
         label = plain(f"{free[1]}={states.variables[free[1]][index]}") if free[1:] else None
         ax.plot(lines[index], marker="o" if lines.shape[1] < 40 else "", markersize=3, label=label)
-    _label(ax.xaxis, free[0], states.variables[free[0]])
+    label_axis(ax.xaxis, free[0], states.variables[free[0]])
     title = ", ".join(f"{name}={states.variables[name][index]}" for name, index in fixed.items())
     ax.set(ylabel="Priority", title=plain(title))
     if free[1:]:

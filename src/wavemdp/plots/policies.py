@@ -74,7 +74,7 @@ def policy_map(
         _image(ax, grid[-1, -1, shown], valid, found, actions)
     for axis, place in zip((ax.xaxis, ax.yaxis), shown, strict=False):
         name = states.names[place]
-        _label(axis, name, states.variables[name])
+        label_axis(axis, name, states.variables[name])
     fixed = [f"{n}={v}" for i, (n, v) in enumerate(states.decode(base).items()) if i not in shown]
     fixed += [f"time={time}"] * bool(policy and policy.horizon)
     ax.set_title(plain(textwrap.fill(", ".join(fixed), 70, max_lines=4)), fontsize="medium")
@@ -198,7 +198,7 @@ def _line(
         names = [
             ", ".join(map(str, actions.decode(row).values())) for row in actions.multi_indices()
         ]
-        _label(ax.yaxis, ", ".join(actions.names), names)
+        label_axis(ax.yaxis, ", ".join(actions.names), names)
     else:
         used = np.flatnonzero(found.any(axis=0))
         edges = np.append(places, places[-1] + 1) - 0.5
@@ -245,7 +245,7 @@ def _key(ax: Axes, actions: Space, used: np.ndarray) -> np.ndarray:
     return colours
 
 
-def _label(axis: Axis, name: str, values: Values) -> None:
+def label_axis(axis: Axis, name: str, values: Values) -> None:
     """Name an axis that runs over value indices, and write the values at its ticks."""
 
     def text(place: float, _: int) -> str:

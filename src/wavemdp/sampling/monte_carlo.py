@@ -115,7 +115,7 @@ def monte_carlo(
     fitted = fit_policy(policy, network, rng)
     if network.duration and isinstance(fitted, Policy) and fitted.horizon:
         raise ModelError("A horizon counts slots, and this model's slots have a duration.")
-    shown, names = _shown(network), list(network.declared.measures)
+    shown, names = shown_measures(network), list(network.declared.measures)
     at_last: dict[str, float] = {}
     if discount is None:
         runner = runner_for(network, fitted, capped=(capped := network.derived(caps.capped)))
@@ -147,7 +147,7 @@ def monte_carlo(
     )
 
 
-def _shown(network: Network) -> dict[str, int]:
+def shown_measures(network: Network) -> dict[str, int]:
     """The columns of the costs and metrics by name, but for the duration and each copy's own."""
     own = {name + part.suffix for part in network.parts for name in part.declared.measures}
     own.update(network.declared.durations)

@@ -135,13 +135,30 @@ def test_a_sweep_plans_small_and_large_networks(tmp_path):
     assert wm.sweep(family, {"count": [2, 10]}, [("plan", {"gap": 0.1})], **options).attrs[
         "skipped"
     ]
-    from wavemdp.plots.plans import against_bound
 
-    assert against_bound(table).axes[0].lines[0].get_ydata()[1] == table.bound_gap[1]
+    assert wm.plots.against_bound(table).axes[0].lines[0].get_ydata()[1] == table.bound_gap[1]
 
 
 def test_priorities_are_drawn_from_the_scores(ages):
-    from wavemdp.plots.plans import priorities
 
-    (line,) = priorities(wm.plan(ages, gap=0.1, **AVERAGE), 7).axes[0].lines
+    (line,) = wm.plots.priorities(wm.plan(ages, gap=0.1, **AVERAGE), 7).axes[0].lines
     assert (np.diff(line.get_ydata()[:30]) > 0).all()
+
+
+def test_runs_that_are_too_short_to_fill_a_queue_are_owned_up():
+    user = wm.Model()
+    user.state("queue", range(500))
+    user.event("arrived", wm.bernoulli(0.0001))
+    user.next("queue", lambda queue, arrived: min(queue + arrived, 499))
+    user.cost("backlog", lambda queue: queue)
+    model = wm.Model()
+    model.add(user, copies=20)
+    found = wm.plan(model, **AVERAGE)
+    assert found.bound == pytest.approx(20 * 499, rel=1e-3)
+    assert any("beats the bound" in note for note in found.notes)
+
+
+def test_a_model_without_costs_has_no_gap():
+    model = wm.Model()
+    model.add(wm.models.random_walk(5), copies=40)
+    assert wm.plan(model, **AVERAGE).gap == 0

@@ -15,7 +15,7 @@ from wavemdp.planning.coupled.batches import Batch
 from wavemdp.solvers.certificate import ROUNDING
 from wavemdp.solvers.linear.dissection import Fronts, dissect
 from wavemdp.solvers.linear.graph import Graph, Transitions
-from wavemdp.solvers.linear.state_reduction import FactorPlan, _factorise, _substitute
+from wavemdp.solvers.linear.state_reduction import FactorPlan, factorise_fronts, substitute
 
 _LONG_RUN_LEAK = 1e-10  # the bound then loses this share of the span of h where the arm mostly is
 _MOST_MULTIPLICATIONS = 2e9  # in one factorisation, which Ctrl-C has to wait for
@@ -164,12 +164,12 @@ def _iterate(
                 for entry in range(chains.starts[pair], chains.starts[pair + 1]):
                     edges[chains.edges[entry]] += (1 - leak) * chains.probabilities[kind, entry]
             given = chains.graph, edges, exits, anchors, fronts, places, numbers
-            _factorise(0, len(places) - 1, *given, matrix, stack, spots)
+            factorise_fronts(0, len(places) - 1, *given, matrix, stack, spots)
             for _ in range(2):  # a change of g / leak hides the digits of h, until the second pass
                 for state in range(states):
                     rise = _rise(chains, kind, state * actions + choices[state], state, h)
                     x[state] = cost[state, choices[state]] + rise - iterate.gains[kind]
-                _substitute(fronts, places, numbers, False, x, local)
+                substitute(fronts, places, numbers, False, x, local)
                 shift = x[origin]
                 iterate.gains[kind] += leak * shift
                 for state in range(states):
@@ -189,7 +189,7 @@ def _iterate(
                 iterate.rounds[kind] *= -1
                 for state in range(states):
                     x[state] = leak * start[state]
-                _substitute(fronts, places, numbers, True, x, local)
+                substitute(fronts, places, numbers, True, x, local)
                 for state in range(states):
                     iterate.occupancy[kind, state] = x[state]
 

@@ -50,17 +50,17 @@ class Factors:
         scratch = *map(np.empty, plan.scratch), np.empty(len(exits), np.uint32)
         chain = plan.graph, probabilities, exits.copy(), anchors
         for low, high in pairwise(plan.pieces):
-            _factorise(low, high, *chain, plan.fronts, plan.places, self._numbers, *scratch)
+            factorise_fronts(low, high, *chain, plan.fronts, plan.places, self._numbers, *scratch)
 
     def solve(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
         """The x with (I - Q) x = `vector` or, transposed, with x (I - Q) = `vector`."""
         plan, x = self._plan, np.array(vector, np.float64)
-        _substitute(plan.fronts, plan.places, self._numbers, transpose, x, np.empty(len(x)))
+        substitute(plan.fronts, plan.places, self._numbers, transpose, x, np.empty(len(x)))
         return x
 
 
 @reducing
-def _factorise(
+def factorise_fronts(
     low: int,
     high: int,
     graph: Graph,
@@ -166,7 +166,7 @@ def _pivot_row(
 
 
 @reducing
-def _substitute(
+def substitute(
     fronts: Fronts,
     places: np.ndarray,
     numbers: np.ndarray,
