@@ -6,15 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from wavemdp.core.factors.tensor import distinct_rows
+from wavemdp.core.factors.tensor import compact, distinct_rows
 from wavemdp.core.language.space import Space, Values, bare
 
 MOST_STATES = 5_000_000  # a search through this many takes a few seconds
 _MOST_LINES = 24  # a longer description is no easier to read than a plot
 _FEW_LINES = 2  # no sum is sought to shorten a description this short
 _HEAVIEST = 4  # weight in a sum, as of a call that takes four channels
-# Cells that the search for a sum may visit, and what one sum costs besides: under a second in all.
+# Cells that the search for a sum may visit, and what one pass costs besides: under a second in all.
 _MOST_WORK, _SUM_WORK = 10_000_000, 2_000
+_PROBES = 64  # places from which sums are ruled out; each sum that is left costs a whole pass
 _REMEDY = "See plots.policy_map or to_frame."
 _INVALID = -1  # the label of a state that is not valid
 _NEVER = "never "
@@ -86,22 +87,43 @@ def _sums(
 ) -> Iterator[tuple[np.ndarray, dict[str, Values]]]:
     """The grid with some variables replaced by a sum, as its last axis, where no more matters."""
     whole = [n for n, values in variables.items() if all(type(x) is int for x in values)]
-    # Most sums already fail in the slice through a place where the choice changes.
-    flat = grid.reshape(-1)
-    changes = np.flatnonzero((flat[1:] != flat[:-1]) & (np.minimum(flat[1:], flat[:-1]) >= 0))
-    place = np.unravel_index(changes[len(changes) // 2] if len(changes) else 0, grid.shape)
-    work = 0
+    barred, work = _barred_ratios(grid, variables, whole), 0
     for weights in _weights(whole):
-        cut = tuple(
-            slice(None) if n in weights else i for n, i in zip(variables, place, strict=True)
-        )
-        work += grid[cut].size + _SUM_WORK
-        if _merged(grid[cut], {n: v for n, v in variables.items() if n in weights}, weights):
-            work += grid.size
+        for x, y in itertools.combinations(weights, 2):
+            if weights[y] / weights[x] in barred[x, y]:
+                break
+        else:
             if found := _merged(grid, variables, weights):
                 yield found
-        if work > _MOST_WORK:
-            return
+            if (work := work + grid.size + _SUM_WORK) > _MOST_WORK:
+                return
+
+
+def _barred_ratios(
+    grid: np.ndarray, variables: Mapping[str, Values], whole: Sequence[str]
+) -> dict[tuple[str, str], set[float]]:
+    """For each pair x, y of the `whole` variables, ratios b / a that no sum a x + b y + ... has.
+
+    If a move (dx, dy) changes the choice, it must change the sum, so b / a is not -dx / dy. Short
+    moves from a few places where the choice changes rule out most sums, at next to no cost.
+    """
+    flat = grid.reshape(-1)
+    changes = np.flatnonzero((flat[1:] != flat[:-1]) & (np.minimum(flat[1:], flat[:-1]) >= 0))
+    places = changes[:: len(changes) // _PROBES + 1, None]
+    offsets, moves = {}, {}  # in `flat` and in a variable's value; shape (places, moves)
+    for axis, index in enumerate(np.unravel_index(places, grid.shape)):
+        if (name := list(variables)[axis]) in whole:
+            values = np.asarray(variables[name], float)
+            moved = np.clip(index + np.arange(-_HEAVIEST, _HEAVIEST + 1), 0, len(values) - 1)
+            offsets[name] = (moved - index) * math.prod(grid.shape[axis + 1 :])
+            moves[name] = values[moved] - values[index]
+    barred = {}
+    for x, y in itertools.combinations(whole, 2):
+        reached = flat[(places + offsets[x])[:, :, None] + offsets[y][:, None]]
+        differs = (reached != flat[places, None]) & (reached != _INVALID) & (moves[y][:, None] != 0)
+        place, i, j = differs.nonzero()
+        barred[x, y] = set((-moves[x][place, i] / moves[y][place, j]).tolist())
+    return barred
 
 
 def _merged(
@@ -155,7 +177,7 @@ def _reason(action: str, grid: np.ndarray, names: Sequence[str], meanings: np.nd
 def _labels(choices: np.ndarray, values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For one action variable: a label in each state, and each label's probabilities."""
     if choices.ndim == 1:
-        used, labels = np.unique(values[choices], return_inverse=True)
+        used, labels = compact(values[choices], count)
         return labels, 1.0 * (used[:, None] == np.arange(count))
     chances = (choices @ (values[:, None] == np.arange(count))).round(6)
     levels, ranks = np.unique(chances, return_inverse=True)
