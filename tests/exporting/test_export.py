@@ -155,7 +155,7 @@ def test_exports_number_only_the_joint_actions_within_the_limits(tmp_path):
     assert table[["mode", *"abc"]].to_numpy(int).ravel().tolist() == expected
 
 
-def test_a_schedule_is_exported_phase_by_phase(tmp_path):
+def test_a_schedule_is_exported_beside_the_probabilities(tmp_path):
     states, actions = Space({"x": range(2)}), Space({"go": range(3)})
     phases = (Dense(states, np.array([0, 1])), 2), (Dense(states, np.array([2, 0])), 1.5)
     policy = wm.Policy(Dense(states, np.full((2, 3), 1 / 3)), actions, schedule=phases)
@@ -167,7 +167,12 @@ def test_a_schedule_is_exported_phase_by_phase(tmp_path):
     assert printed(tmp_path, [f"policy_lookup(0, {k * 2**30}u)" for k in range(4)]) == [0, 0, 1, 2]
     saved = json.loads((tmp_path / "policy.json").read_text("utf-8"))
     assert (saved["schedule"], saved["horizon"]) == ([2, 1.5], None)
-    assert saved["rows"][2] == {"phase": 1, "slots": 1.5, "x": 0, "go": 2}
+    assert saved["randomised"]
+    assert saved["rows"][2] == {"x": 0, "go": 2, "probability": 1 / 3, "phase_0": 0, "phase_1": 1.5}
+    wm.export(policy, tmp_path / "policy.csv")
+    table = pd.read_csv(tmp_path / "policy.csv")
+    np.testing.assert_allclose(table.probability, [1 / 3] * 6)
+    assert [table.go[table[f"phase_{n}"] > 0].tolist() for n in (0, 1)] == [[0, 1], [2, 0]]
 
 
 def test_a_priority_rule_is_exported_part_by_part(tmp_path):

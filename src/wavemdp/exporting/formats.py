@@ -17,7 +17,6 @@ from wavemdp.core.support import frames, memory
 from wavemdp.core.support.errors import DataError, ModelError, count
 from wavemdp.core.support.files import PathLike, as_path, atomic
 from wavemdp.exporting.c.header import Binned, c_header
-from wavemdp.exporting.c.lookups import phases_as_times
 from wavemdp.planning.result import Plan
 from wavemdp.traces.chains.fitted import origins
 
@@ -135,28 +134,33 @@ def _taken(values: Values, indices: np.ndarray, written: _Written) -> pd.Index:
 
 
 def _rows_by_state(policy: Policy, written: _Written) -> pd.DataFrame:
-    """A row for each state and each action that is taken there."""
-    if lengths := [float(length) for _, length in policy.schedule]:
-        policy = phases_as_times(policy)
+    """A row for each state and each action that is taken there.
+
+    Each phase of a schedule adds a column: its length in the rows that it takes, and else 0.
+    """
     states, actions = policy.states, policy.actions
-    width = len(states.names) + len(actions.names)
+    width = len(states.names) + len(actions.names) + len(policy.schedule)
     memory.require(_CELL_BYTES * width * states.size * (policy.horizon or 1), "The policy's table")
     choices = np.asarray(policy.choices)
+    phases = [(np.asarray(each), float(length)) for each, length in policy.schedule]
     if policy.randomised:
         choices = choices.reshape(-1, actions.size)
-        entry, action = choices.nonzero()
+        used = choices > 0
+        for phase, _ in phases:
+            used[np.arange(states.size), phase] = True
+        entry, action = used.nonzero()
     else:
         entry, action = np.arange(choices.size), choices.reshape(-1)
     time, state = np.divmod(entry, states.size)
     taken = {*states.names, *actions.names}
     columns: dict[str, object] = {_unused("time", taken): time} if policy.horizon else {}
-    if lengths:
-        columns = {_unused("phase", taken): time, _unused("slots", taken): np.take(lengths, time)}
     for space, flat in (states, state), (actions, action):
         for name, index in space.named(space.multi_indices(flat)).items():
             columns[_unused(name, set(columns))] = _taken(space.variables[name], index, written)
     if policy.randomised:
         columns[_unused("probability", taken)] = choices[entry, action]
+    for n, (phase, length) in enumerate(phases):
+        columns[_unused(f"phase_{n}", taken)] = length * (phase[state] == action)
     return pd.DataFrame(columns, copy=False)
 
 
@@ -175,7 +179,7 @@ def _json(policy: BasePolicy, binned: Mapping[str, Binned]) -> Iterator[str]:
     }
     if isinstance(policy, Policy):
         head["schedule"] = [float(length) for _, length in policy.schedule]
-        head["randomised"] = policy.randomised and not policy.schedule
+        head["randomised"] = policy.randomised
     else:  # a part has no entry for another kind of part's variables
         frame = frame.astype(object).where(frame.notna(), None)
     if isinstance(policy, ScorePolicy):
