@@ -27,8 +27,6 @@ from wavemdp.gym.spaces import numberable
 
 _STEPS_PER_REPORT = 4096  # about 30 ms of a quick environment
 _TRUE_PROBABILITY = "prob"  # where Gymnasium's toy environments give away their transitions
-_NUMBERS = int, np.int64  # observations that can be looked up in a dict, unlike arrays
-_PLAIN_MASKS = np.ndarray, type(None)
 _NO_SAMPLE = -1, 0, 0.0, 0, False
 # One sample in 10 goes to choosing cuts, up to 1,000. If they are independent, each bin's share is
 # then right to about 0.03.
@@ -65,7 +63,8 @@ class GymSource(Source):
         self._numbered = self.structure.states.size < 1 << 63
         states = self.structure.states
         self._is_valid = lru_cache(REMEMBERED)(partial(_is_valid, states)) if states.valid else None
-        self._known: dict[object, tuple[Indices, np.ndarray | None]] = {}  # state and mask
+        # The state and its mask, by observation and the bytes of the mask that came with it.
+        self._known: dict[object, tuple[Indices, np.ndarray | None]] = {}
         self._reset(int(rng.integers(1 << 31)))
 
     def completed(self, result: Learned) -> Learned:
@@ -84,6 +83,7 @@ class GymSource(Source):
         if self._mask is not None and not self._mask[self.action_number(action)]:
             action = self.joint_actions[self.allowed().argmax()]  # the state's mask has narrowed
         cost, reached, terminated, truncated, info = self._advance(self._actions.write(action))
+        info = info or {}
         if self._first_info:
             numbers = (name for name, each in info.items() if isinstance(each, Real | np.bool_))
             self.metrics = tuple(
@@ -212,59 +212,66 @@ class GymSource(Source):
         """Step the environment. Returns the cost, the state reached, both flags and the info."""
         observation, reward, terminated, truncated, info = self._env.step(element)
         self.samples += 1
-        if not math.isfinite(cost := -_or_nan(reward)):
+        try:
+            cost = -float(reward)
+        except (TypeError, ValueError):
+            cost = math.nan
+        if not math.isfinite(cost):
             raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
-        self._enter(observation, info, bool(terminated), bool(truncated))
-        reached, self._fresh = self._state, False
-        if terminated or truncated:
-            self._reset(None)
-        return cost, reached, bool(terminated), bool(truncated), info or {}
+        if not (terminated or truncated):
+            self._enter(observation, info)
+            self._fresh = False
+            return cost, self._state, False, False, info
+        if terminated:  # the state need not be valid, since no step is taken from it
+            reached = self._read(observation)
+        else:
+            self._enter(observation, info, cut=True)
+            reached = self._state
+        self._reset(None)
+        return cost, reached, bool(terminated), bool(truncated), info
 
     def _reset(self, seed: int | None) -> None:
         self._enter(*self._env.reset(seed=seed))
         self._fresh = True
 
-    def _enter(
-        self,
-        observation: object,
-        info: Mapping[str, object],
-        final: bool = False,
-        cut: bool = False,
-    ) -> None:
+    def _enter(self, observation: object, info: Mapping[str, Any], cut: bool = False) -> None:
         """Make an observation the current state, and note the action mask that came with it.
 
-        The `final` state of an episode need not be valid, since no step is taken from it. Where an
-        episode is `cut` short, a mask of zeros says only that it is over.
+        Where an episode is `cut` short, a mask of zeros says only that it is over.
         """
-        given, is_joint = (None, False) if final else _mask_in(observation, info)
+        try:  # this runs in every step, so what was seen before costs one look-up
+            if (given := info.get(JOINT)) is None:
+                given = info.get(EACH)
+            key = observation if given is None else (observation, given.tobytes())
+            self._state, self._mask = self._known[key]
+            self._given = given
+            return
+        except KeyError:
+            is_key = not cut
+        except (AttributeError, TypeError):  # the mask is no array, or the observation holds one
+            is_key = False
+        given, is_joint = _mask_in(observation, info)
         if cut and isinstance(given, np.ndarray) and not given.any():
             given = None
-        key = None
-        if type(observation) in _NUMBERS and not final and type(given) in _PLAIN_MASKS:
-            key = observation, given if given is None else given.tobytes()
         self._given = given
-        if known := self._known.get(key):
-            self._state, self._mask = known
-            return
-        self._state, self._mask = self._read(observation, final), None
-        if self._listed and not final and (given is not None or self.masks):
+        self._state, self._mask = self._read(observation), None
+        if self._is_valid and not self._is_valid(self._state):
+            raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
+        if self._listed and (given is not None or self.masks):
             self._mask = self._state_mask(given, is_joint)
         # An environment that has masks may leave one out, as `reset` often does, and give it later.
         settled = given is not None or (self.samples and not self.masks)
-        if key and settled and len(self._known) < REMEMBERED:
+        if is_key and settled and len(self._known) < REMEMBERED:
             self._known[key] = self._state, self._mask
 
-    def _read(self, observation: object, final: bool) -> Indices:
+    def _read(self, observation: object) -> Indices:
         try:
-            state = self._states.read(observation)
+            return self._states.read(observation)
         except UNREADABLE:
             raise DataError(
                 f"Step {self.samples}: the observation {observation!r} lies outside its space, "
                 f"{self._env.observation_space}."
             ) from None
-        if self._is_valid and not final and not self._is_valid(state):
-            raise DataError(f"Step {self.samples}: {observation!r} is not a valid state.")
-        return state
 
     def _state_mask(self, given: object, is_joint: bool) -> np.ndarray | None:
         """The joint actions that every mask shown in the current state has allowed.

@@ -93,6 +93,8 @@ def template_of(space: spaces.Space) -> Template:
 
 def numbers_of(template: Template, element: Any) -> list[float]:
     """The coordinates of an element, in order."""
+    if type(element) is int and type(template) is int:  # the usual case, far quicker without NumPy
+        return [element]
     if isinstance(template, int | np.ndarray):
         return np.asarray(element).ravel().tolist()
     parts = template.items() if isinstance(template, dict) else enumerate(template)
