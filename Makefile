@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test bench docs
 
-# Learn the paper's 3,600-state network, then set the default learner beside the paper's.
+# Plan the paper's network for 100 users, learn it for two, and compare the learners.
 demo: $(VENV)/.installed
+	$(BIN)/wavemdp plan multi-access transmitters=100 combine=sum
 	$(BIN)/wavemdp learn multi-access --samples 5000
 	mkdir -p out
 	$(BIN)/wavemdp compare multi-access combine=sum --plot out/demo.png --force

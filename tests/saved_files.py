@@ -6,6 +6,7 @@ Files of a released version are never written again: later releases must open th
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 
 import wavemdp as wm
@@ -38,6 +39,13 @@ def things():
     driven.cost("level", lambda channel: channel)
     limited = wm.models.multi_access(3, buffer_levels=2, channel_levels=2, combine="sum")
     limited.limit("send", at_most=1)
+    timed, local, hidden = (wm.models.multi_access(1, 3, 2, channel_memory=0.5) for _ in range(3))
+    timed.duration(lambda send_0: 1 + send_0)
+    local.action("wait", [0, 1], sees=["buffer_0"])
+    hidden.event("good", lambda channel_0, send_0: send_0 and not channel_0)
+    hidden.hide("channel")
+    hidden.observe("good")
+    crowded = wm.models.multi_access(30, buffer_levels=3, channel_levels=2, combine="sum")
     few = {"samples": 300, "seed": 0}
     return {
         "model": chain,
@@ -56,6 +64,14 @@ def things():
         "scheduled": wm.solve(overloaded(), criterion="average", subject_to={"air": 0.25}),
         "priority": wm.priority(lambda buffer: buffer).on(limited),
         "simulated": wm.monte_carlo(limited, None, steps=100, seed=0),
+        "timed": wm.solve(timed, criterion="average"),
+        "plan-coupled": wm.plan(crowded, gap=0.5, seed=0),
+        "plan-hidden": wm.plan(hidden, gap=0.1, seed=0),
+        "plan-local": wm.plan(local, seed=0),
+        "hidden-chain": wm.fit_chain([0, 0, 0, 1, 1, 0, 1, 0, 0, 0] * 30, hidden=2, holdout=0.3),
+        "binned": wm.learn(
+            gymnasium.make("CartPole-v1"), bins=[0.0], discount=0.9, method="q", **few
+        ),
         "auto": wm.learn(network, **few),
         "q": wm.learn(network, method="q", **few),
         "link": wm.learn(network, method="link", aggregation=1, **few),
@@ -72,9 +88,17 @@ def numbers(thing):
         parts = [thing.probabilities()]
     elif hasattr(thing, "achieved"):
         parts = [thing.achieved, thing.interval, list(thing.metrics.values())]
+        if isinstance(thing, wm.Plan):  # its policy, by the first action that it takes
+            visible = {name: values[-1] for name, values in thing.model.network.visible.items()}
+            action = thing.policy.controller(seed=0).act(**visible)
+            parts += [thing.bound, list(action.values()) if isinstance(action, dict) else action]
+    elif isinstance(thing, wm.FittedHiddenChain):
+        parts = [thing.matrix, thing.emissions]
     elif hasattr(thing, "distribution") and not hasattr(thing, "values"):
         parts = [thing.distribution(state)[0] for state in thing.states.multi_indices()]
     elif isinstance(thing, wm.Model):
+        if thing.network.duration:
+            return [wm.solve(thing, criterion="average").gain]
         P, costs = wm.to_matrices(thing)
         parts = [P[0].toarray(), costs, getattr(thing, "counts", [])]
     else:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _MOST_VALUES = 100_000_000  # of one variable, as in a model
 
+SLOT_LENGTH = "slot_duration"  # the column of a table that marks slots of unequal length
+
 
 @storage.saved("log")
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -164,6 +166,8 @@ class Log:
             raise DataError(f"A variable named {clashes.pop()!r} clashes with a column of the log.")
         columns |= rest
         metrics = {f"metric_{name}": column for name, column in self.metrics.items()}
+        if self.timed:
+            metrics[SLOT_LENGTH] = metrics.pop("metric_duration")
         return pd.DataFrame(columns | metrics)
 
     def save(self, path: PathLike) -> None:

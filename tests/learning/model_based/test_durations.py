@@ -60,3 +60,12 @@ def test_a_discount_needs_a_settled_duration():
 def test_what_would_ignore_a_declaration_refuses(call, message):
     with pytest.raises(wm.ModelError, match=message):
         call()
+
+
+def test_a_log_saved_as_a_table_keeps_its_durations(tmp_path):
+    model = wm.models.multi_access(1, buffer_levels=3, channel_levels=2)
+    model.duration(lambda send_0: 1 + send_0)
+    log = wm.simulate(model, steps=200, seed=0)
+    log.save(tmp_path / "log.csv")
+    read = wm.read_log(tmp_path / "log.csv")
+    assert read.timed and read.metrics["duration"].tolist() == (1 + log.actions).tolist()

@@ -11,7 +11,7 @@ import numpy as np
 
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
-from wavemdp.core.log import Log
+from wavemdp.core.log import SLOT_LENGTH, Log
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import DataError
 from wavemdp.traces.levels import Bins
@@ -161,6 +161,8 @@ def _log(
     metrics = {
         column[i].name.removeprefix("metric_"): column[i].values[keep] for i in roles.metrics
     }
+    if timed := SLOT_LENGTH in metrics:
+        metrics["duration"] = metrics.pop(SLOT_LENGTH)
     return Log(
         now[keep],
         None if taken is None else taken[keep],
@@ -171,6 +173,7 @@ def _log(
         space=space,
         action_space=action_space,
         rewards=roles.rewards,
+        timed=timed,
     )
 
 
@@ -198,7 +201,11 @@ def _roles(
         totals,
         records.find_all(terminated) or matches("terminated", records.names),
         [] if nexts else matches("truncated", records.names),
-        [i for i, name in enumerate(records.names) if name.startswith("metric_")],
+        [
+            i
+            for i, name in enumerate(records.names)
+            if name.startswith("metric_") or name == SLOT_LENGTH
+        ],
         rewards,
     )
 
