@@ -9,8 +9,10 @@ import numpy as np
 
 from wavemdp.core.arguments import PolicyLike, Seed, criterion_among, resolve_discount
 from wavemdp.core.language.model import Model
+from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
 from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource, Source
 from wavemdp.core.structure import Structure
@@ -18,6 +20,7 @@ from wavemdp.core.support import storage
 from wavemdp.core.support.errors import ModelError, instance, whole
 from wavemdp.core.support.files import PathLike
 from wavemdp.methods import ESTIMATORS, LEARNERS, check_options, find
+from wavemdp.sampling.actors import fit_policy
 from wavemdp.sampling.source import ModelSource
 from wavemdp.sampling.stages import generator
 
@@ -161,45 +164,80 @@ def start(
     estimating: bool = False,
 ) -> Run:
     """Check a call and begin its run. `arguments` are the other ones of `learn` or `estimate`."""
-    function: Method = (
-        method if callable(method) else find(method, ESTIMATORS if estimating else LEARNERS)
-    )
-    built_in_estimator = estimating and not callable(method)
     counts, options = _checked_budgets(budgets, given), dict(arguments)
     structure, discount = options.pop("structure", None), options.pop("discount", None)
-    bins, online = options.pop("bins", None), options.pop("online", False)
+    bins = options.pop("bins", None)
+    online = instance("online", options.pop("online", False), bool, "True or False")
     for name in "subject_to", "baseline":  # only some methods take them
         if options.get(name) is None:
             options.pop(name, None)
-    options |= {"online": True} if instance("online", online, bool, "True or False") else {}
-    check_options(method, function, options, ["trajectory", *["policy"] * built_in_estimator])
+    known = structure or (given if isinstance(given, Model) else None)
+    shape = None if known is None else Structure.of(known)
+    by_parts = False
+    if method == "auto" and known and shape and (estimating or not isinstance(given, Log)):
+        by_parts = _needs_parts(shape, known)
+    function, label = _method(method, estimating, online, by_parts)
+    options |= {"online": True} if online and (estimating or method != "auto") else {}
+    built_in_estimator = estimating and not (callable(method) or by_parts)
+    check_options(label, function, options, ["trajectory", *["policy"] * built_in_estimator])
 
     rng = generator(seed)
-    if used := getattr(options.get("resume"), "samples", 0):  # or the same seed would replay them
-        rng = generator([int(rng.integers(1 << 63)), used])
+    resumed = options.get("resume")
+    if used := len(resumed) if isinstance(resumed, Log) else getattr(resumed, "samples", 0):
+        rng = generator([int(rng.integers(1 << 63)), used])  # or the same seed would replay them
     sampling, learning = rng.spawn(2)
-    restarts = isinstance(given, Model) and not estimating
+    restarts = isinstance(given, Model) and not (estimating or online)
     trajectory = options.pop("trajectory", TRAJECTORY if restarts else None)
-    source = _source(given, structure, sampling, trajectory, bins, counts, options.get("resume"))
-    takes_durations = method == "auto" and not (estimating or online)
+    source = _source(given, shape, sampling, trajectory, bins, counts, resumed)
+    takes_durations = method == "auto" and not (estimating or online or by_parts)
     _check_declarations([given, structure], "estimate" if estimating else "learn", takes_durations)
-    if estimating and (options["policy"] is not None or not isinstance(given, Log)):
+    if estimating and by_parts and known:
+        options["policy"] = _unlisted(options["policy"], known, learning)
+    elif estimating and (options["policy"] is not None or not isinstance(given, Log)):
         options["policy"] = source.structure.policy(options["policy"])
-    criterion = criterion_among(options, discount)
-    discount = resolve_discount(criterion, given, structure, options.get("resume"))
+    discount = resolve_discount(criterion_among(options, discount), given, structure, resumed)
     if built_in_estimator:
         from wavemdp.estimation.batch import estimates
 
         function = partial(estimates, str(method))
     if fits := method == "auto" and source.live:
-        from wavemdp.learning.model_based.size import require_solvable
-
-        known = structure or (given if isinstance(given, Model) else None)
-        require_solvable(source.structure, None if known is None else known.network)
+        if known is None:
+            _needs_parts(source.structure, None)  # only to refuse
         source.keep_samples()
     counts = [count - source.pilot for count in counts]
     results = map(source.completed, function(source, counts, discount, learning, **options))
-    return Run(source, _rescued(results, source, options.get("resume")) if fits else results)
+    return Run(source, _rescued(results, source, resumed) if fits else results)
+
+
+def _needs_parts(structure: Structure, model: Model | None) -> bool:
+    from wavemdp.learning.model_based.size import needs_parts
+
+    return needs_parts(structure, None if model is None else model.network)
+
+
+def _method(
+    method: str | Method, estimating: bool, online: bool, by_parts: bool
+) -> tuple[Method, object]:
+    """The function behind a method, and how messages call it."""
+    if callable(method):
+        return method, method
+    if method == "auto" and online and not estimating:
+        from wavemdp.learning.online.learner import learn_online
+
+        return partial(learn_online, by_parts), "auto, online"
+    if by_parts:
+        from wavemdp.learning.parts.learner import estimate_parts, learn_parts
+
+        return estimate_parts if estimating else learn_parts, "auto, part by part"
+    return find(method, ESTIMATORS if estimating else LEARNERS), method
+
+
+def _unlisted(policy: object, model: Model, rng: np.random.Generator) -> BasePolicy | None:
+    """A policy for a network whose states are too many to list."""
+    fitted = fit_policy(policy, model.network, rng)
+    if isinstance(fitted, BasePolicy) or not model.network.actions.names:
+        return fitted if isinstance(fitted, BasePolicy) else None
+    raise ModelError("A network of this size needs a policy= from wm.priority, plan or learn.")
 
 
 def _check_declarations(sources: Sequence[object], call: str, takes_durations: bool) -> None:
@@ -211,7 +249,7 @@ def _check_declarations(sources: Sequence[object], call: str, takes_durations: b
         if timed and not takes_durations:
             raise ModelError(
                 "These slots have a duration, which only the default method of learn takes, and "
-                "not with online=True."
+                "neither with online=True nor part by part."
             )
 
 
@@ -243,9 +281,16 @@ def _checked_budgets(budgets: Iterable[float], source: SourceLike) -> list[int]:
     return counts
 
 
+def _same_decisions(own: Network, structure: Structure) -> bool:
+    """Whether a structure has a model's valid states and allowed actions."""
+    if structure.allow_rules is own.allow_rules:  # it is the model's own, whose limits may be huge
+        return True
+    return Decisions.of_network(own).same(structure)
+
+
 def _source(
     given: SourceLike,
-    model: Model | None,
+    structure: Structure | None,
     rng: np.random.Generator,
     trajectory: int | None,
     bins: "Bins | None",
@@ -254,10 +299,9 @@ def _source(
 ) -> Source:
     if bins is not None and isinstance(given, Model | Log):
         raise ModelError("bins= applies to an environment. For a file, give it to read_log.")
-    structure = None if model is None else Structure.of(model)
     if isinstance(given, Model):
-        own, structure = given.network, structure or Structure.of(given)
-        if not Decisions.of_network(own).same(structure):
+        own = given.network
+        if structure and not _same_decisions(own, structure):
             raise ModelError(
                 "The structure must have the model's variables, valid states and allowed actions: "
                 f"it has {structure.states} and {structure.actions}, and the model has "

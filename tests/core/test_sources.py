@@ -143,8 +143,6 @@ def test_a_hundred_limited_users_are_collected_under_a_priority_rule(kind):
     source = ModelSource(model, rng)
     if kind == "environment":
         source = GymSource(wm.to_gymnasium(model), rng, wm.Structure.of(model))
-        with pytest.raises(wm.ModelError, match="Give a policy"):
-            source.collect(5)
     log = source.collect(30, wm.priority(lambda age: age + 1).fitted(model.network))
     assert (log.action_indices.sum(axis=1) == 10).all()
     assert log.costs[-1] == log.metrics["staleness"][-1] == 10 * sum(range(10))

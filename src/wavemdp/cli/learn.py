@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -19,6 +19,9 @@ from wavemdp.cli.sources import CURVE_POINTS, open_source
 from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.files import check_saved_name
 from wavemdp.methods import LEARNERS
+
+if TYPE_CHECKING:
+    from wavemdp.core.language.model import Model
 
 
 def learn(
@@ -67,7 +70,8 @@ def learn(
 ) -> None:
     """Learn a policy from samples, and score it where the model is small enough to solve.
 
-    --plot draws the learning curve if there is a score, and otherwise the policy.
+    --plot draws the learning curve if there is a score, and otherwise the policy. With --online,
+    it draws the regret.
     """
     import wavemdp as wm
     from wavemdp.api import rising_budgets, start
@@ -83,7 +87,8 @@ def learn(
     given |= {"resume": wm.load(resume)} if resume else {}
     given |= {"subject_to": bounds(subject_to) if subject_to else None, "online": online}
     given |= {"baseline": baseline and open_policy(baseline), "bins": bins and shared.literal(bins)}
-    budgets = rising_budgets(opened.source, samples, CURVE_POINTS if plot and opened.truth else 1)
+    curve = plot and opened.truth and not online
+    budgets = rising_budgets(opened.source, samples, CURVE_POINTS if curve else 1)
     simulated = isinstance(opened.source, wm.Model)
     with progress_bars(), prints_to_stderr(), _saving_samples(out, simulated):
         scores = {}
@@ -97,12 +102,27 @@ def learn(
         if opened.truth:
             myopic = wm.score(opened.truth, wm.solve(opened.truth, discount=0), **criterion)
             facts |= asdict(scores[result.samples]) | {"myopic": asdict(myopic)}
-    if plot:
+    if online:
+        facts["mean_cost_paid"] = float(result.details["paid"].mean())
+    if plot and online:
+        from wavemdp.plots.scores import regret_curve
+
+        wm.plots.save(regret_curve(result, _least_cost(opened.truth)), plot)
+    elif plot:
         figure = (
             wm.plots.score_curve(scores, method, myopic) if scores else wm.plots.policy_map(result)
         )
         wm.plots.save(figure, plot)
     emit(facts | {"found": result.notes}, json)
+
+
+def _least_cost(model: "Model | None") -> float | None:
+    """The optimal cost per slot, where there is a model whose episodes never end."""
+    import wavemdp as wm
+
+    if model is None or model.network.can_stop:
+        return None
+    return model.network.sign * (wm.solve(model, criterion="average").start_gain or 0.0)
 
 
 @contextmanager

@@ -115,12 +115,15 @@ class Source(ABC):
         """What has been kept, with the steps of a call that an error has cut short."""
         return [*(self._kept or ()), *([self._as_log(self._unlogged)] if self._unlogged else [])]
 
-    def logged(self, steps: Sequence[Step]) -> Log:
-        """The latest steps as a log. A metric that is missing from any of them is left out."""
+    def logged(self, steps: Sequence[Step], checked: bool = True) -> Log:
+        """The latest steps as a log. A metric that is missing from any of them is left out.
+
+        If it is `checked`, a step that the structure rules out is an error.
+        """
         log = self._as_log(steps)
         del self._unlogged[len(self._unlogged) - len(steps) :]
         self._keep(log)
-        if self.structure.known:
+        if checked and self.structure.known:
             self.structure.check(log, self.samples - len(steps))
         return log
 

@@ -12,7 +12,7 @@ from wavemdp.core.factors.tables import Conditionals, Table, closure, inputs, st
 from wavemdp.core.factors.tensor import Tensor, distinct_rows
 from wavemdp.core.language import relations
 from wavemdp.core.language.builder import Builder
-from wavemdp.core.language.declarations import NEXT
+from wavemdp.core.language.declarations import NEXT, Measure
 from wavemdp.core.language.limits import ActionSpace, Constraint
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import STOP, Network
@@ -50,11 +50,13 @@ class Structure(Decisions):
     copies: list[list[list[str]]] = field(default_factory=list)  # part, copy, variable
     nodes: Mapping[str, Table | Total] = field(default_factory=dict)  # the dynamics, made uniform
     depends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each table's parents
-    factors: Mapping[str, list[str]] = field(default_factory=dict)  # each cost's or metric's tables
+    terms: Mapping[str, Measure] = field(default_factory=dict)  # each cost's or metric's tables
     costs: tuple[str, ...] = ()
     # State variables, each with the actions under which some cost reads it.
     cost_masks: list[tuple[str, Tensor]] = field(default_factory=list)
     timed: bool = False  # whether the metric `duration` is each slot's length
+    twins: list[list[list[str]]] = field(default_factory=list)  # the `copies` that are whole parts
+    shared: frozenset[str] = frozenset()  # the tables that belong to no part
 
     def __post_init__(self) -> None:
         limits = self.actions.limits if isinstance(self.actions, ActionSpace) else ()
@@ -75,8 +77,15 @@ class Structure(Decisions):
         factors = {n: [key for term in t for key in term] for n, t in declared.measures.items()}
         decisions = network.states, network.actions, network.allow_rules, declared.groups
         masks = _cost_masks(network, depends, factors)
-        costs, timed = tuple(declared.costs), bool(network.duration)
-        return cls(*decisions, declared.copies, nodes, depends, factors, costs, masks, timed)
+        measures, owners = (declared.measures, (*declared.costs,), masks), network.owners
+        twins = [c for c in declared.copies if len({owners.get(n[0]) for n in c if n}) == len(c)]
+        timed, shared = bool(network.duration), frozenset(depends.keys() - owners.keys())
+        return cls(*decisions, declared.copies, nodes, depends, *measures, timed, twins, shared)
+
+    @property
+    def allow_rules(self) -> Sequence[Tensor]:
+        """What is `allowed`, apart from the limits."""
+        return self.allowed.rules if isinstance(self.allowed, _WithLimits) else self.allowed
 
     @property
     def known(self) -> bool:
@@ -101,8 +110,8 @@ class Structure(Decisions):
         }
         return [
             Group(
-                self._in_order(outputs[key] for key in group if key in outputs),
-                self._in_order(_roots(self.depends, group.keys() & self.nodes.keys())),
+                self.in_order(outputs[key] for key in group if key in outputs),
+                self.in_order(_roots(self.depends, group.keys() & self.nodes.keys())),
                 STOP in group,
             )
             for group in sharing(tables, random)
@@ -110,12 +119,12 @@ class Structure(Decisions):
 
     def parents(self, name: str) -> tuple[str, ...]:
         """The state and action variables on which one variable's next value depends."""
-        return self._in_order(_roots(self.depends, [NEXT + name])) if self.known else ()
+        return self.in_order(_roots(self.depends, [NEXT + name])) if self.known else ()
 
     def scopes(self, names: Iterable[str]) -> list[tuple[str, ...]]:
         """The state and action variables that each factor of some costs or metrics reads."""
-        keys = (key for name in names for key in self.factors.get(name, ()))
-        return [self._in_order(read) for key in keys if (read := _roots(self.depends, [key]))]
+        keys = (key for name in names for term in self.terms.get(name, ()) for key in term)
+        return [self.in_order(read) for key in keys if (read := _roots(self.depends, [key]))]
 
     def support(self, names: Iterable[str], stop: bool = False) -> Block:
         """The possible joint next values of some variables, for each value of their parents.
@@ -167,8 +176,10 @@ class Structure(Decisions):
         valid, allowed, possible = np.ones((3, len(log)), np.bool_)
         for test in states.valid:
             valid &= test.at(columns) & (test.at(reached) | log.terminated)
-        for test in self.allowed:
+        for test in self.allow_rules:
             allowed &= test.at(columns)
+        for limit in self.actions.limits if isinstance(self.actions, ActionSpace) else ():
+            allowed &= limit.holds(columns)
         columns |= {NEXT + name: column for name, column in reached.items()}
         for block in (block for block in self.blocks if block.names):
             following = [NEXT + name for name in block.names]
@@ -217,7 +228,16 @@ class Structure(Decisions):
     def _places(self) -> dict[str, int]:
         return {name: i for i, name in enumerate((*self.states.names, *self.actions.names))}
 
-    def _in_order(self, names: Iterable[str]) -> tuple[str, ...]:
+    def roots(self, keys: Iterable[str]) -> set[str]:
+        """The state and action variables that some tables read, directly or through others."""
+        return _roots(self.depends, keys)
+
+    def behind(self, keys: Iterable[str]) -> set[str]:
+        """Some tables, with the tables and the variables that they read."""
+        return _ancestors(self.depends, keys)
+
+    def in_order(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Some variables as they were declared, with the states before the actions."""
         return tuple(sorted(names, key=self._places.__getitem__))
 
 
@@ -225,27 +245,30 @@ class _WithLimits(Sequence[Tensor]):
     """Allow rules, and then a mask for each limit. A mask can be huge, so it waits to be read."""
 
     def __init__(self, rules: Sequence[Tensor], limits: Sequence[Constraint]) -> None:
-        self._rules, self._limits = rules, limits
+        self.rules, self.limits = rules, limits
 
     @cached_property
     def _tensors(self) -> list[Tensor]:
-        return [*self._rules, *(limit.mask({}) for limit in self._limits)]
+        return [*self.rules, *(limit.mask({}) for limit in self.limits)]
 
     def __len__(self) -> int:
-        return len(self._rules) + len(self._limits)
+        return len(self.rules) + len(self.limits)
 
     def __getitem__(self, place: int) -> Tensor:  # type: ignore[override]
         return self._tensors[place]
 
 
 def _roots(depends: Mapping[str, tuple[str, ...]], keys: Iterable[str]) -> set[str]:
-    """The state and action variables that some tables read, directly or through others."""
+    return {key for key in _ancestors(depends, keys) if key not in depends}
+
+
+def _ancestors(depends: Mapping[str, tuple[str, ...]], keys: Iterable[str]) -> set[str]:
     found, waiting = set[str](), list(keys)
     while waiting:
         if (key := waiting.pop()) not in found:
             found.add(key)
             waiting += depends.get(key, ())
-    return {key for key in found if key not in depends}
+    return found
 
 
 def _cost_masks(

@@ -14,6 +14,8 @@ from wavemdp.learning.cells import Cells, DerivedFromQ, cells_of, q_array
 from wavemdp.learning.q_tables import READS_PER_CALL, EpsilonGreedy, QTable, Settings
 from wavemdp.sampling.stages import new_registers
 
+_AVERAGE_DECAY = 0.1  # of the rescaled step where there is no discount: as at discount 0.9
+
 
 class Trainer:
     """Feeds a Q-function from any source, until a budget is spent or every cell has its visits."""
@@ -25,8 +27,10 @@ class Trainer:
         rng: np.random.Generator,
         epsilon: float,
         step_size: str | float,
+        average: bool = False,
     ) -> None:
-        schedules = {"rescaled": (1.0, 1 - discount), "harmonic": (0.5, 1.0)}
+        decay = _AVERAGE_DECAY if average else 1 - discount
+        schedules = {"rescaled": (1.0, decay), "harmonic": (0.5, 1.0)}
         schedule = (
             choose("step_size", step_size, schedules)
             if isinstance(step_size, str)

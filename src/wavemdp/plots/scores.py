@@ -1,14 +1,18 @@
-"""The learning curve of one run."""
+"""The learning curve of one run, and the regret of some."""
 
 from collections.abc import Mapping
+from itertools import cycle
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from wavemdp.core.results import Score
-from wavemdp.core.support.errors import instance
-from wavemdp.plots.style import axes, panel_grid, plain, sample_axis
+from wavemdp.core.results import Learned, Score
+from wavemdp.core.support.errors import DataError, instance, number
+from wavemdp.plots.style import COLOURS, axes, panel_grid, plain, sample_axis
+
+_MOST_POINTS = 1000  # of one line; more would not show, and would swell a PDF
 
 
 def score_curve(
@@ -30,4 +34,35 @@ def score_curve(
         panel.set(ylabel=name.replace("_", " ").capitalize(), ylim=(0, None))
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))
     panels[0].legend(frameon=False)
+    return figure
+
+
+def regret_curve(
+    results: Learned | Mapping[str, Learned], gain: float | None = None, *, ax: Axes | None = None
+) -> Figure:
+    """The regret of online runs, by their labels: what each has paid beyond `gain` a slot.
+
+    `gain` is the least long-run cost per slot; with rewards, minus the most reward. Without it, the
+    figure shows each run's mean cost per slot so far.
+
+    >>> import wavemdp as wm
+    >>> run = wm.learn(wm.models.multi_access(transmitters=1), online=True, samples=100, seed=0)
+    >>> regret_curve(run, 0.1).axes[0].get_ylabel()
+    'Regret'
+    """
+    figure, ax = axes(ax)
+    runs = results if isinstance(results, Mapping) else {getattr(results, "method", ""): results}
+    for (label, result), colour in zip(runs.items(), cycle(COLOURS)):
+        if "paid" not in instance("Each result", result, Learned, "one of learn").details:
+            raise DataError(f"{label!r} holds no costs paid. Learn with online=True, or an Agent.")
+        paid = result.details["paid"]
+        slots = np.unique(np.linspace(1, len(paid), _MOST_POINTS).round().astype(int))
+        totals = paid.cumsum()[slots - 1]
+        line = totals / slots if gain is None else totals - number("gain", gain) * slots
+        ax.plot(slots, line, color=colour, label=plain(label))
+    ax.set(xlabel="Slots", ylabel="Mean cost per slot so far" if gain is None else "Regret")
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.grid(alpha=0.25, linewidth=0.5)
+    if len(runs) > 1:
+        ax.legend(frameon=False)
     return figure

@@ -12,9 +12,23 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ModelError, count
 from wavemdp.fitting.assembly import assembled
+from wavemdp.learning.parts.split import kinds_of
 
 
-def require_solvable(structure: Structure, like: Network | None) -> None:
+def needs_parts(structure: Structure, like: Network | None) -> bool:
+    """Whether a network must be learned part by part. Raises if it cannot be learned at all."""
+    try:
+        _require_solvable(structure, like)
+    except ModelError as error:
+        if kinds_of(structure):
+            return True
+        if structure.known:
+            error.add_note("Nor does it fall into parts that meet only through limits and chains.")
+        raise
+    return False
+
+
+def _require_solvable(structure: Structure, like: Network | None) -> None:
     """Raise unless a model over these variables fits in memory to be solved.
 
     It is taken to be as hard as `like`. Without that, no variable is taken to be memoryless.

@@ -1,0 +1,1 @@
+"""Learning while the network runs, at the least cost paid."""

@@ -1,0 +1,1 @@
+"""Networks of many parts: `split` finds the parts, `fit` fits each, and `learner` plans on them."""
