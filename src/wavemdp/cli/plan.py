@@ -57,11 +57,8 @@ def plan(
     if out:
         result.save(out)
     if plot:
-        from wavemdp.plots import bounds as history
-        from wavemdp.plots import plans
-
         ranks = isinstance(result.policy, ScorePolicy) and result.policy.actions.names
-        wm.plots.save(plans.priorities(result) if ranks else history.bound_curve(result), plot)
+        wm.plots.save((wm.plots.priorities if ranks else wm.plots.bound_curve)(result), plot)
     totals = {*result.shown, *budgets}
     facts = result.summary() | {
         "certified_gap": result.certified_gap,

@@ -43,7 +43,7 @@ def plan_coupled(request: Request) -> Plan:
     relaxation = Relaxation(network, request.discount, budgets, stop)
     schedulers, bound = relaxation.schedulers, relaxation.bound
     style, chosen = schedulers.styles[0], len(schedulers.styles) > 1
-    if chosen:
+    if chosen:  # with one style, choosing waits until the gap proves wide
         _, style, policy = _choose(request, relaxation, trials)
     else:
         policy = relaxation.policy
@@ -60,9 +60,8 @@ def plan_coupled(request: Request) -> Plan:
             too_wide = max(too_wide, 1.5)
         elif request.met(found.interval, bound):
             break
-        left = trials.affordable(_USUAL if request.gap is None else _MOST) / (
-            turns if budgets else 1
-        )
+        left = trials.affordable(_USUAL if request.gap is None else _MOST)
+        left /= turns if budgets else 1
         work = min(trials.last * np.clip(too_wide**2, 3, 50), left)
         wide = _is_wide(request, float(np.clip(bound, *found.interval)), bound)
         if not chosen and wide and left > 20 * trials.last:
@@ -107,9 +106,8 @@ def _choose(request: Request, relaxation: Relaxation, trials: Trials) -> _Candid
     def spent() -> bool:
         return trials.work > end if request.seconds is None else request.out_of_time(_CHOOSING_TIME)
 
-    ranked = sorted(
-        tried(relaxation.schedulers, relaxation.schedulers.styles), key=lambda c: c.cost
-    )
+    first = relaxation.schedulers
+    ranked = sorted(tried(first, first.styles), key=lambda each: each.cost)
     if not ranked:
         raise failures[0]
     best, misses = ranked[0], 0

@@ -1,11 +1,10 @@
-"""The Lagrangian relaxation of a model: its bound, its prices and its arms' Q-values."""
+"""The Lagrangian relaxation of a model: its bound, its prices and its policy."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.model import Model
 from wavemdp.core.language.network import Network
 from wavemdp.core.policies.scores import ScorePolicy
@@ -47,8 +46,8 @@ class Relaxation:
             raise _infeasible(self.split, prices, budgets)
         for solver in solvers:
             solver.solve(prices)
-        self._slots = 1 if discount is None else 1 / (1 - discount)
-        self.bound = network.sign * self._slots * sum(each.floor(prices) for each in solvers) + 0.0
+        slots = 1 if discount is None else 1 / (1 - discount)
+        self.bound = network.sign * slots * sum(each.floor(prices) for each in solvers) + 0.0
 
     @property
     def prices(self) -> dict[str, float]:
@@ -80,23 +79,6 @@ class Relaxation:
         prices = self.search.marked_up(self.optimum.prices, rows, markup)
         return Schedulers(self.search, self.split, self.optimum._replace(prices=prices))
 
-    @cached_property
-    def q(self) -> list[Tensor]:
-        """Each arm's Q-values in priced costs, over its states and actions, at its best totals.
-
-        Under the average criterion they are relative values.
-        """
-        found = []
-        for solver in self.search.solvers:
-            solver.solve(self.optimum.prices)
-            batch, iterate = solver.batch, solver.iterate
-            q = batch.priced(self.optimum.prices) + solver.ahead()[0] + iterate.values[:, :, None]
-            q += (self._slots - 1) * iterate.gains[:, None, None] * (self._slots > 1)
-            tables = batch.by_totals(q).min(axis=3).reshape(-1, *batch.own_sizes)
-            for arms, table in zip(batch.kinds, tables, strict=True):
-                found += [Tensor((*arm.states, *arm.actions), np.asarray(table)) for arm in arms]
-        return found
-
 
 def relax(model: Model, discount: float | None, budgets: Sequence[Bound] = ()) -> Relaxation:
     """The relaxation of a model, with nothing simulated. A `discount` of None is the long run.
@@ -114,4 +96,4 @@ def _infeasible(split: Split, prices: np.ndarray, budgets: Sequence[Bound]) -> M
     priced = [c for c in split.couplings if not c.total and prices[c.rows].any()]
     names = [str(budgets[c.rows.start]) if c.kind == "budget" else c.label for c in priced]
     listed = " and ".join(names[:4]) + " and others" * (len(names) > 4)
-    return ModelError(f"{listed} is infeasible: no policy meets it, even on average.")
+    return ModelError(f"{listed} is infeasible: no policy keeps that, even on average.")

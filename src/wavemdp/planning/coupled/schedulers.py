@@ -111,7 +111,8 @@ class Schedulers:
         """
         batch, capped = table.batch, style.totals == "capped"
         q = table.q + self._charged(batch, "budget") + self._charged(batch, "sum") * (not capped)
-        price = self._charged(batch, "limit") + self._charged(batch, "sum") * capped
+        price = self._charged(batch, "limit", self._floored if style.charge is None else None)
+        price += self._charged(batch, "sum") * capped
         usual = 0
         for key in batch.arm.totals:
             usual = usual * batch.sizes[key] + self._usual(key)
@@ -120,11 +121,7 @@ class Schedulers:
         gain, price = np.take_along_axis(q, rest, 2) - q, price - np.take_along_axis(price, rest, 2)
         gain[abs(gain) < _NOISE * abs(q)] = 0
         if style.charge is None:
-            paid = (
-                self._charged(batch, "limit", self._floored) + self._charged(batch, "sum") * capped
-            )
-            paid = batch.by_totals(paid)[..., usual]
-            gain = _slopes(gain, paid - np.take_along_axis(paid, rest, 2), self._dearest)
+            gain = _slopes(gain, price, self._dearest)
         elif style.charge:  # ranked by what is left, yet still taken whenever there is room
             gain += np.sign(gain) * 2 * self._dearest - style.charge * price * (gain != 0)
         return gain.reshape(len(q), *batch.own_sizes)

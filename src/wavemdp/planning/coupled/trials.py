@@ -49,9 +49,7 @@ class Trials:
         return found
 
     def affordable(self, default: float) -> float:
-        """The work that fits in what is left of `seconds`; without those, in what is left of
-        `default`.
-        """
+        """The work that fits in the rest of `seconds` or, without those, of `default`."""
         if (seconds := self._request.seconds) is None:
             return default - self.work
         return 0.8 * (seconds - self._request.elapsed()) / self._pace
