@@ -21,8 +21,8 @@ from wavemdp.solvers.budgets.generation import read_bounds
 from wavemdp.summaries import Row
 
 SubjectTo: TypeAlias = Mapping[str, float | tuple[float | None, float | None]]
-# A run draws this many quantities, which takes about a second for all runs, in so many slots.
-_QUANTITIES, _FEWEST, _MOST = 20_000_000, 2_000, 50_000
+# A run draws this many quantities, which takes a few seconds for all runs, in so many slots.
+_QUANTITIES, _FEWEST, _MOST = 20_000_000, 2_000, 20_000
 
 
 def constraints_for(contender: Contender, field: Sequence[Contender]) -> list[SubjectTo]:
