@@ -1,6 +1,7 @@
 # The public names. Type checkers read this file, and so does the lazy loader in __init__.py.
 
 from . import graphs, models, plots
+from .agent import Agent
 from .api import estimate, estimation_curve, learn, learning_curve, load
 from .core.language.distributions import bernoulli, poisson
 from .core.language.model import Model, product, total
@@ -39,6 +40,7 @@ from .traces.replay import replay
 
 __version__: str
 __all__ = [
+    "Agent",
     "ConvergenceError",
     "DataError",
     "FittedChain",

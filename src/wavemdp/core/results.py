@@ -286,6 +286,7 @@ class Learned(Result):
     thin_share = _Detail[float]()
     rollout_samples = _Detail[int]()
     log = _Detail[Log]()
+    paid = _Detail[np.ndarray]()
     achieved = _Detail[float]()
     baseline = _Detail[Policy]()
     baseline_achieved = _Detail[float]()

@@ -15,6 +15,7 @@ from wavemdp.core.arrays import Dense
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import BasePolicy, Policy
+from wavemdp.core.policies.randoms import RandomActions
 from wavemdp.core.results import Learned
 from wavemdp.core.source import REMEMBERED, Indices, Source, Step
 from wavemdp.core.structure import Structure
@@ -161,12 +162,21 @@ class GymSource(Source):
 
     def _random_action(self, spot: float) -> Indices:
         """A uniformly drawn allowed action, given a `spot` that is uniform in [0, 1)."""
+        if not self._listed and self._within_limits:
+            return self._within_limits(self._state)
         if not self._listed:
             return self._draw_each(self.structure, self._actions, self._given)
         if self._mask is None and not self.structure.allowed:
             return self.joint_actions[int(spot * len(self.joint_actions))]
         options = self.allowed().nonzero()[0]
         return self.joint_actions[options[int(spot * len(options))]]
+
+    @cached_property
+    def _within_limits(self) -> RandomActions | None:
+        known = self.structure
+        if not (known.allow_rules or getattr(known.actions, "limits", ())):
+            return None
+        return RandomActions(known.states, known.actions, known.allow_rules, self._rng)
 
     def _draw_each(
         self, structure: Structure | None, actions: Translator, given: object
@@ -175,7 +185,7 @@ class GymSource(Source):
         if structure and (structure.allowed or getattr(structure.actions, "limits", ())):
             raise ModelError(
                 "An environment with this many joint actions cannot be given random ones that keep "
-                "the structure's rules and limits. Give a policy, with epsilon 0."
+                "the structure's rules and limits. Give bins as cuts."
             )
         space, sizes = self._env.action_space, actions.theirs.sizes
         if given is None:

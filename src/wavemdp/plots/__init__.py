@@ -13,7 +13,7 @@ from wavemdp.plots.estimates import (
 from wavemdp.plots.frontiers import frontier_curve
 from wavemdp.plots.plans import against_bound, priorities
 from wavemdp.plots.policies import policy_map
-from wavemdp.plots.scores import score_curve
+from wavemdp.plots.scores import regret_curve, score_curve
 from wavemdp.plots.style import save
 from wavemdp.plots.traces import chain_fit, replay_bars
 
@@ -31,6 +31,7 @@ __all__ = [
     "panels",
     "policy_map",
     "priorities",
+    "regret_curve",
     "replay_bars",
     "save",
     "score_curve",

@@ -17,6 +17,7 @@ VERSION = 2
 _HEADER, _CHECKSUMS = "wavemdp.json", "checksums.json"
 # The module that defines each tag's class. Loading imports these and no others.
 MODULES = {
+    "agent": "agent",
     "dense": "core.arrays",
     "draws": "core.factors.tables",
     "table": "core.factors.tables",
@@ -49,6 +50,7 @@ MODULES = {
     "translator": "gym.interface",
     "aggregated": "learning.cells",
     "read off q": "learning.cells",
+    "simulated values": "learning.parts.values",
     "plan": "planning.result",
     "simulated": "sampling.monte_carlo",
     "average": "solvers.criteria.average",
