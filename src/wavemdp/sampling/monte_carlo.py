@@ -24,6 +24,7 @@ from wavemdp.sampling.runs import Runner, runner_for
 from wavemdp.sampling.stages import generator
 
 _SEGMENTS, _WARM_UP = 10, 2  # a run is cut into segments, and the first ones are dropped
+_UNSETTLED = "The runs have not settled"  # begins each note that says so
 _NEGLIGIBLE = 1e-7  # the weight at which a discounted episode is cut off
 
 
@@ -48,6 +49,11 @@ class Simulated:
     shown: tuple[str, ...]
     notes: tuple[str, ...]
     at_last: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the runs were long enough for their means to be trusted, as far as they show."""
+        return not any(note.startswith(_UNSETTLED) for note in self.notes)
 
     def summary(self) -> dict[str, object]:
         """The headline facts, as plain values."""
@@ -185,7 +191,7 @@ def _long_run(
     unsettled = intervals.unsettled(watched[:, _WARM_UP:])
     names = [name for name, flag in zip(["the gain", *shown], unsettled, strict=True) if flag]
     note = (
-        f"The runs have not settled ({', '.join(names)}): they still drift, or remember where they "
+        f"{_UNSETTLED} ({', '.join(names)}): they still drift, or remember where they "
         "were, so the intervals may miss the long-run means. Raise steps."
     )
     return sums / time, at_caps / len(seeds), [note] if names else []
@@ -220,7 +226,7 @@ def _episodes(
         found[:, 1:] *= 1 - discount
     elif cut.any():
         notes.append(
-            f"The runs have not settled: {cut.sum():,.0f} of {episodes.sum():,.0f} episodes were "
+            f"{_UNSETTLED}: {cut.sum():,.0f} of {episodes.sum():,.0f} episodes were "
             f"cut off after {deadline:,} slots, and what they would still cost is left out."
         )
     return found, episodes, notes, max(steps, deadline) if cut.any() else steps

@@ -56,7 +56,7 @@ def plan_coupled(request: Request) -> Plan:
             found = trials.simulate(policy, work, trials.seed())
         request.record(found.achieved, bound)
         too_wide, turns = _too_wide(request, found, bound), _LATER_TURNS
-        if any("not settled" in note for note in found.notes) or _unsure(request, found):
+        if not found.settled or _unsure(request, found):
             too_wide = max(too_wide, 1.5)
         elif request.met(found.interval, bound):
             break
