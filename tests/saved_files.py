@@ -43,6 +43,7 @@ def things():
     timed.duration(lambda send_0: 1 + send_0)
     local.action("wait", [0, 1], sees=["buffer_0"])
     hidden.event("good", lambda channel_0, send_0: send_0 and not channel_0)
+    hidden.start(channel=0)
     hidden.hide("channel")
     hidden.observe("good")
     crowded = wm.models.multi_access(30, buffer_levels=3, channel_levels=2, combine="sum")

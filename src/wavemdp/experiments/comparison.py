@@ -81,7 +81,8 @@ def compare(
     exact = is_small(model) and not (model.network.hidden or model.network.sees)
     if env is not None:
         terms = replace(terms, sampling={})
-    discounted = horizon is None and criterion == "discounted"  # all that most methods know
+    # Most methods know only a discount, and slots of equal length.
+    discounted = horizon is None and criterion == "discounted" and not model.network.duration
     if methods is None:
         usual = [*ESTIMATORS] if terms.estimating else _DEFAULT_LEARNERS
         methods = usual if discounted else "auto"
