@@ -72,7 +72,9 @@ def harvesting_sensor() -> wm.Model:
 def late_reports() -> wm.Model:
     """Link adaptation over five Rayleigh levels, from ACKs and a report three slots old."""
     m = wm.Model(0.95, rewards=True)
-    m.add(wm.models.delayed_report(wm.models.rayleigh(5, 0.04), delay=3))
+    fading = wm.models.rayleigh(5, 0.04)
+    fading.start(channel=0)
+    m.add(wm.models.delayed_report(fading, delay=3))
     m.action("rate", range(1, 6))
     m.event("acked", lambda rate, channel: wm.bernoulli(1 / (1 + 20.0 ** (rate - channel - 1.5))))
     m.observe("acked")

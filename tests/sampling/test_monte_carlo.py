@@ -119,6 +119,25 @@ def test_intervals_cover_the_exact_values(model, options):
     assert sum(bool(r.notes) for r in results) <= 4
 
 
+def test_a_long_run_says_that_it_restarts_episodes():
+    model = queue(stop=0.05)
+    result = wm.monte_carlo(model, None, steps=3000, seed=0)
+    shares = wm.evaluate(model, discount=1).distribution("backlog")
+    assert result.metrics["backlog"] == pytest.approx(shares @ shares.index, rel=0.1)
+    assert "start afresh" in result.notes[-1]
+
+
+def test_a_class_and_an_index_are_no_policies():
+    class Idle:
+        def act(self):
+            return 0
+
+    arm = wm.models.multi_access(1, 3, 2)
+    for given, remedy in (Idle, r"Idle\(\)"), (wm.whittle(arm), r"priority\(index\)"):
+        with pytest.raises(wm.ModelError, match=remedy):
+            wm.monte_carlo(arm, given, steps=10)
+
+
 @pytest.mark.parametrize("discount", [1, 0.8])
 def test_a_policy_with_a_horizon(discount):
     model = wm.models.multi_access(transmitters=1)

@@ -98,7 +98,7 @@ def delayed_report(channel: Model, delay: int) -> Model:
 
     `channel` is a part with one state, such as `rayleigh` or a fitted chain. The levels that are
     still on their way are the hidden states `<name>_ago1`, `<name>_ago2`, ... They and the report
-    start as the channel does, each drawn by itself.
+    start as the channel does, each drawn by itself. So give the channel its `start` first.
 
     >>> late = delayed_report(gilbert_elliott(0.1, 0.3), delay=2)
     >>> late.network.hidden, list(late.network.visible)

@@ -34,6 +34,8 @@ def fit_policy(given: object, network: Network, rng: np.random.Generator) -> Fit
     if given is None:
         return None
     given = getattr(given, "policy", given)
+    if isinstance(given, type):
+        raise ModelError(f"The policy is a class. Pass an object of it, as in {given.__name__}().")
     if isinstance(given, Priority):
         given = given.fitted(network)
     if isinstance(given, FiniteController):

@@ -26,6 +26,10 @@ from wavemdp.sampling.stages import generator
 _SEGMENTS, _WARM_UP = 10, 2  # a run is cut into segments, and the first ones are dropped
 _UNSETTLED = "The runs have not settled"  # begins each note that says so
 _NEGLIGIBLE = 1e-7  # the weight at which a discounted episode is cut off
+_RESTARTED = (
+    "Episodes that end start afresh here, whereas solve, evaluate and plan count an ended episode "
+    "as costing nothing per slot. To compare with them, give a discount, which may be 1."
+)
 
 
 @storage.saved("simulated")
@@ -127,6 +131,7 @@ def monte_carlo(
         runner = runner_for(network, fitted, capped=(capped := network.derived(caps.capped)))
         means, shares, notes = _long_run(runner, seeds, steps, shown)
         weights, at_last = np.ones(runs), dict(zip(capped, shares.tolist(), strict=True))
+        notes += [_RESTARTED] * network.can_stop
     else:
         even, per_slot = network, discount
         if network.duration and discount < 1:

@@ -7,6 +7,7 @@ import pytest
 from hidden_models import MIX, access, rate_control
 
 import wavemdp as wm
+from wavemdp.core.language.caps import capped
 
 
 def lamp():
@@ -21,6 +22,12 @@ def lamp():
     m.observe("lit")
     m.cost("wrong", lambda guess, lamp: guess != lamp)
     return m
+
+
+def test_a_memory_is_not_taken_for_a_capped_count():
+    model = access(MIX[:3])
+    attached = wm.evaluate(model, wm.plan(model, gap=0.01, seed=0)).model.network
+    assert attached.states.sizes[-1] >= 4 and not capped(attached)
 
 
 def test_an_impossible_observation_is_reported_and_the_controller_goes_on():

@@ -137,12 +137,39 @@ def test_a_channel_that_never_changes_has_the_mean_of_its_gains():
     assert [result.achieved, result.bound] == pytest.approx([1.5, 1.5], abs=1e-4)
 
 
+@pytest.mark.parametrize(("sees", "best"), [(None, 9.5), ([], 5)])
+def test_a_plan_is_not_told_a_hidden_state_by_default(sees, best):
+    link = wm.Model(rewards=True)
+    link.chain("jammed", np.eye(2))
+    link.hide("jammed")
+    link.action("band", [0, 1], sees=sees)
+    link.event("acked", lambda band, jammed: band != jammed)
+    link.observe("acked")
+    link.cost("rate", lambda acked: acked)
+    m = wm.Model(0.9, rewards=True)
+    m.add(link, copies=2)
+    with pytest.raises(wm.ModelError, match=r"'jammed' has no start.*start\(jammed="):
+        wm.plan(m)
+    m.start(jammed={0: 0.5, 1: 0.5})
+    # A link loses half of its first slot or, with no memory, half of every slot.
+    assert wm.plan(m, seed=0).achieved == pytest.approx(2 * best)
+
+
+def test_a_long_run_plan_says_that_its_episodes_end():
+    m = wm.Model(rewards=True)
+    m.add(channel(0.2, 0.8))
+    m.stop(wm.bernoulli(0.1))
+    result = wm.plan(m, criterion="average", seed=0)
+    assert result.achieved == 0 and "has ended" in result.notes[0]
+
+
 def test_a_visible_state_may_give_the_hidden_one_away():
     m = wm.Model(0.9)
     m.state("shown", range(3))
     m.chain("coin", [[0.5, 0.5], [0.5, 0.5]])
     m.valid(lambda shown, coin: shown == coin)
     m.next("shown", lambda next_coin: next_coin)
+    m.start(coin=0)
     m.hide("coin")
     m.action("call", [0, 1])
     m.cost("wrong", lambda call, coin: 1 + (call != coin))
@@ -168,7 +195,7 @@ def test_the_parts_bracket_the_joint_optimum(monkeypatch):
     user = wm.Model()
     user.state("queue", range(3))
     user.chain("link", [[0.8, 0.2], [0.3, 0.7]])
-    user.start(queue={0: 0.5, 2: 0.5})
+    user.start(queue={0: 0.5, 2: 0.5}, link=0)
     user.hide("link")
     user.action("send", [0, 1])
     user.allow(lambda queue, send: queue >= send)

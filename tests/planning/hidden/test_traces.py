@@ -102,6 +102,7 @@ def test_of_several_columns_the_controller_sees_only_the_one_that_it_probes():
 def test_a_replay_counts_impossible_observations():
     m = wm.Model(0.9)
     m.chain("level", [[0.5, 0.5, 0], [0.3, 0.4, 0.3], [0, 0.5, 0.5]])
+    m.start(level=0)
     m.hide("level")
     m.action("guess", range(3))
     m.event("seen", lambda level: level)

@@ -116,6 +116,7 @@ def test_allow_rules_hold_and_hidden_states_stay_unseen():
     m = wm.Model(discount=0.9, rewards=True)
     m.chain("light", [[0.5, 0.5]] * 2)
     m.chain("fade", [[0.5, 0.5]] * 2)
+    m.start(fade={0: 0.5, 1: 0.5})
     m.hide("fade")
     m.action("power", [0, 1, 2], sees=["light"])
     m.allow(lambda light, power: power <= 1 + light)

@@ -15,13 +15,15 @@ _LARGE = 0.05  # of the time
 def capped(network: Network) -> tuple[str, ...]:
     """The states such as queues and ages: rising numbers, whose next rule reads them.
 
-    A chain that moves by its own matrix, such as a channel, is none.
+    A chain that moves by its own matrix, such as a channel, is none. Nor is a state that the
+    library adds, such as a controller's `@memory`.
     """
     found, counts = [], dict[int, bool]()  # copies share their values
     for name, values in network.declared.states.items():
         table = network.declared.tables[NEXT + name]
         own_matrix = table.parents == (name,) and table.conditionals is not None
-        if len(values) >= _FEWEST_VALUES and name in table.parents and not own_matrix:
+        counting = name in table.parents and not own_matrix and not name.startswith("@")
+        if counting and len(values) >= _FEWEST_VALUES:
             if id(values) not in counts:
                 ends = values[0], values[-1]
                 numeric = all(isinstance(each, numbers.Real) for each in ends)

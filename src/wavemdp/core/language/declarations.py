@@ -263,7 +263,7 @@ class Declarations:
         if name not in self.measures:
             known = [*self.names(), *map(shown, self.inputs), *self.groups, *self.measures]
             raise ModelError(
-                f"{label}: {unknown('name', name, known)} A rule reads names declared earlier."
+                f"{label}: {unknown('name', name, known)} A name must be declared before its use."
             )
         if any(len(term) != 1 for term in self.measures[name]):
             raise ModelError(f"{label} reads {name!r}, a product, which rules cannot read.")

@@ -20,6 +20,18 @@ def to_observe(declared: Declarations, names: Sequence[str]) -> list[str]:
     return _without(keys, declared.observed)
 
 
+def require_first_belief(declared: Declarations) -> None:
+    """Refuse a hidden state with no start, since a plan would count on knowing its first value."""
+    for key in declared.hidden:
+        if key not in declared.start:
+            name = bare(key) if key in declared.groups.get(bare(key), ()) else key
+            raise ModelError(
+                f"The hidden state {name!r} has no start, which is the policy's first belief. Give "
+                f"it one with start({name}={{value: probability, ...}}), or one value if that is "
+                "known."
+            )
+
+
 def views(declared: Declarations) -> dict[str, tuple[str, ...]]:
     """For each local action, the states that it sees. An input stands for its source."""
     found, hidden = {}, set(declared.hidden)

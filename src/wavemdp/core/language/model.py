@@ -113,6 +113,8 @@ class Model:
     def hide(self, *names: str) -> None:
         """Let no policy see these states. A copied name stands for all its copies.
 
+        To be planned for, each needs a `start`, which is the policy's first belief.
+
         >>> m = Model(discount=0.9)
         >>> m.chain("channel", [[0.8, 0.2], [0.2, 0.8]])
         >>> m.action("send", [0, 1])

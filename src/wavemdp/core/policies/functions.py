@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from wavemdp.core.arrays import copies_of, spelled_out
+from wavemdp.core.arrays import StateArray, copies_of, spelled_out
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language import rules
@@ -22,6 +22,8 @@ def state_arguments(
     hidden: Collection[str] = (),
 ) -> list[rules.Argument]:
     """What each argument of a policy function reads."""
+    if isinstance(function, StateArray):
+        raise ModelError("An index is no policy. To serve the highest, pass priority(index).")
     names = rules.argument_names(LABEL, function, None)
     own = {name: each for name, each in groups.items() if each[0] in states.variables}
     for name in names:

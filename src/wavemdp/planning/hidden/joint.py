@@ -114,4 +114,5 @@ def plan_jointly(request: Request) -> Plan:
     # Where no slot costs less than nothing, a bound needs no allowance below zero.
     bound = max(turns.bound, 0.0) if pomdp.costs.min() >= 0 else turns.bound
     bound = min(bound, network.sign * value)  # the evaluation's own error could cross it
-    return request.plan(name, controller, (value, exact.metrics), network.sign * bound + 0.0)
+    figures = value, exact.metrics
+    return request.plan(name, controller, figures, network.sign * bound + 0.0, exact.notes)

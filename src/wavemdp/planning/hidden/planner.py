@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from wavemdp.core.language.knowledge import require_first_belief
 from wavemdp.core.support.errors import ModelError
 from wavemdp.planning.hidden.joint import plan_jointly
 from wavemdp.planning.hidden.parts import entangled, plan_by_parts
@@ -27,6 +28,7 @@ def plan_hidden(request: Request) -> Plan:
         raise ModelError(
             'With hidden states, plan needs a discount below 1, or criterion="average".'
         )
+    require_first_belief(network.declared)
     problem, tie = too_large(network), entangled(network)
     if problem and tie:
         raise ModelError(

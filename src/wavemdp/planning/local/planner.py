@@ -4,6 +4,7 @@ import itertools
 import math
 from contextlib import suppress
 
+from wavemdp.core.language.knowledge import require_first_belief
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.errors import ConvergenceError, ModelError
 from wavemdp.planning.coupled import relax
@@ -29,6 +30,7 @@ def plan_locally(request: Request) -> Plan:
             "and sweep over that price."
         )
     network, model = request.model.network, _centralised(request.model)
+    require_first_belief(network.declared)
     nodes = Nodes(network)
     if not is_quick(model.network):
         critic = simulated.Critic(model, nodes, request.discount, request.rng)
