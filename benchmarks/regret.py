@@ -102,7 +102,12 @@ def q_pays(model: wm.Model, seed: int, setting: dict[str, Any]) -> float:
 
 def tuned(model: wm.Model) -> dict[str, Any]:
     """The best of 48 settings of Q-learning for this model, on seeds that are not used again."""
-    aims: list[dict[str, Any]] = [{"discount": 0.8}, {"discount": 0.9}, {}, {"criterion": "average"}]
+    aims: list[dict[str, Any]] = [
+        {"discount": 0.8},
+        {"discount": 0.9},
+        {},
+        {"criterion": "average"},
+    ]
     grid = itertools.product(aims, [0, 0.02, 0.1], ["rescaled", "harmonic", 0.1, 0.3])
     settings = [aim | {"epsilon": epsilon, "step_size": step} for aim, epsilon, step in grid]
     return min(settings, key=lambda each: sum(q_pays(model, s, each) for s in (100, 101, 102)))
@@ -114,7 +119,10 @@ def against_q(seeds: int) -> Iterator[Row]:
         model = build()
         best, setting = wm.solve(model, criterion="average").start_gain or 0.0, tuned(model)
         paid, micros = np.array([live(model, seed) for seed in range(seeds)]).T
-        ours, theirs = paid - best, np.array([q_pays(model, s, setting) for s in range(seeds)]) - best
+        ours, theirs = (
+            paid - best,
+            np.array([q_pays(model, s, setting) for s in range(seeds)]) - best,
+        )
         ratios.append(ratio := theirs.mean() / ours.mean())
         name = f"{build.__name__}, {model.network.states.size:,} states"
         measured = f"{ours.mean():.2f} [{spread(ours, '.2f')}]; Q-learning {theirs.mean():.2f}"

@@ -68,7 +68,7 @@ def test_an_error_of_the_solver_carries_every_sample():
 
 
 def test_a_few_backups_a_stretch_explore_deeply(monkeypatch):
-    monkeypatch.setattr(replanning, "_SOLVED_PAIRS", 0)
+    monkeypatch.setattr(replanning, "SOLVED_PAIRS", 0)
     assert wm.learn(ladder(), samples=1500, trajectory=None, seed=0).log.states[:, 0].max() == 24
 
 

@@ -22,7 +22,7 @@ from wavemdp.fitting.evidence import allowed_by_masks
 from wavemdp.fitting.fit import Fitter, episode_starts
 from wavemdp.fitting.history import History
 from wavemdp.learning.model_based.count_based import DISCOUNT, EPSILON, CountBasedExplorer
-from wavemdp.learning.model_based.replanning import Replanner, stretch
+from wavemdp.learning.model_based.replanning import SOLVED_PAIRS, Replanner, stretch
 
 _RANDOM_STEPS = 50  # before the first plan, which needs some counts; also the shortest stretch
 _MOST_CELLS_PER_SAMPLE = 50  # in a larger table nearly every cell is unseen, so none stands out
@@ -45,6 +45,8 @@ class Explorer:
         self._searched = 0  # samples at the last search for parents
         self._pairs = fitter.structure.states.size * fitter.structure.actions.size
         self._planner = Replanner()
+        # Where plans are only rough, the parents need not be as fresh either.
+        self._search_growth = 2 if self._pairs <= SOLVED_PAIRS else 4
         self.notes: list[str] = []
 
     def run(self, steps: int) -> None:
@@ -64,7 +66,7 @@ class Explorer:
         fitter, log = self._fitter, self._history.log
         # Once there are samples to spare for every pair, only counting pairs finds exceptions.
         if self._pairs > min(len(log) // 2, _FEW_PAIRS):
-            if search := len(log) >= 2 * self._searched:
+            if search := len(log) >= self._search_growth * self._searched:
                 self._searched = len(log)
             if search or not fitter.tabular:
                 tables = fitter.dynamics(rows := Dataset.of(log), search)

@@ -5,7 +5,7 @@ import numpy as np
 from wavemdp.core.operator import Operator
 from wavemdp.solvers import policy_iteration
 
-_SOLVED_PAIRS = 1 << 16  # up to which solving a model takes only some milliseconds
+SOLVED_PAIRS = 1 << 16  # up to which solving a model takes only some milliseconds
 _PAIRS_PER_STEP = 5_000  # backed up for each step that a plan will serve: about 20 microseconds
 _FEWEST_BACKUPS, _MOST_BACKUPS = 5, 300  # the most looks three times as far as discount 0.99 does
 
@@ -32,7 +32,7 @@ class Replanner:
         """
         values = self._values if self._axes == operator.stored_axes else None
         pairs = operator.states * operator.actions
-        if pairs <= _SOLVED_PAIRS:
+        if pairs <= SOLVED_PAIRS:
             values = policy_iteration.optimise(operator, discount, tol, start=values).values
         else:
             values = np.zeros(operator.size) if values is None else values
