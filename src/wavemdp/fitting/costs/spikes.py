@@ -10,14 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
+from scipy.special import expit, kl_div
 
 from wavemdp.core.factors.tensor import Tensor, combine
 from wavemdp.fitting.costs.terms import EXACT, Monomial, Scales, evaluate
 from wavemdp.fitting.dataset import MOST_TERM_CELLS, Dataset
 
-_USUAL_SHARE = 0.8  # of the rows, which are taken to hold no spike
-_SPIKE = 4.0  # times the largest usual residual; Gaussian noise gets there once in 3 million
+_SPIKE = 7.6  # times the median residual; Gaussian noise gets there once in 3 million
 _PRIOR_SD = 30.0  # of a coefficient, in log odds over a variable's range; it keeps them finite
 _MOST_TERMS = 8  # what a chance with more terms would add is left to the tables
 _MOST_STEPS, _LONGEST_STEP, _SETTLED = 50, 3.0, 1e-4  # of Newton's method, in log odds
@@ -31,7 +30,7 @@ def squared_errors(residuals: Dataset) -> np.ndarray:
 def holds_spike(residuals: Dataset) -> np.ndarray:
     """Which rows have a sample far from the usual cost."""
     errors = squared_errors(residuals)
-    return errors > _SPIKE**2 * np.quantile(errors, _USUAL_SHARE) + EXACT * errors.max()
+    return errors > _SPIKE**2 * np.median(errors) + EXACT * errors.max()
 
 
 class Spikes:
@@ -69,17 +68,40 @@ class Spikes:
             if best is None or best[2] <= score + penalty:
                 break
             terms, slopes, score = best
-        return terms
+        return terms + self._misfits(terms, penalty)
+
+    def _misfits(self, terms: list[Monomial], penalty: float) -> list[Monomial]:
+        """Terms for the single values at which many spikes refute the curve, the worst first.
+
+        With k spikes where m were expected, such a term gains k log(k / m) - (k - m).
+        """
+        rows, found = self._rows.merged(names := _read(terms)), list[Monomial]()
+        while names and len(found) < _MOST_TERMS:
+            chances = rows.read(self._chances([*terms, *found]))
+            gains = {}
+            for name in names:
+                k, m = (rows.totals([name], rows.weights * p).data for p in (rows.costs, chances))
+                each = kl_div(k, m) - math.log(len(k))
+                gains[Monomial(((name, int(each.argmax())),))] = each.max()
+            best = max(gains, key=gains.__getitem__)
+            if gains[best] <= penalty or best in (*terms, *found):
+                break
+            found.append(best)
+        return found
 
     def mean(self, terms: Sequence[Monomial]) -> Tensor:
         """The mean cost of the spikes, over the variables that the terms read."""
+        chances = self._chances(terms)
+        return Tensor(chances.axes, np.asarray(self.size * chances.data))
+
+    def _chances(self, terms: Sequence[Monomial]) -> Tensor:
         slopes, _ = _logistic(terms, self._rows.merged(_read(terms)), self._scales)
         parts = [
             combine(np.multiply, [Tensor((), np.array(slope)), *term.factors(self._scales)])
             for term, slope in zip(terms, slopes, strict=True)
         ]
         log_odds = combine(np.add, parts)
-        return Tensor(log_odds.axes, np.asarray(self.size * expit(log_odds.data)))
+        return Tensor(log_odds.axes, np.asarray(expit(log_odds.data)))
 
 
 def _steps(name: str, size: int, is_action: bool) -> list[list[Monomial]]:
