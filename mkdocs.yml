@@ -15,6 +15,8 @@ nav:
   - Hidden channels: hidden.md
   - Simulate: simulate.md
   - Learn: learn.md
+  - Learn while the network runs: online.md
+  - Learn many parts: parts.md
   - Simulators: gymnasium.md
   - Estimate: estimate.md
   - Which method: methods.md
