@@ -209,6 +209,8 @@ def test_a_path_names_one_file(save, tmp_path):
         "%m-%d %H:%M:%S.%f",
         "%Y-%m-%d %H:%M:%S.%f123 +0100",
         "%d/%b/%Y:%H:%M:%S",
+        "%d/%b/%Y:%H:%M:%S.%f-0500",
+        "%a, %d %b %Y %H:%M:%S GMT",
     ],
 )
 def test_dates_run_on_over_midnight(pattern):
@@ -218,9 +220,15 @@ def test_dates_run_on_over_midnight(pattern):
     np.testing.assert_allclose(np.diff(column.values), 1)
 
 
-@pytest.mark.parametrize("cell", ["1.10.22", "10.0.0.1", "00:11:22:33:44:55"])
+@pytest.mark.parametrize("cell", ["1.10.22", "10.0.0.1", "00:11:22:33:44:55", "10:15-11:15"])
 def test_versions_and_addresses_are_no_times(cell):
     assert read({"a": [cell]}, "a")[0].kind == "text"
+
+
+def test_fractions_of_a_second_may_differ_in_length():
+    ends = "00.5", "00.75", "01", "01.125000001"
+    (column,) = read({"when": [f"13/02/2020 10:00:{end}" for end in ends]}, "when")
+    np.testing.assert_allclose(np.diff(column.values), [0.25, 0.25, 0.125])
 
 
 def test_a_header_may_name_the_last_column_alone(save):

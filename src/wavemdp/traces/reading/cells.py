@@ -47,7 +47,7 @@ def kind_of(cells: Sequence[str]) -> Kind:
     """
     if not cells:
         return "empty"
-    if any(dates.ISO.fullmatch(cell) or dates.patterns(cell) for cell in cells[:3]):
+    if any(dates.ISO.fullmatch(cell) or any(dates.patterns(cell)) for cell in cells[:3]):
         return "time"
     cells = [cell for cell in cells if cell.lower() not in NO_NUMBER]
     numbers = sum(cell.isdecimal() or bool(_NUMBER.fullmatch(cell.lower())) for cell in cells)
@@ -87,10 +87,9 @@ def time_sql(column: str, cells: Sequence[str], pattern: str | None = None) -> l
         stamps = [f"TRY_CAST({column} AS {'TIMESTAMPTZ' if zoned else 'TIMESTAMP'})"]
     else:
         orders = [[pattern]] if pattern else dates.patterns_by_order(cells)
-        lists = (", ".join(map(literal, patterns)) for patterns in orders)
-        stamps = [f"try_strptime(trim({column}), [{each}])::TIMESTAMP" for each in lists] or [
-            "NULL::DATE"
-        ]
+        # With no pattern, ISO's (%c) leaves the cells unreadable.
+        lists = [", ".join(map(literal, patterns)) for patterns in orders or [["%c"]]]
+        stamps = [f"try_strptime(trim({column}), [{each}])::TIMESTAMP" for each in lists]
     return [f"coalesce(epoch_us({stamp}) / 1e6, {_missing_sql(column)})" for stamp in stamps]
 
 

@@ -1,74 +1,54 @@
-"""The `strptime` patterns of dates and clocks. pandas guesses the date; DuckDB applies them."""
+"""The `strptime` patterns of dates and clocks.
+
+A pattern keeps the marks of a cell, and names the fields between them in one of the usual orders.
+pandas judges whether it fits. Its own guesser knows no lone clock, dotted clock or short year.
+"""
 
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 ISO = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-+][\d:]+)?)?")
 LIKE = re.compile(r"\d:\d\d|\d[-./ ]\w+[-./ ]\d\d|^\d{8}[_T -]\d{6}|^[A-Za-z]+ \d+, \d{4}")
-# pandas finds no pattern for a clock alone, for one with dots, or for most with AM and PM. So a
-# cell is split into a weekday, a date, a gap, a clock and the rest, and pandas gets the date.
-_PARTS = re.compile(
-    r"((?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? )?(.*?)(?:(^|[ ,_T:-]+)"
-    r"(\d\d?:\d\d(?::\d\d)?|(?<=\d[ _T-])\d\d[.-]?\d\d[.-]?\d\d)"
-    r"((?:[.,:]\d+)?(?: ?(?:[AaPp][Mm]|Z|UTC|GMT|[-+][\d:]{2,5})| \d{4})*))?"
-)
-# What may follow a clock: nanoseconds, a shorter fraction, a zone, a year, AM or PM.
-_AFTER = {
-    r"\d{7,}": "%n",
-    r"(?<=^[.,:])\d+": "%f",
-    r"[-+][\d:]+": "%z",
-    r"\d{4}": "%Y",
-    "(?i)[AP]M": "%p",
-}
+_ZONE = r"(?:\+|(?<=:\d\d|\d\d\d|\d\d )-)\d\d:?\d\d$"  # its minus follows a clock, unlike 1-2-2020
+# A field is a zone, a year, a fraction, two digits (so that 150201 is three fields), or a word.
+_FIELD = re.compile(_ZONE + r"|^\d{4}|(?<!\d)\d{4}(?!\d)|(?<=[.,:])\d+|\d\d?|[A-Za-z]{2,}")
+_CLOCK = re.compile(r"%[HI]([-:.]?)%M(\1%S([.,:]%f)?)?|%M:%S[.,]%f")
+# The fields of a date and of a clock, as directives.
+_DATES = (
+    "Ymd", "mdY", "dmY", "mdy", "dmy", "ymd", "dbY", "dBY", "bdY", "BdY", "dby", "Ybd", "adbY",
+    "abdY", "md", "dm", "bd", "abd", "",
+)  # fmt: skip
+_CLOCKS = ("HMS", "HMSf", "HM", "IMSp", "IMSfp", "IMp", "HMSz", "HMSfz", "HMSY", "MSf", "")
+_LONGEST = 50  # characters of a time
 
 
-def patterns(cell: str) -> list[str]:
-    """The patterns that may read a date, a clock, or both.
+def patterns(cell: str) -> Iterator[tuple[str, str]]:
+    """Each order of a date's fields that reads a cell, with its pattern.
 
-    >>> patterns("2020.02.13_15.02.01"), patterns("1/2/2020 3:02 PM")
-    (['%Y.%m.%d_%H.%M.%S'], ['%m/%d/%Y %I:%M %p', '%d/%m/%Y %I:%M %p'])
+    >>> dict(patterns("2020.02.13_15.02.01")), dict(patterns("1/2/2020 3:02 PM"))
+    ({'Ymd': '%Y.%m.%d_%H.%M.%S'}, {'mdY': '%m/%d/%Y %I:%M %p', 'dmY': '%d/%m/%Y %I:%M %p'})
     """
-    if len(cell) > 50 or not LIKE.search(cell) or not (part := _PARTS.fullmatch(cell)):
-        return []
-    weekday, date, gap, clock, rest = part.groups("")
-    if ":" in date or not re.search(r"\d{4}|[/:A-Za-z]", cell):  # an address, or a version
-        return []
-    for text, directive in _AFTER.items():
-        rest = re.sub(text, directive, rest)
-    hours = [] if "%f" in rest and len(clock) < 6 else ["%I" if "%p" in rest else "%H"]  # 12:30.5
-    fields = iter([*hours, "%M", "%S"])
-    clock = gap + re.sub(r"\d\d?", lambda _: next(fields), clock) + rest
-    days = _date_patterns(date.title()) if date else [""]
-    return [re.sub(r"\w+", "%a", weekday) + day + clock for day in days]
+    import pandas as pd
+
+    if len(cell) > _LONGEST or re.search("[%{}]", cell) or not LIKE.search(cell):
+        return
+    template = _FIELD.sub(lambda field: field[0] if field[0] in ("UTC", "GMT") else "%{}", cell)
+    for date, clock in product(_DATES, _CLOCKS):
+        if len(set(fields := date + clock)) == len(fields) == template.count("%"):  # none twice
+            pattern = template.format(*fields)
+            # "1.2.3" is no time, and a colon stands only inside a clock or just before it.
+            dated = re.search("%Y|%b|:|/", pattern)
+            stray = re.search(":%[^z]|%[HIMSf]", _CLOCK.sub("", pattern))
+            if dated and not stray and pd.notna(pd.to_datetime(cell, "coerce", format=pattern)):
+                yield date.replace("B", "b"), pattern.replace("%f", "%n")  # DuckDB's nanoseconds
 
 
 def patterns_by_order(cells: Sequence[str]) -> list[list[str]]:
     """The patterns of a column, in one list for each order of day, month and year."""
     # A writer may leave out a zero fraction or a clock at midnight, so try each shape of cell.
-    shapes = {re.sub(r"\d+", "0", re.sub("[A-Za-z]+", "a", cell)): cell for cell in cells[::-1]}
-    orders: dict[str, list[str]] = {}
-    examples = [*list(shapes.values())[:8], *cells[:3]]
-    for pattern in dict.fromkeys(p for cell in examples for p in patterns(cell)):
-        order = re.sub("%[^dmbyBY]|[^dmbyBY]", "", pattern).lower()
+    shapes = {_FIELD.sub("0", cell): cell for cell in cells[::-1]}
+    examples, orders = [*cells[:3], *list(shapes.values())[:8]], dict[str, list[str]]()
+    for order, pattern in dict.fromkeys(each for cell in examples for each in patterns(cell)):
         orders.setdefault(order, []).append(pattern)
-    # "May" is both a full name and a short one.
-    return [each + [p.replace("%B", "%b") for p in each if "%B" in p] for each in orders.values()]
-
-
-def _date_patterns(date: str) -> list[str]:
-    from pandas.tseries.api import guess_datetime_format
-
-    # pandas needs a year of four digits. Lend it one, and take that out of its pattern again.
-    tries = [(date, "", "")]
-    if not re.search(r"\d{4}", date):
-        short = [(f"{date[:-2]}20{date[-2:]}", "%Y", "%y"), (f"20{date}", "%Y", "%y")]
-        tries = short if len(re.findall(r"\w+", date)) > 2 else [(f"{date} 2000", " %Y", "")]
-    with warnings.catch_warnings(action="ignore"):  # it warns when it overrules `dayfirst`
-        guesses = [
-            (guess_datetime_format(text, dayfirst) or "").replace(lent, own)
-            for text, lent, own in tries
-            for dayfirst in (False, True)
-        ]
-    # Nobody writes the year, then the day, then the month.
-    return [p for p in dict.fromkeys(guesses) if "%d" in p and not re.match("%[Yy].?%d", p)]
+    return list(orders.values())

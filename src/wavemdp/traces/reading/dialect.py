@@ -10,7 +10,7 @@ from wavemdp.core.support.errors import DataError, whole
 from wavemdp.traces.reading.cells import is_value, kind_of, present
 from wavemdp.traces.reading.names import matches
 from wavemdp.traces.reading.options import NO_SEPARATOR, SEPARATORS, SPACES, WIDE_SPACES, is_off
-from wavemdp.traces.reading.relation import Request, file_sql
+from wavemdp.traces.reading.relation import Request
 
 _REMARK = re.compile(r"^[#%] +")
 _UNIT = re.compile(
@@ -30,7 +30,9 @@ class Dialect(NamedTuple):
 
 def find_dialect(request: Request, title: str, lines: list[str]) -> Dialect:
     """Take the first likely separator under which some row is a header, or else the likeliest."""
-    splits = {mark: _split(lines, mark) for mark in _separators(request, lines)}
+    chosen = request.reading.get("separator")
+    marks = [SEPARATORS.get(chosen, chosen)] if chosen else _separators(lines)
+    splits = {mark: _split(lines, mark) for mark in marks}
     headers = {mark: _header(rows, lines, request.wanted) for mark, rows in splits.items()}
     separator = max(splits, key=lambda mark: headers[mark][0])
     rows, at = splits[separator], headers[separator][1]
@@ -47,17 +49,14 @@ def find_dialect(request: Request, title: str, lines: list[str]) -> Dialect:
     return Dialect(separator, rows[at], at + 1 + units)
 
 
-def _separators(request: Request, lines: list[str]) -> list[str]:
-    """The separators that most lines of data hold, with the sniffer's choice first."""
-    if chosen := request.reading.get("separator"):
-        return [SEPARATORS.get(chosen, chosen)]
+def _separators(lines: list[str]) -> list[str]:
+    """The separators that most lines of data hold, the commonest first.
+
+    The sniffers of DuckDB and `csv` take decimal commas for separators, and see no header.
+    """
     body = [line for (line,) in _body([[x.strip(" \n")] for x in lines if not _REMARK.match(x)])]
-    # The sniffer takes decimal commas for separators, so it is shown none. It tries no spaces.
-    sample = request.scratch_file()
-    sample.write_text(re.sub(r"(?<=\d),(?=\d)", ".", "\n".join(body)), encoding="utf-8")
-    sniff = f"sniff_csv({file_sql(sample)}, quote='\"', strict_mode=false, ignore_errors=true)"
-    ((sniffed,),) = request.connection.execute(f"SELECT Delimiter FROM {sniff}").fetchall()
-    found = [mark for mark in sniffed + ",;\t|" if 2 * sum(mark in x for x in body) >= len(body)]
+    found = [mark for mark in ",;\t|" if 2 * sum(mark in line for line in body) >= len(body)]
+    found.sort(key=re.sub(r'"[^"]*"|(?<=\d),(?=\d)', "", "\n".join(body)).count, reverse=True)
     if set(found) <= {"\t"} and len(words := body[-1].split()) > 1 and _has_value(words):
         found += [SPACES, WIDE_SPACES]
     return found + [NO_SEPARATOR] * (not found or kind_of(present(body)) != "text")

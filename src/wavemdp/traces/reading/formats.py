@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import duckdb
 import numpy as np
 from duckdb.sqltypes import DuckDBPyType
 
@@ -35,7 +36,7 @@ def open_file(request: Request, path: Path) -> Relation:
             rows = f"read_parquet({file_sql(path)}, hive_partitioning=false)"
             return Relation(request, title, *_flattened(request, rows))
         if suffix in files.JSON:
-            return JsonRelation(request, title, path)
+            return _json(request, path)
         if suffix in files.WORKBOOKS:
             return _workbook(request, path)
         if suffix == ".mat":
@@ -70,22 +71,18 @@ def open_frame(request: Request, source: Any, title: str = "the table") -> Relat
     return Relation(request, title, names, f"FROM {view}")
 
 
-class JsonRelation(Relation):
+def _json(request: Request, path: Path) -> Relation:
     """JSON Lines, or one JSON list of objects. Nested fields get names such as `uplink.rssi`."""
-
-    def __init__(self, request: Request, title: str, path: Path) -> None:
-        copy, table = plain_copy(request, path), f"json{next(request.numbers)}"
-        self._lines = 0 if files.suffix(path) == ".json" else count_lines(copy)
-        rows = f"read_json({file_sql(copy)}, {_JSON_OPTIONS})"
-        try:
-            with explained(title):
-                request.connection.execute(f"CREATE TABLE {table} AS FROM {rows}")
-        except DataError as error:
-            raise DataError(str(error).replace(str(copy), title)) from error
-        super().__init__(request, title, *_flattened(request, table))
-
-    def skipped(self, rows: int) -> int:
-        return max(self._lines - rows, 0)
+    copy, table = plain_copy(request, path), f"json{next(request.numbers)}"
+    rows = f"read_json({file_sql(copy)}, {_JSON_OPTIONS})"
+    try:
+        request.connection.execute(f"CREATE TABLE {table} AS FROM {rows}")
+    except duckdb.InvalidInputException as error:  # it names the copy
+        raise duckdb.InvalidInputException(str(error).replace(str(copy), str(path))) from error
+    relation = Relation(request, str(path), *_flattened(request, table))
+    if files.suffix(path) != ".json":
+        relation.lines = count_lines(copy)
+    return relation
 
 
 def _flattened(request: Request, rows: str) -> tuple[list[str], str]:

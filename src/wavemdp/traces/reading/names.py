@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from wavemdp.core.support.errors import DataError, unknown
 from wavemdp.traces.reading.options import Names
 
 
@@ -54,17 +53,6 @@ def matches(name: str, names: Sequence[str]) -> list[int]:
         if wanted and (found := [i for i, each in enumerate(names) if spell(each) == wanted]):
             return found
     return []
-
-
-def position(name: object, names: Sequence[str]) -> int:
-    """The position of the one column that `name` means."""
-    found = matches(str(name), names)
-    if not found:
-        raise DataError(unknown("column", name, names))
-    if len(found) > 1:
-        listed = " and ".join(f"{names[i]!r} (column {i + 1})" for i in found)
-        raise DataError(f"The name {name!r} fits {listed}. Use the full name, or rename one.")
-    return found[0]
 
 
 def natural_order(text: str) -> list[int | str]:

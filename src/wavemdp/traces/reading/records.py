@@ -15,7 +15,7 @@ from wavemdp.traces.reading import cells
 from wavemdp.traces.reading.files import find_files
 from wavemdp.traces.reading.formats import open_file, open_frame
 from wavemdp.traces.reading.measurements import Measurements, clear_placeholders
-from wavemdp.traces.reading.names import folded, listed, matches, natural_order, position
+from wavemdp.traces.reading.names import folded, listed, matches, natural_order
 from wavemdp.traces.reading.options import Names, Reading, given
 from wavemdp.traces.reading.relation import Relation, Request
 
@@ -72,7 +72,13 @@ class Records:
 
     def find(self, name: object) -> int:
         """The position of a column, whatever the letter case or spacing of its name."""
-        return position(name, self.names)
+        found = matches(str(name), self.names)
+        if not found:
+            raise DataError(unknown("column", name, self.names))
+        if len(found) > 1:
+            fits = " and ".join(f"{self.names[i]!r} (column {i + 1})" for i in found)
+            raise DataError(f"The name {name!r} fits {fits}. Use the full name, or rename one.")
+        return found[0]
 
     def find_all(self, names: Names) -> list[int]:
         """The positions of some columns. One text may name several, parted by commas."""
@@ -151,15 +157,11 @@ class Records:
         places: dict[int, int] = {}
         for j, name in enumerate(file.names):
             # Units in brackets must agree: "rate [kbps]" is not "rate [Mbps]".
-            same = (i for i, known in enumerate(self.names) if matches(name, [known]))
-            if (i := next((i for i in [*self._exactly(name), *same] if i not in places), -1)) < 0:
-                i = len(self.names)
+            free = [i for i in matches(name, self.names) if i not in places]
+            if not free:
                 self.names.append(name)
-            places[i] = j
+            places[free[0] if free else len(self.names) - 1] = j
         return places
-
-    def _exactly(self, name: str) -> list[int]:
-        return [i for i, known in enumerate(self.names) if known == name]
 
     def _holders(self, i: int) -> Iterator[tuple[Relation, int]]:
         """The files that have column `i`, each with the column's position there."""

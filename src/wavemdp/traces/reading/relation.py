@@ -42,6 +42,9 @@ class Request:
 class Relation:
     """The rows that `sql` selects. `head` holds the first of them, as text."""
 
+    separator = ""  # between the cells of a text file
+    lines = 0  # of the file, less its header; 0 if its format has no lines
+
     def __init__(self, request: Request, title: str, names: Sequence[str], sql: str) -> None:
         self.request, self.title, self.sql = request, title, sql
         self.names = [name.strip() or f"column{i + 1}" for i, name in enumerate(names)]
@@ -68,7 +71,7 @@ class Relation:
 
     def skipped(self, rows: int) -> int:
         """The number of lines that are neither the header nor one of the `rows` of data."""
-        return 0
+        return max(self.lines - rows, 0)
 
     def text(self, cell: str) -> str:
         """A cell as its writer meant it."""
@@ -103,12 +106,8 @@ class Relation:
     @cached_property
     def decimal_comma(self) -> bool:
         """Whether a comma in a number is its decimal mark."""
-        return cells.uses_decimal_comma(self.marked_cells(), "")
-
-    def marked_cells(self) -> set[str]:
-        """The cells of the head that hold a comma or a point."""
         every = {cell.strip() for row in self.head for cell in row if cell}
-        return {cell for cell in every if "," in cell or "." in cell}
+        return cells.uses_decimal_comma([x for x in every if "," in x or "." in x], self.separator)
 
     def _fetched(self, select: Sequence[str], rows: str) -> list[np.ndarray]:
         named = ", ".join(f"{sql} AS r{n}" for n, sql in enumerate(select))

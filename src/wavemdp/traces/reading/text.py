@@ -4,7 +4,7 @@ import csv
 import gzip
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TextIO, TypeVar
@@ -41,13 +41,13 @@ class TextRelation(Relation):
         if lines[0].count("\0") > len(lines[0]) / 4:  # UTF-16 may be valid as UTF-8
             raise UnicodeError
         separator, self._header, self._skip = find_dialect(request, title, lines)
-        self._separator = separator if len(self._header) > 1 else NO_SEPARATOR
-        tidy = _tidier(self._separator, len(self._header), lines[self._skip :])
+        self.separator = separator if len(self._header) > 1 else NO_SEPARATOR
+        tidy = _tidier(self.separator, len(self._header), lines[self._skip :])
         # DuckDB checks no gzip checksum, and finds empty rows in a lone column of mixed line ends.
-        odd = re.search("\r(?!\n)", top) or (self._separator == NO_SEPARATOR and _has_returns(path))
+        odd = re.search("\r(?!\n)", top) or (self.separator == NO_SEPARATOR and _has_returns(path))
         if tidy or encoding or odd or path.suffix.lower() == ".gz":
             path = plain_copy(request, path, tidy)
-        self._separator = {WIDE_SPACES: "\t"}.get(self._separator, self._separator)
+        self.separator = {WIDE_SPACES: "\t"}.get(self.separator, self.separator)
         self._path, self._kept = path, "true"
         self._multiline = self._repeats = False  # until a query meets such a row
         super().__init__(request, title, list(map(unguarded, self._header)), self._rows())
@@ -73,10 +73,6 @@ class TextRelation(Relation):
 
     def text(self, cell: str) -> str:
         return unguarded(cell)
-
-    @cached_property
-    def decimal_comma(self) -> bool:
-        return cells.uses_decimal_comma(self.marked_cells(), self._separator)
 
     def _drop_totals_and_empty_rows(self) -> None:
         columns, tests = range(len(self.names)), ["true"]
@@ -140,7 +136,7 @@ class TextRelation(Relation):
         # quote left open.
         return (
             f"SELECT {', '.join(columns)} FROM read_csv({file_sql(self._path)}, columns={types}, "
-            f"delim={literal(self._separator)}, skip={self._skip}, quote='\"', escape='\"', "
+            f"delim={literal(self.separator)}, skip={self._skip}, quote='\"', escape='\"', "
             f"header=false, auto_detect=false, hive_partitioning=false, {padding}"
             f"strict_mode={self._multiline}, parallel={not self._multiline}) WHERE CASE {test} END"
         )
@@ -164,7 +160,7 @@ class TextRelation(Relation):
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         with self._path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            records = csv.reader(file, delimiter=self._separator)
+            records = csv.reader(file, delimiter=self.separator)
             yield from ((records.line_num, row) for row in records)
 
     def _ragged(self, cells_joined: str) -> DataError:
@@ -175,7 +171,7 @@ class TextRelation(Relation):
                 return DataError(
                     f"{self.title} has ragged rows: line {line} has {len(row)} fields where "
                     f"{'the header has' if any(self._header) else 'most have'} {width}: "
-                    f"{self._separator.join(row)[:80]!r}. Mend or remove that line, or correct "
+                    f"{self.separator.join(row)[:80]!r}. Mend or remove that line, or correct "
                     "the reading with --read separator=MARK or --read header=LINE."
                 )
         return DataError(f"{self.title} has ragged rows, or a quote that is never closed.")
@@ -218,8 +214,6 @@ def _decoded(path: Path, encoding: str | None) -> TextIO:
 
 
 def _plain_line_ends(text: str) -> str:
-    if "\r" not in text:
-        return text
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
