@@ -24,7 +24,9 @@ def write_table(writer: Writer, policy: Policy) -> None:
     _write_actions(writer, policy.actions, function)
     if policy.schedule:
         _write_phase(writer, [float(length) for _, length in policy.schedule])
-        write_lookup(writer, phases_as_times(policy), writer.name("scheduled"), arguments, "phase")
+        stacked = np.array([np.asarray(choices) for choices, _ in policy.schedule])
+        by_phase = Policy(Dense(policy.states, stacked, True), policy.actions)  # as over a horizon
+        write_lookup(writer, by_phase, writer.name("scheduled"), arguments, "phase")
 
 
 def write_nodes(writer: Writer, policy: LocalPolicy) -> None:
@@ -43,12 +45,6 @@ def write_nodes(writer: Writer, policy: LocalPolicy) -> None:
             node = policy.node(action)
             write_lookup(writer, node, function, _arguments(writer, node.states))
             known[key] = [function, *_write_actions(writer, node.actions, function)]
-
-
-def phases_as_times(policy: Policy) -> Policy:
-    """A policy over a horizon, whose times are the phases of this one's schedule."""
-    stacked = np.array([np.asarray(choices) for choices, _ in policy.schedule])
-    return Policy(Dense(policy.states, stacked, True), policy.actions)
 
 
 def write_lookup(
