@@ -244,3 +244,15 @@ class Link(gymnasium.Env):
     printed = cli.json("learn", path, *words, "--bins", "2", "--samples", "200", "--out", out)
     assert printed["samples"] == 200
     assert wm.load(out).act([0.5]) == (not words)
+
+
+def test_act_keeps_to_the_mask_of_an_observation_that_was_never_met():
+    observations = spaces.Dict(x=spaces.Discrete(300), action_mask=spaces.MultiBinary(3))
+    result = learned(Bandit(observations, spaces.Discrete(3, start=5)), 20, method="q")
+    taken = {result.act({"x": x, "action_mask": np.int8([0, 1, 0])}) for x in range(20)}
+    assert taken == {6}
+
+
+def test_a_reward_may_be_an_array_of_one_number():
+    env = gymnasium.wrappers.TransformReward(Bandit(TWO), lambda reward: np.array([reward]))
+    assert np.asarray(learned(env, method="q").policy).tolist() == [1, 1]

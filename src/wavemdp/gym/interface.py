@@ -19,6 +19,7 @@ from wavemdp.core.support.errors import DataError, ModelError, whole
 from wavemdp.core.support.storage import saved
 from wavemdp.gym import spaces
 from wavemdp.gym.bins import Bins, Cuts, action_values, chosen_cuts, requested
+from wavemdp.gym.masks import EACH
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -184,7 +185,19 @@ class Interface:
             time = whole("With a horizon, time", time, 0, policy.horizon - 1)
         rng, calls = self._running
         action = policy.draw(state, rng, next(calls) if time is None else time)
-        return self.actions.write(tuple(action.tolist()))
+        return self._within_mask(self.actions.write(tuple(action.tolist())), observation)
+
+    def _within_mask(self, action: Any, observation: object) -> Any:
+        """A `Discrete` action, or the first allowed one if the observation's mask forbids it.
+
+        The policy knows the masks of the states that it met, but not of the others.
+        """
+        if isinstance(observation, dict) and isinstance(self.actions.template, int):
+            (values,) = self.actions.theirs.variables.values()
+            mask = np.asarray(observation.get(EACH, ()))
+            if mask.shape == (len(values),) and not mask[action - values[0]]:
+                return values[int((mask > 0).argmax())]
+        return action
 
     @cached_property
     def _running(self) -> tuple[np.random.Generator, "count[int]"]:

@@ -224,8 +224,8 @@ class GymSource(Source):
         self.samples += 1
         try:
             cost = -float(reward)
-        except (TypeError, ValueError):
-            cost = math.nan
+        except (TypeError, ValueError):  # with a `Box` of actions, it is often an array of one
+            cost = -_or_nan(np.squeeze(reward) if isinstance(reward, np.ndarray) else None)
         if not math.isfinite(cost):
             raise DataError(f"Step {self.samples}: the reward is {reward!r}, not a finite number.")
         if not (terminated or truncated):
