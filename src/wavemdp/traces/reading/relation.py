@@ -133,7 +133,7 @@ def explained(title: str) -> Iterator[None]:
     except (duckdb.Error, csv.Error, OSError, EOFError, UnicodeError, zlib.error) as error:
         if is_interrupt(error):
             raise
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(". ")
         if isinstance(error, UnicodeError) or "not utf-8 encoded" in str(error):
             cause = (
                 f"it is not {getattr(error, 'encoding', 'utf-8').upper()} text. Name its encoding "
