@@ -179,3 +179,18 @@ def test_a_cap_that_matters_is_pointed_out():
     model.duration(lambda age_0: 3 if age_0 == 30 else 1)
     timed = wm.monte_carlo(model, None, steps=200_000, seed=0).at_last
     assert timed == pytest.approx({"age_0": 3 * share / (1 + 2 * share)}, abs=0.01)
+
+
+def test_a_delay_among_copies_is_that_of_one_copy():
+    user = wm.Model()
+    user.chain("link", [[0.5, 0.5]] * 2, ["up", "down"])
+    user.event("served", lambda link: link == "up")
+    user.add(wm.models.buffer(1, 0.3))
+    m = wm.Model()
+    m.add(user, copies=2)
+    result = wm.evaluate(m, criterion="average")
+    counts = {"arrivals": "queue_arrivals_1", "departures": "served_1"}
+    assert result.delay("queue_1", **counts).mean == pytest.approx(2)
+    for queue, message in ("queue", "name a copy, as 'queue_0'"), ("link_1", "takes 'down', 'up'"):
+        with pytest.raises(wm.ModelError, match=message):
+            result.delay(queue, **counts)

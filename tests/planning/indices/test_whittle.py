@@ -164,7 +164,10 @@ def test_an_index_is_a_priority_rule():
 def test_what_is_no_arm_is_refused():
     hidden = arms.age(5, 0.5)
     hidden.hide("age")
+    reverse = wm.models.random_walk(3)
+    reverse.action("send", [True, False])
     for model, options, message in [
+        (reverse, AVERAGE, r"as \[False, True\]"),
         (wm.models.multi_access(), {}, "one action of two values"),
         (wm.models.random_walk(3), {}, "no action"),
         (arms.age(10_001, 0.5), AVERAGE, "limit is 10,000"),

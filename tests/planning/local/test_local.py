@@ -139,3 +139,13 @@ def test_what_nodes_cannot_keep_alone_is_refused(change, message):
     change(model)
     with pytest.raises(wm.ModelError, match=message):
         wm.plan(model)
+
+
+def test_a_search_that_is_cut_short_says_so():
+    node = wm.Model()
+    node.chain("light", [[0.5, 0.5]] * 2)
+    node.action("send", [0, 1], sees=["light"])
+    node.cost("wrong", lambda send, light: send != light)
+    m = wm.Model(0.5)
+    m.add(node, copies=30)
+    assert any("cut short after 20 " in note for note in wm.plan(m, seconds=0, seed=0).notes)

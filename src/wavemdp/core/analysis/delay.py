@@ -71,6 +71,11 @@ def delay(
     import pandas as pd
     from scipy import sparse
 
+    declared = model.declared
+    for name in queue, arrivals, departures:
+        if isinstance(name, str) and name in declared.groups and not declared.key(name):
+            first = declared.groups[name][0]
+            raise ModelError(f"delay follows one queue. For {name!r}, name a copy, as {first!r}.")
     network, counts = _counted(model, policy, arrivals, departures)
     sizes = _packets(queue, np.asarray(choose("state", queue, network.states.variables)))
     nexts = [NEXT + name for name in network.states.names]
@@ -146,5 +151,6 @@ def _counted(
 
 def _packets(name: str, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf" or values.min() < 0 or (values % 1).any():
-        raise ModelError(f"{name} must count packets, and it takes {listed(np.unique(values))}.")
+        taken = listed(np.unique(values).tolist())
+        raise ModelError(f"{name} must count packets, and it takes {taken}.")
     return values.astype(np.int64)

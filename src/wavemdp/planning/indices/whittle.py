@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
@@ -88,6 +89,12 @@ def _require_an_arm(network: Network) -> None:
         raise ModelError(
             f"An arm has one action of two values, passive and then active; this model has {has}. "
             "Give whittle one user's part, or give plan the whole network."
+        )
+    ((name, (passive, active)),) = actions.variables.items()
+    if active == 0 and isinstance(passive, Real) and float(passive) > 0:
+        raise ModelError(
+            f"An arm's first action is the passive one, and {name!r} lists {passive!r} before "
+            f"{active!r}. Declare its values as [{active!r}, {passive!r}]."
         )
     if size > MOST_STATES:
         raise ModelError(

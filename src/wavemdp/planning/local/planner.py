@@ -18,7 +18,7 @@ from wavemdp.solvers.exact import chosen_criterion
 
 _BOUND = (
     "The bound is that of a scheduler which sees every state, so most of the gap may be the price "
-    "of deciding alone. The nodes keep no memory, and their choices are a local optimum."
+    "of deciding alone. The nodes keep no memory, and the search finds only a local optimum."
 )
 
 
@@ -35,21 +35,20 @@ def plan_locally(request: Request) -> Plan:
     if not is_quick(model.network):
         critic = simulated.Critic(model, nodes, request.discount, request.rng)
         bound = _bound(model, request.discount)
-        policy = simulated.search(critic, request)
-        return request.plan(
-            "local", policy, simulated.runs(critic, policy, request), bound, [_BOUND]
-        )
+        policy, notes = simulated.search(critic, request)
+        runs = simulated.runs(critic, policy, request)
+        return request.plan("local", policy, runs, bound, [_BOUND, *notes])
     criterion = chosen_criterion(model, request.discount, request.criterion, None)
     best = criterion.solve(model, None)
     bound = exact.figure(best) - network.sign * best.error_bound
     if network.states.size * network.actions.size <= exact.MOST_PAIRS:
-        policy = exact.search(exact.Critic(model, criterion, nodes), request, bound)
+        policy, notes = exact.search(exact.Critic(model, criterion, nodes), request, bound), []
     else:
         critic = simulated.Critic(model, nodes, request.discount, request.rng)
-        policy = simulated.search(critic, request)
+        policy, notes = simulated.search(critic, request)
     found = exact.evaluated(model, criterion, policy)
     figures = exact.figure(found), found.metrics
-    return request.plan("local", policy, figures, bound, [_BOUND, *found.remarks])
+    return request.plan("local", policy, figures, bound, [_BOUND, *notes, *found.remarks])
 
 
 def _centralised(model: Model) -> Model:

@@ -33,8 +33,8 @@ _RARE = 2e-5  # of the likeliest action; a batch holds too few tries to judge a 
 _DESCENDING, _CHOOSING = 0.5, 0.75  # the shares of `seconds` by which those end
 
 
-def search(critic: "Critic", request: Request) -> LocalPolicy:
-    """The best point of a descent from the best blind start."""
+def search(critic: "Critic", request: Request) -> tuple[LocalPolicy, list[str]]:
+    """The best point of a descent from the best blind start, and a note if time cut it short."""
     nodes = critic.nodes
     descent = Descent(nodes, _best(critic, list(nodes.blind()), request, 1), _SHORTEST_STEP)
     path = [list(descent.logits)]
@@ -49,7 +49,11 @@ def search(critic: "Critic", request: Request) -> LocalPolicy:
     ways = (path[2 * end // 3 : end] for end in ends)
     means = [[np.mean(each, axis=0) for each in zip(*way, strict=True)] for way in ways]
     best = Descent(nodes, _best(critic, means, request, _TRIALS)).chances()
-    return nodes.policy(rounded(best, _RARE))
+    note = (
+        f"The search was cut short after {len(path) - 1} of its usual {_STEPS} steps, so the "
+        "choices may be far from a local optimum. Give it more seconds, or no limit on them."
+    )
+    return nodes.policy(rounded(best, _RARE)), [note] * (len(path) <= _STEPS)
 
 
 def runs(critic: "Critic", policy: LocalPolicy, request: Request) -> Simulated:
