@@ -8,9 +8,11 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import users
 
 import wavemdp as wm
 from wavemdp.core.support.storage import VERSION
+from wavemdp.learning.parts.values import SimulatedValues
 
 FOLDER = Path(__file__).parent / "fixtures"
 
@@ -47,6 +49,11 @@ def things():
     hidden.hide("channel")
     hidden.observe("good")
     crowded = wm.models.multi_access(30, buffer_levels=3, channel_levels=2, combine="sum")
+    agent = wm.Agent(wm.models.multi_access(transmitters=1), seed=0)
+    for level in range(5):
+        agent.act(buffer_0=level, channel_0=0)
+        agent.observe(cost=0.1 * level)
+    ages, oldest_first = users.network(users.age_user, 12, oldest=20), wm.priority(lambda age: age)
     few = {"samples": 300, "seed": 0}
     return {
         "model": chain,
@@ -73,6 +80,8 @@ def things():
         "binned": wm.learn(
             gymnasium.make("CartPole-v1"), bins=[0.0], discount=0.9, method="q", **few
         ),
+        "agent": agent,
+        "estimated-parts": wm.estimate(ages, policy=oldest_first, discount=0.5, **few),
         "auto": wm.learn(network, **few),
         "q": wm.learn(network, method="q", **few),
         "link": wm.learn(network, method="link", aggregation=1, **few),
@@ -85,6 +94,10 @@ def numbers(thing):
     """What a user can read off a loaded file, as one list."""
     if isinstance(thing, wm.Log):
         parts = [thing.to_frame().to_numpy(float)]
+    elif isinstance(thing, wm.Agent):
+        parts = [numbers(thing.log), thing.samples]
+    elif isinstance(getattr(thing, "values", None), SimulatedValues):  # too many states to list
+        parts = [thing.samples, thing.discount, thing.value(age=[1] * 12) // 10]
     elif isinstance(thing, wm.Policy):
         parts = [thing.probabilities()]
     elif hasattr(thing, "achieved"):
