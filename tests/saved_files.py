@@ -50,8 +50,9 @@ def things():
     hidden.observe("good")
     crowded = wm.models.multi_access(30, buffer_levels=3, channel_levels=2, combine="sum")
     agent = wm.Agent(wm.models.multi_access(transmitters=1), seed=0)
-    for level in range(5):
-        agent.act(buffer_0=level, channel_0=0)
+    level = 0
+    for _ in range(5):
+        level += 1 - agent.act(buffer_0=level, channel_0=0)
         agent.observe(cost=0.1 * level)
     ages, oldest_first = users.network(users.age_user, 12, oldest=20), wm.priority(lambda age: age)
     few = {"samples": 300, "seed": 0}

@@ -165,6 +165,11 @@ class Structure(Decisions):
 
     def check(self, log: Log, first_row: int = 0) -> None:
         """Raise for the first row of a log that the structure rules out."""
+        if fault := self.sift(log, first_row)[1]:
+            raise DataError(fault)
+
+    def sift(self, log: Log, first_row: int = 0) -> tuple[np.ndarray, str | None]:
+        """Which rows of a log fit the structure, and what is wrong with the first that does not."""
         instance("log", log, Log, "a Log")
         states, actions = self.states, log.action_indices
         if log.action_space.sizes != self.actions.sizes:  # the log has only flat action numbers
@@ -194,10 +199,11 @@ class Structure(Decisions):
             if not good.all():
                 row = int(good.argmin())
                 under = f" under {self.actions.describe(actions[row])}" * bool(self.actions.names)
-                raise DataError(
+                return valid & allowed & possible, (
                     f"Row {first_row + row} {problem}: from {states.describe(log.states[row])}"
                     f"{under} to {states.describe(log.next_states[row])}."
                 )
+        return possible, None
 
     def _possible(self, columns: Mapping[str, np.ndarray], following: list[str]) -> np.ndarray:
         """Which rows can reach their `following` values, by some outcome of the slot's events.

@@ -94,7 +94,7 @@ def test_mistakes_are_named_and_lose_nothing():
     agent.observe(cost=1, reached={"queue": 5})  # which the structure forbids
     with pytest.raises(wm.DataError, match="Row 0 is a transition"):
         drive(agent, 100)
-    assert len(agent.log) == 30
+    assert (agent.samples, len(agent.log)) == (30, 29)  # all but the impossible slot
     with pytest.raises(wm.ModelError, match="as recorded"):
         wm.learn(agent.log, online=True, discount=0.9)
 
@@ -114,3 +114,15 @@ def test_the_command_draws_the_regret(cli, tmp_path):
     words = "learn", "multi-access", "transmitters=1", "--online", "--samples", 200
     assert 0 < cli.json(*words, "--plot", tmp_path / "regret.png")["mean_cost_paid"] < 1
     assert (tmp_path / "regret.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_impossible_slot_is_reported_once_and_loses_nothing(tmp_path):
+    agent, level = wm.Agent(wm.models.multi_access(transmitters=1), seed=0), 0
+    for slot in range(10):
+        level = min(level + 1, 9) - agent.act(buffer_0=level, channel_0=0)
+        level = level if slot != 2 else 8  # a jump that one arrival cannot make
+        agent.observe(cost=1.0)
+    with pytest.raises(wm.DataError, match=r"Row 2 is a transition.*left out"):
+        agent.save(tmp_path / "agent.wmdp")
+    agent.save(tmp_path / "agent.wmdp")
+    assert len(wm.load(tmp_path / "agent.wmdp").log) == len(agent.log) == 8

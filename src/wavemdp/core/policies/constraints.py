@@ -75,7 +75,11 @@ def breach(
     limit = next(each for each in limits if not each.holds(columns))
     amounts = [float(term.at(columns)) for term in limit.terms]
     used = [name for term, x in zip(limit.terms, amounts, strict=True) if x for name in term.axes]
-    side = f"at most {limit.high:.6g}" if sum(amounts) > limit.high else f"at least {limit.low:.6g}"
+    side = (
+        f"at most {limit.at_most:.6g}"
+        if sum(amounts) > limit.high
+        else f"at least {limit.at_least:.6g}"
+    )
     return ModelError(
         f"{limit.label} is {side}, and the policy uses {sum(amounts):.6g}: it takes "
         f"{described(actions, action, used)} at {described(states, state, used)}."

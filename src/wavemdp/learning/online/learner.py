@@ -11,7 +11,7 @@ from wavemdp.core.log import Log
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Indices, Source, Step
 from wavemdp.core.support import progress
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.fitting.history import History
 from wavemdp.learning.model_based.auto import learn_structured
 from wavemdp.learning.online.optimism import Optimist
@@ -44,7 +44,6 @@ class OnlineLearner:
         )
         self._method = learn_parts if by_parts else learn_structured
         self._steps: list[Step] = []
-        self._checked = len(history)  # the rows known to fit the structure
         self._samples, self._pain, self._least = len(history), 0.0, math.inf
         self._due, self._earliest, self._pain_due = _RANDOM_STEPS, 0, math.inf
         self._search_due = 0, 0.0  # in samples, and in pain
@@ -68,30 +67,30 @@ class OnlineLearner:
             self._pain += excess * excess
 
     def log(self) -> Log:
-        """All samples so far."""
+        """All samples so far. Steps that the structure rules out raise once, and are left out."""
         if self._steps:
-            self._history.add(self._source.logged(self._steps, checked=False))
-            self._steps = []
+            new, self._steps = self._source.logged(self._steps, checked=False), []
+            structure, fault = self._source.structure, None
+            if structure.known:
+                fitting, fault = structure.sift(new, len(self._history))
+                new = new[fitting] if fault else new
+            self._history.add(new)
+            self._samples = len(self._history)
+            if fault:
+                raise DataError(f"{fault} Such slots are left out; the others are kept.")
         return self._history.log
 
     def result(self, criterion: str) -> Learned:
         """What the default method makes of the samples so far, with no optimism."""
-        source, log = self._source, self._checked_log()
+        source, log = self._source, self.log()
         found = next(
             self._method(source, [0], self._discount, self._rng, resume=log, criterion=criterion)
         )
         details = {**found.details, "paid": log.costs}
         return replace(found, samples=self._history.samples, details=details)
 
-    def _checked_log(self) -> Log:
-        log, structure = self.log(), self._source.structure
-        if structure.known and self._checked < len(log):
-            structure.check(log[self._checked :], self._checked)
-        self._checked = len(log)
-        return log
-
     def _replan(self) -> None:
-        log, samples = self._checked_log(), self._samples
+        log, samples = self.log(), self._samples
         self._least = float(log.costs.min())
         pain = self._pain = float(np.square(log.costs - self._least).sum())
         if search := samples >= self._search_due[0] or pain > self._search_due[1]:
