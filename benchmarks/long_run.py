@@ -7,6 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +33,11 @@ CASES = {
 }
 
 
-def policy_iteration(case: queues.Queueing) -> float:
-    """The gain, from policy iteration at a discount of 1 - 1e-13."""
+def policy_iteration(case: queues.Queueing, actions: np.ndarray) -> float:
+    """The gain, from policy iteration at a discount of 1 - 1e-13 that begins with `actions`."""
     costs, discount = case.tables["cost"], 1 - 1e-13
     states = np.arange(costs.shape[1])
-    identity, actions = sparse.eye_array(len(states)), costs.argmin(axis=0)
+    identity = sparse.eye_array(len(states))
     while True:
         system = identity - discount * case.P[actions * len(states) + states]
         values = splu(system.tocsc()).solve(costs[actions, states])
@@ -66,12 +67,16 @@ def versus(work: str) -> Row:
     case = make()
     ours(case.model, budgets)  # loads the kernels
     seconds, gain = timed(lambda: ours(case.model, budgets))
-    rivals = {} if budgets else {"SciPy": timed(lambda: policy_iteration(case))}
+    myopic = case.tables["cost"].argmin(axis=0)
+    rivals = {} if budgets else {"SciPy": timed(partial(policy_iteration, case, myopic))}
     limit = min((2 * each[0] for each in rivals.values()), default=math.inf)
     rivals["HiGHS"] = timed(lambda: queues.linear_programme(case, 1e-7, limit, **budgets))
     best, name, theirs = min((t, name, g) for name, (t, g) in rivals.items() if g is not None)
     assert gain is not None and math.isclose(gain, theirs, rel_tol=0.03), (gain, theirs)
     measured = f"{best / seconds:.1f}x {name} ({1e3 * seconds:.3g} ms against {1e3 * best:,.0f} ms)"
+    if not budgets:  # a user who knows the model can hand it a policy that is nearly optimal
+        serving = np.full_like(myopic, len(case.tables["cost"]) - 1)
+        measured += f"; {timed(partial(policy_iteration, case, serving))[0] / seconds:.1f}x if told"
     return Row(work, measured, "2x", best > 2 * seconds)
 
 

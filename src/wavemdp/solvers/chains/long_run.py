@@ -55,15 +55,9 @@ class Factorised(LongRun):
 
     def __init__(self, operator: Operator, choices: np.ndarray, thin: ThinChain) -> None:
         super().__init__(operator, choices)
-        self._classes = classes = _closed_classes(thin)
-        (self._recurrent,) = (classes >= 0).nonzero()
-        self._numbers = numbers = classes[self._recurrent]
-
-        def heaviest(visits: np.ndarray) -> np.ndarray:
-            ranked = np.lexsort((-visits[self._recurrent], numbers))
-            return self._recurrent[ranked[np.diff(numbers[ranked], prepend=-1) > 0]]
-
-        self._anchored = Anchored(thin, _LEAK, heaviest(0 * classes), heaviest)
+        self._anchored, self._classes = _anchor_each_class(thin)
+        (self._recurrent,) = (self._classes >= 0).nonzero()
+        self._numbers = numbers = self._classes[self._recurrent]
         self._certain = len(self._anchored.anchors) == 1 and not thin.stops.any()
         self._require(self._recurrent if self._certain else slice(None))
         visits = self._anchored.visits[self._recurrent]
@@ -104,6 +98,23 @@ class Factorised(LongRun):
                 "This chain moves between its regimes with a chance too small for floating point, "
                 "so no run would ever reach its long run. Use a discount, or fewer levels."
             )
+
+
+def _anchor_each_class(chain: ThinChain) -> tuple[Anchored, np.ndarray]:
+    """Factors with one anchor in each closed class, and each state's class as `_closed_classes`."""
+    if not chain.stops.any():  # most chains have one class, which every state then reaches
+        anchored = Anchored(chain, _LEAK, np.zeros(1, np.int64))
+        if anchored.hitting_times.max() * _LEAK < _NEGLIGIBLE:
+            return anchored, np.where(anchored.visits > 0, 0, -1)
+        del anchored
+    classes = _closed_classes(chain)
+    (recurrent,) = (classes >= 0).nonzero()
+
+    def heaviest(visits: np.ndarray) -> np.ndarray:
+        ranked = recurrent[np.lexsort((-visits[recurrent], classes[recurrent]))]
+        return ranked[np.diff(classes[ranked], prepend=-1) > 0]
+
+    return Anchored(chain, _LEAK, heaviest(0 * classes), heaviest), classes
 
 
 def _closed_classes(chain: ThinChain) -> np.ndarray:
