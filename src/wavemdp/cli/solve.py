@@ -52,7 +52,7 @@ def solve(
     limits = bounds(subject_to or ())
     network = open_model(model, shared.settings(parameters))
     criterion = "average" if average else "discounted"
-    goal: dict[str, Any] = {
+    options: dict[str, Any] = {
         "discount": discount,
         "criterion": criterion,
         "horizon": horizon,
@@ -61,10 +61,10 @@ def solve(
     result: wm.Frontier | wm.Solution
     with progress_bars():
         if frontier is not None:
-            result, draw = wm.frontier(network, frontier, **goal), "frontier_curve"
+            result, draw = wm.frontier(network, frontier, **options), "frontier_curve"
             facts = result.summary()
         else:
-            result, draw = wm.solve(network, subject_to=limits, **goal), "policy_map"
+            result, draw = wm.solve(network, subject_to=limits, **options), "policy_map"
             facts = result.summary() | _extras(result, is_small(network) or bool(limits))
         if out:
             result.save(out)
