@@ -91,9 +91,8 @@ def take_turns(
     points, switches = np.array([search.point([own]) for own in settled]), search.point(transients)
     mixture = best_mixture(points, limits)
     switch_cost = max(switches[0] + float(mixture.prices @ switches[1:]), 0.0)
-    affordable = min(
-        _MOST_CYCLES, RUN * extra / switch_cost if switch_cost else math.inf
-    )  # cycles in a run
+    # `affordable` and `cycles` count the cycles in a run.
+    affordable = min(_MOST_CYCLES, RUN * extra / switch_cost if switch_cost else math.inf)
     within_budget = (points[:, 1:] <= limits + _UNSTEADY).all(axis=1)  # by itself, or nearly
     one_will_do = (within_budget & (points[:, 0] <= mixture.value + extra)).any()
     cycles = max(affordable, 1) if within_a_run and not one_will_do else affordable

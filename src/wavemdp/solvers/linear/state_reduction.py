@@ -3,7 +3,8 @@
 Removing state k reroutes the paths through it: Q[i, j] += Q[i, k] Q[k, j] / d[k]. The pivot
 d[k] = 1 - Q[k, k] is found as the sum of the other ways out of k (Grassmann, Taksar and Heyman
 1985), so the rarest events keep their relative accuracy. The work is done on dense fronts
-(Duff and Reid 1983). SciPy's SuperLU takes 5 to 15 times as long on queues, and subtracts.
+(Duff and Reid 1983). SciPy's SuperLU subtracts, and takes 2 to 7 times as long on the queues of
+`benchmarks/long_run.py`, since it orders the states again for each policy.
 """
 
 from itertools import pairwise
