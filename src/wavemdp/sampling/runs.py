@@ -136,13 +136,6 @@ class Runner:
         sums[:] = 0
         return found
 
-    def act(self) -> np.ndarray:
-        """The value indices of a compiled policy's action in the first run's state."""
-        registers, _, work, totals = (each[0] for each in self.memory)
-        if not loop.act_once(self._actor, registers, work, totals):
-            raise self._breach(registers)
-        return registers[self.program.action]
-
     def _breach(self, registers: np.ndarray) -> Exception:
         network, policy = self.program.network, self._policy
         allow_rules, limits = list(network.allow_rules), list(network.limits)

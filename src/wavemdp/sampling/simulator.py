@@ -1,7 +1,6 @@
 """Simulating a model slot by slot, into a log."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -51,14 +50,6 @@ class Simulator:
     def collect(self, steps: int, policy: Fitted = None, epsilon: float = 0.0) -> Log:
         """Follow a policy that fits the model, with a chance `epsilon` of a random action."""
         return _record(self._model, self._runner(policy, epsilon), steps)
-
-    def random_action(self) -> np.ndarray:
-        """The value indices of a random action that is allowed in the current state."""
-        return self._at_random.act()
-
-    @cached_property
-    def _at_random(self) -> Runner:
-        return self._runner(None, 0.0)
 
     def _runner(self, policy: Fitted, epsilon: float) -> Runner:
         program = self._network.derived(Program, self._metrics, True, self.trajectory > 0)

@@ -1,8 +1,9 @@
 """The proof of every `error_bound`. Solvers propose values and policies; nothing here trusts them.
 
-T is the Bellman backup, of the best action or of the policy that is returned. Every bound comes
+T is the Bellman backup, of the best action or of the policy that is returned. A bound comes
 from applying it once more to the returned values, with an allowance for that one backup's
-rounding. Vectors have shape (states,), and are in costs.
+rounding. A horizon is the exception: its values are such backups already, so only their rounding
+is bounded. Vectors have shape (states,), and are in costs.
 """
 
 import math
@@ -89,7 +90,8 @@ def one_sided(
     def excess(u: np.ndarray) -> np.ndarray:
         """At least side * (T u - u - rate), in each state.
 
-        A backup rounds by up to ROUNDING * (P |u| + |T u|). Moving u pays the first term.
+        A backup rounds by up to ROUNDING * (P |u| + |T u|). Shifting u towards `side` before
+        the backup covers the first term, and the second is added after it.
         """
         backed = backup(u + side * ROUNDING * abs(u))
         return side * (backed - u - rate) + ROUNDING * abs(backed)

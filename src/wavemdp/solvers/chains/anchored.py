@@ -16,6 +16,10 @@ _MATTERS = 1e-6  # a chance of leaking before the anchor
 _MOVES = 8  # of the anchors; each lands where the cycle before it spent most slots
 
 
+def _most_visited(visits: np.ndarray) -> np.ndarray:
+    return visits.argmax(0, keepdims=True)
+
+
 class Anchored:
     """The factors of I - Q, where Q is (1 - leak) P without the columns of the `anchors`.
 
@@ -28,20 +32,16 @@ class Anchored:
         chain: ThinChain,
         leak: float,
         anchors: np.ndarray,
-        heaviest: Callable[[np.ndarray], np.ndarray] = lambda visits: visits.argmax(
-            0, keepdims=True
-        ),
+        heaviest: Callable[[np.ndarray], np.ndarray] = _most_visited,
     ) -> None:
         self.leak = leak
-        for _ in range(_MOVES):
+        for moves in range(1, _MOVES + 1):
             self.anchors, self.factors = anchors, chain.factors(leak, anchors)
             self.visits = self.factors.solve(np.bincount(anchors, minlength=len(chain.stops)), True)
-            if self.visits.max() <= _RARE:
+            if self.visits.max() <= _RARE or moves == _MOVES:
                 break
             anchors = heaviest(self.visits)
             del self.factors  # or two would be held at once
-        else:
-            self.factors = chain.factors(leak, self.anchors)
 
     def until_anchor(self, costs: np.ndarray) -> np.ndarray:
         """The expected total of `costs` before the chain is at an anchor."""

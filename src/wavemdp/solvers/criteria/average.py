@@ -23,7 +23,9 @@ from wavemdp.solvers.policy_iteration import multichain
 from wavemdp.solvers.policy_iteration.iterate import Iterate
 from wavemdp.solvers.policy_iteration.multichain import Evaluation
 
-_POLISH = 1e-5  # of tol; the bias is less accurate than the gain, and ties must show as ties
+# Iteration goes on to this share of the aim. The bias is less accurate than the gain, and actions
+# that are equally good must come out with equal Q-values.
+_POLISH = 1e-5
 _FAR_SIGHTED = 1 - 1e-9  # a discount whose optimal policy is, or nearly is, optimal in the long run
 _SETTLED = 100  # roundings of the bias; a smaller error is not put down to differing gains
 _ENDED = "An episode that has ended costs nothing per slot. Discount 1 gives an episode's total."
