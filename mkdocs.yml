@@ -4,36 +4,44 @@ theme:
   name: readthedocs
   highlightjs: false
 nav:
-  - Start: index.md
-  - Define a model: models.md
-  - Solve: solve.md
-  - Plan for many users: plan.md
-  - Whittle indices: indices.md
-  - Distributions and delay: distributions.md
-  - Slots of unequal length: durations.md
-  - Nodes that decide alone: local.md
-  - Hidden channels: hidden.md
-  - Simulate: simulate.md
-  - Learn: learn.md
-  - Learn while the network runs: online.md
-  - Learn many parts: parts.md
-  - Simulators: gymnasium.md
-  - Estimate: estimate.md
-  - Which method: methods.md
-  - From a trace to firmware: tutorial.md
-  - Traces, logs and exports: traces.md
-  - Export: export.md
-  - Experiments and clusters: experiments.md
-  - How the fit works: fitting.md
-  - Link learning: link-learning.md
-  - The two papers: papers.md
-  - Speed: speed.md
-  - Limits: limits.md
-  - Commands: commands.md
-  - API: api.md
-  - File formats: formats.md
-  - Architecture: architecture.md
-  - How a backup works: backup.md
+  - Start:
+      - Overview: index.md
+      - Which method: methods.md
+      - "Tutorial: from a trace to firmware": tutorial.md
+  - Model and solve:
+      - Define a model: models.md
+      - Solve: solve.md
+      - Distributions and delay: distributions.md
+      - Slots of unequal length: durations.md
+      - Simulate: simulate.md
+  - Plan:
+      - Many users: plan.md
+      - Whittle indices: indices.md
+      - Hidden channels: hidden.md
+      - Nodes that decide alone: local.md
+  - Learn:
+      - Learn a policy: learn.md
+      - From your own simulator: gymnasium.md
+      - While the network runs: online.md
+      - For many users: parts.md
+      - Estimate a cost-to-go: estimate.md
+  - Measurements and devices:
+      - Traces and logs: traces.md
+      - Export a policy: export.md
+  - Experiments:
+      - Compare and sweep: experiments.md
+      - Link learning and baselines: link-learning.md
+      - The two papers: papers.md
+  - Reference:
+      - Commands: commands.md
+      - API: api.md
+      - File formats: formats.md
+      - Limits: limits.md
+      - Speed: speed.md
+  - How it works:
+      - Architecture: architecture.md
+      - A Bellman backup: backup.md
+      - Fitting a model: fitting.md
 exclude_docs: "*.py"
 validation:
   omitted_files: warn
