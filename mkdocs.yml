@@ -48,18 +48,3 @@ validation:
   anchors: warn
 markdown_extensions:
   - pymdownx.superfences
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [src]
-          options:
-            extensions: [docs/fence_examples.py]
-            show_root_heading: true
-            show_root_full_path: false
-            show_source: false
-            show_bases: false
-            heading_level: 3
-            members_order: source
-            filters: ["!^_"]

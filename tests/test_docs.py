@@ -46,11 +46,3 @@ def test_examples_run(page, cli, tmp_path, monkeypatch):
                     cli(*words)
                 ran += 1
     assert ran
-
-
-def test_the_reference_lists_every_public_name():
-    import wavemdp as wm
-
-    listed = set(re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
-    assert set(wm.__all__) <= listed
-    assert all(getattr(wm, name).__doc__ for name in wm.__all__)
