@@ -33,6 +33,7 @@ nav:
       - Link learning and baselines: link-learning.md
       - The two papers: papers.md
   - Reference:
+      - Glossary: glossary.md
       - Commands: commands.md
       - API: api.md
       - File formats: formats.md
