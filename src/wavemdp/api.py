@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from wavemdp.core.arguments import PolicyLike, Seed, criterion_among, resolve_discount
+from wavemdp.core.arguments import PolicyLike, Seed, criterion_among, generator, resolve_discount
 from wavemdp.core.language.model import Model
 from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
@@ -22,7 +22,6 @@ from wavemdp.core.support.files import PathLike
 from wavemdp.methods import ESTIMATORS, LEARNERS, check_options, find
 from wavemdp.sampling.actors import fit_policy
 from wavemdp.sampling.source import ModelSource
-from wavemdp.sampling.stages import generator
 
 if TYPE_CHECKING:
     from gymnasium import Env

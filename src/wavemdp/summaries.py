@@ -1,6 +1,5 @@
 """The table that `compare` and `sweep` return, and its medians over seeds."""
 
-import re
 from collections.abc import Iterable, Sequence
 from math import comb
 from typing import TypeAlias
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from wavemdp.core.language.space import bare
 from wavemdp.core.support.errors import DataError, unknown
 
 Row: TypeAlias = dict[str, float | str | None]
@@ -78,7 +78,7 @@ def measures_of(table: pd.DataFrame) -> list[str]:
 def headline(table: pd.DataFrame) -> list[str]:
     """The measures of quality: no effort, and no single copy's metric beside its total."""
     names = measures_of(table)
-    totals = {name: re.sub(r"(_\d+)+$", "", name) for name in names}
+    totals = {name: bare(name) for name in names}
     shown = [name for name, total in totals.items() if total == name or total not in totals]
     return [name for name in shown if name not in EFFORT]
 

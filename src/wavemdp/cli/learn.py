@@ -122,7 +122,7 @@ def _least_cost(model: "Model | None") -> float | None:
 
     if model is None or model.network.can_stop:
         return None
-    return model.network.sign * (wm.solve(model, criterion="average").start_gain or 0.0)
+    return model.network.sign * wm.solve(model, criterion="average").achieved
 
 
 @contextmanager

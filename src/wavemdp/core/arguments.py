@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wavemdp.core.support.errors import ModelError, number
+from wavemdp.core.support.errors import ModelError, choose, number
 
 
 class HoldsPolicy(Protocol):
@@ -36,6 +36,19 @@ class CriterionOptions(TypedDict, total=False):
     discount: float | None
     criterion: str
     horizon: int | None
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """The generator for a user's seed."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ModelError(f"seed must be a whole number of at least 0, not {seed!r}.") from None
+
+
+def is_average(criterion: object) -> bool:
+    """Check the argument `criterion`, and say whether it asks for the long-run average."""
+    return choose("criterion", criterion, {"discounted": False, "average": True})
 
 
 def criterion_among(options: Mapping[str, Any], discount: float | None) -> CriterionOptions:

@@ -1,6 +1,5 @@
 """What solving, learning and scoring return."""
 
-import html
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from wavemdp.core.language.rules import Rule
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support import storage
-from wavemdp.core.support.display import html_table, written
+from wavemdp.core.support.display import html_table, text_table, written
 from wavemdp.core.support.errors import ConvergenceError, ModelError, unknown
 from wavemdp.core.support.files import PathLike
 
@@ -112,12 +111,10 @@ class Result:
         return self.notes
 
     def __repr__(self) -> str:
-        lines = [f"{name}: {text}" for name, text in self._facts().items()]
-        return "\n  ".join([type(self).__name__, *lines, *self.remarks])
+        return text_table(type(self).__name__, self._facts(), self.remarks)
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.remarks)
-        return html_table(type(self).__name__, self._facts()) + notes
+        return html_table(type(self).__name__, self._facts(), self.remarks)
 
 
 class _Criterion(Protocol):
@@ -173,6 +170,11 @@ class Solution(Result):
         if not isinstance(self.gain, np.ndarray):
             return self.gain
         return Dense(self.values.states, self.gain).mean_over(self.model.network.start)
+
+    @property
+    def achieved(self) -> float:
+        """`start_gain` under the average criterion, and otherwise `start_value`, as in a plan."""
+        return self.start_value if self.start_gain is None else self.start_gain
 
     @cached_property
     def metrics(self) -> Mapping[str, float]:

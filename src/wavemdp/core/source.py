@@ -1,6 +1,5 @@
 """Where a learner's samples come from: one interface for models, environments and logs."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -21,6 +20,7 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support import progress
 from wavemdp.core.support.dispatch import version
 from wavemdp.core.support.errors import DataError, ModelError, count
+from wavemdp.core.support.flat import strides
 
 Indices = tuple[int, ...]  # a state or a joint action: the index of each variable's value
 REMEMBERED = 1 << 16  # conversions between forms of a state; each takes about 200 bytes
@@ -204,8 +204,8 @@ def numbering(space: Space) -> Callable[[Indices], int]:
         )
     if space.size < space.combinations:
         return lru_cache(REMEMBERED)(lambda indices: int(space.index(np.array(indices))))
-    strides = [math.prod(space.sizes[place + 1 :]) for place in range(len(space.sizes))]
-    return lru_cache(REMEMBERED)(lambda indices: sum(map(mul, indices, strides)))
+    steps = list(strides(space.named_sizes).values())
+    return lru_cache(REMEMBERED)(lambda indices: sum(map(mul, indices, steps)))
 
 
 class LogSource(Source):

@@ -13,7 +13,7 @@ from wavemdp.core.factors.tensor import Tensor, distinct_rows
 from wavemdp.core.language import relations
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT, Measure
-from wavemdp.core.language.limits import ActionSpace, Constraint
+from wavemdp.core.language.limits import ActionSpace, Constraint, limits_of
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import STOP, Network
 from wavemdp.core.language.relations import Relation
@@ -23,6 +23,7 @@ from wavemdp.core.log import Log
 from wavemdp.core.operator import Operator
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support.errors import DataError, ModelError, choose, instance
+from wavemdp.core.support.reach import reachable
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -59,7 +60,7 @@ class Structure(Decisions):
     shared: frozenset[str] = frozenset()  # the tables that belong to no part
 
     def __post_init__(self) -> None:
-        limits = self.actions.limits if isinstance(self.actions, ActionSpace) else ()
+        limits = limits_of(self.actions)
         if by_state := [each for each in limits if each.reads_state(self.actions.variables)]:
             object.__setattr__(self, "allowed", _WithLimits(self.allowed, by_state))
 
@@ -183,7 +184,7 @@ class Structure(Decisions):
             valid &= test.at(columns) & (test.at(reached) | log.terminated)
         for test in self.allow_rules:
             allowed &= test.at(columns)
-        for limit in self.actions.limits if isinstance(self.actions, ActionSpace) else ():
+        for limit in limits_of(self.actions):
             allowed &= limit.holds(columns)
         columns |= {NEXT + name: column for name, column in reached.items()}
         for block in (block for block in self.blocks if block.names):
@@ -240,7 +241,7 @@ class Structure(Decisions):
 
     def behind(self, keys: Iterable[str]) -> set[str]:
         """Some tables, with the tables and the variables that they read."""
-        return _ancestors(self.depends, keys)
+        return set(reachable(keys, lambda key: self.depends.get(key, ())))
 
     def in_order(self, names: Iterable[str]) -> tuple[str, ...]:
         """Some variables as they were declared, with the states before the actions."""
@@ -265,16 +266,7 @@ class _WithLimits(Sequence[Tensor]):
 
 
 def _roots(depends: Mapping[str, tuple[str, ...]], keys: Iterable[str]) -> set[str]:
-    return {key for key in _ancestors(depends, keys) if key not in depends}
-
-
-def _ancestors(depends: Mapping[str, tuple[str, ...]], keys: Iterable[str]) -> set[str]:
-    found, waiting = set[str](), list(keys)
-    while waiting:
-        if (key := waiting.pop()) not in found:
-            found.add(key)
-            waiting += depends.get(key, ())
-    return found
+    return {key for key in reachable(keys, lambda key: depends.get(key, ())) if key not in depends}
 
 
 def _cost_masks(

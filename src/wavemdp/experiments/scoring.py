@@ -127,8 +127,9 @@ class Scorer:
         """(cost - least) / |least|, which is negative only for a policy that breaks a bound."""
         if (best := self._optimum) is None:
             return None
-        least, error = _cost(best), best.error_bound
-        if abs(extra := _cost(solution) - least) <= error + solution.error_bound:
+        least, error = best.achieved, best.error_bound
+        extra = self.model.network.sign * (solution.achieved - least)
+        if abs(extra) <= error + solution.error_bound:
             return 0.0
         return extra / abs(least) if abs(least) > error else math.copysign(math.inf, extra)
 
@@ -143,14 +144,7 @@ class Scorer:
 
 def achieved(solution: Solution) -> Row:
     """What an evaluated policy achieves from the start."""
-    row: Row = {"start_value": solution.start_value}
-    if solution.criterion == "average":
-        row = {"gain": solution.start_gain}
+    row: Row = {"gain" if solution.criterion == "average" else "start_value": solution.achieved}
     if is_small(solution.model):
         row |= {f"mean_{name}": value for name, value in solution.metrics.items()}
     return row
-
-
-def _cost(solution: Solution) -> float:
-    cost = solution.start_value if solution.start_gain is None else solution.start_gain
-    return -cost if solution.model.rewards else cost

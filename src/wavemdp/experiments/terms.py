@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 
-from wavemdp.core.arguments import CriterionOptions, PolicyLike, resolve_discount
+from wavemdp.core.arguments import CriterionOptions, PolicyLike, is_average, resolve_discount
 from wavemdp.core.language.model import Model
-from wavemdp.core.support.errors import ModelError, choose, whole
+from wavemdp.core.support.errors import ModelError, whole
 
 MOST_RUNS = 100_000  # of one call: the table, and a file for each, stay quick to read
 _MOST_BUDGETS = 8  # on one curve
@@ -37,7 +37,7 @@ def as_terms(
 ) -> Terms:
     """Check the arguments that `compare` and `sweep` share. Defaults are passed to no method."""
     options = CriterionOptions()
-    if choose("criterion", criterion, {"discounted": False, "average": True}):
+    if is_average(criterion):
         options["criterion"] = criterion
     if horizon is not None:
         options["horizon"] = whole("horizon", horizon)

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wavemdp.core.arguments import Seed, generator
 from wavemdp.core.support.errors import ModelError, number, whole
 from wavemdp.graphs.wavelets import Matrix, finite_array
 
@@ -74,7 +75,7 @@ def isometry_constant(
     projection: int | None = None,
     normalize: bool = True,
     trials: int = 1000,
-    seed: int | None = None,
+    seed: Seed = None,
 ) -> float:
     """The restricted-isometry constant (equation 30), measured on sets of `sparsity` columns.
 
@@ -90,7 +91,7 @@ def isometry_constant(
     count, sparsity, trials = columns.shape[1], whole("sparsity", sparsity), whole("trials", trials)
     if sparsity > count:
         raise ModelError(f"sparsity is {sparsity}, but the matrix has only {count} columns.")
-    rng = np.random.default_rng(None if seed is None else whole("seed", seed, 0))
+    rng = generator(seed)
     if normalize:
         columns = _unit_columns(columns)
     if projection is not None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from wavemdp.core import stepping
 from wavemdp.core.arrays import Dense
+from wavemdp.core.language.limits import limits_of
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import BasePolicy, Policy
@@ -174,7 +175,7 @@ class GymSource(Source):
     @cached_property
     def _within_limits(self) -> RandomActions | None:
         known = self.structure
-        if not (known.allow_rules or getattr(known.actions, "limits", ())):
+        if not (known.allow_rules or limits_of(known.actions)):
             return None
         return RandomActions(known.states, known.actions, known.allow_rules, self._rng)
 
@@ -182,7 +183,7 @@ class GymSource(Source):
         self, structure: Structure | None, actions: Translator, given: object
     ) -> Indices:
         """A random action, drawn variable by variable, since joint actions are too many to list."""
-        if structure and (structure.allowed or getattr(structure.actions, "limits", ())):
+        if structure and (structure.allowed or limits_of(structure.actions)):
             raise ModelError(
                 "An environment with this many joint actions cannot be given random ones that keep "
                 "the structure's rules and limits. Give bins as cuts."

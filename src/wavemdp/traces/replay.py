@@ -6,7 +6,7 @@ from typing import Unpack
 
 import numpy as np
 
-from wavemdp.core.arguments import PolicyLike, Seed
+from wavemdp.core.arguments import PolicyLike, Seed, generator
 from wavemdp.core.arrays import Dense
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
@@ -19,7 +19,6 @@ from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support.display import aligned
 from wavemdp.core.support.errors import ModelError, choose, instance
 from wavemdp.sampling.actors import Fitted, fit_policy
-from wavemdp.sampling.stages import generator
 from wavemdp.solvers.exact import evaluate
 from wavemdp.traces.chains.fitted import Origin, origins
 from wavemdp.traces.chains.held_out import replayed_levels

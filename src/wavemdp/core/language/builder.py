@@ -7,7 +7,7 @@ from wavemdp.core.factors.tables import Table, Values
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language import rules
 from wavemdp.core.language.declarations import NEXT, Limit, Test
-from wavemdp.core.language.limits import ActionSpace
+from wavemdp.core.language.limits import limits_of
 from wavemdp.core.language.model import DURATION, Model
 from wavemdp.core.language.space import Space
 
@@ -45,7 +45,7 @@ class Builder:
         }
         for rule in states.valid:
             builder.valid(rule)
-        for limit in actions.limits if isinstance(actions, ActionSpace) else ():
+        for limit in limits_of(actions):
             keys = tuple(builder._numbers("limit", limit.label, term) for term in limit.terms)
             declared.limits.append(Limit(limit.label, keys, limit.at_least, limit.at_most))
         return builder

@@ -201,6 +201,11 @@ class ActionSpace(Space):
         return np.array(_traced(trail)).T
 
 
+def limits_of(actions: Space) -> Sequence[Constraint]:
+    """The limits on some actions. Those of an environment or a log have none."""
+    return actions.limits if isinstance(actions, ActionSpace) else ()
+
+
 def unmet(limits: Sequence[Constraint]) -> str:
     """The opening of a message about limits that no action can meet."""
     if len(limits) == 1:

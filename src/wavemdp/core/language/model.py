@@ -17,7 +17,7 @@ from wavemdp.core.language.rules import Rule
 from wavemdp.core.language.space import Space, Values
 from wavemdp.core.language.totals import Total, as_numbers
 from wavemdp.core.support import storage
-from wavemdp.core.support.display import html_table
+from wavemdp.core.support.display import html_table, text_table
 from wavemdp.core.support.errors import ModelError, choose, instance, number, unknown, whole
 from wavemdp.core.support.files import PathLike
 
@@ -305,10 +305,9 @@ class Model:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def __repr__(self) -> str:
-        lines = [f"  {name}: {text}" for name, text in self._facts().items()]
         kind = "reward" if self.rewards else "cost"
-        lines += [f"  {kind} {name}" for name in self.declared.measure_names()[0]]
-        return "\n".join([f"Model(discount={self.discount})", *lines])
+        costs = [f"{kind} {name}" for name in self.declared.measure_names()[0]]
+        return text_table(f"Model(discount={self.discount})", self._facts(), costs)
 
     def _repr_html_(self) -> str:
         facts = self._facts()

@@ -54,7 +54,7 @@ class Space:
 
     def verify(self) -> None:
         """Check a loaded space."""
-        sizes = dict(zip(self.names, self.sizes, strict=True))
+        sizes = self.named_sizes
         if not (
             all(isinstance(name, str) and size for name, size in sizes.items())
             and all(t.data.dtype == bool and t.sizes.items() <= sizes.items() for t in self.valid)
@@ -69,6 +69,11 @@ class Space:
     def sizes(self) -> tuple[int, ...]:
         """The number of values of each variable."""
         return tuple(len(values) for values in self.variables.values())
+
+    @property
+    def named_sizes(self) -> dict[str, int]:
+        """The number of values of each variable, by its name."""
+        return dict(zip(self.names, self.sizes, strict=True))
 
     @cached_property
     def combinations(self) -> int:

@@ -10,7 +10,7 @@ from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor, combine, distinct_rows
 from wavemdp.core.language import rules
 from wavemdp.core.language.distributions import SUM_TOLERANCE
-from wavemdp.core.language.limits import Constraint
+from wavemdp.core.language.limits import limits_of
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies import functions
@@ -230,7 +230,7 @@ class Decisions:
                     raise self._breach(found[0], action)
 
     def _breach(self, state: np.ndarray, action: np.ndarray) -> ModelError:
-        limits: Sequence[Constraint] = getattr(self.network or self.actions, "limits", ())
+        limits = limits_of(self.actions)
         allow_rules = self.network.allow_rules if self.network else self.allowed
         return breach(self.states, self.actions, allow_rules, limits, state, action)
 

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from wavemdp.core.arguments import Seed
+from wavemdp.core.arguments import Seed, generator
 from wavemdp.core.arrays import spelled_out
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.factors.tensor import Tensor
@@ -99,12 +99,11 @@ class FiniteController(BasePolicy):
     def verify(self) -> None:
         """Check that the tables fit together, since kernels follow them without looking."""
         sizes = {name: len(values) for name, values in self.readable.items()}
-        own = dict(zip(self.visible.names, self.visible.sizes, strict=True))
+        own = self.visible.named_sizes
         own |= {each.name: len(each.following) for each in self.memories}
-        states = self.decision.states
         if not (
             all(each.fits(sizes) for each in self.memories)
-            and list(own.items()) == list(zip(states.names, states.sizes, strict=True))
+            and list(own.items()) == list(self.decision.states.named_sizes.items())
             and self.actions.matches(self.decision.actions)
             and (
                 isinstance(self.decision, ScorePolicy)
@@ -130,7 +129,7 @@ class FiniteController(BasePolicy):
         )
 
     def controller(self, seed: Seed = None) -> Controller:
-        return _Running(self, np.random.default_rng(seed))
+        return _Running(self, generator(seed))
 
     def attached(
         self, network: Network, impossible: str | None = None

@@ -46,7 +46,7 @@ class LocalPolicy(BasePolicy):
 
     def verify(self) -> None:
         """Check that the tensors fit the variables, since kernels index them without looking."""
-        sizes = dict(zip(self.space.names, self.space.sizes, strict=True))
+        sizes = self.space.named_sizes
         for name, size, each in zip(
             self.actions.names, self.actions.sizes, self.choices, strict=True
         ):
@@ -104,7 +104,7 @@ class LocalPolicy(BasePolicy):
     def table(self, states: Space) -> np.ndarray:
         """The `(states, joint actions)` probabilities. `states` may hold hidden variables too."""
         joint = combine(np.multiply, [each.take(states.columns) for each in self.choices])
-        sizes = dict(zip(self.actions.names, self.actions.sizes, strict=True))
+        sizes = self.actions.named_sizes
         table = joint.filled(states.shape | sizes).reshape(states.size, -1)
         return table[:, np.ravel_multi_index(self.actions.multi_indices().T, self.actions.sizes)]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from wavemdp.core.arguments import Seed
+from wavemdp.core.arguments import Seed, generator
 from wavemdp.core.arrays import Dense, StateArray, state_and_time
 from wavemdp.core.factors.tables import Table
 from wavemdp.core.language.space import Space
@@ -67,7 +67,7 @@ class BasePolicy(ABC):
         >>> policy.controller(seed=0).act(buffer_0=9, channel_0=0)
         1
         """
-        return Controller(self, np.random.default_rng(seed))
+        return Controller(self, generator(seed))
 
     def save(self, path: PathLike) -> None:
         """Write the policy to a file that `wavemdp.load` opens."""
@@ -223,12 +223,9 @@ class RuleChoices(StateArray):
 def _fits(choices: StateArray, actions: Space) -> bool:
     """Whether stored choices name only these actions. Computed ones are right by construction."""
     if isinstance(choices, RuleChoices):
-        table, sizes = (
-            choices.table,
-            dict(zip(choices.space.names, choices.space.sizes, strict=True)),
-        )
+        table = choices.table
         return (
-            table.rows.sizes.items() <= sizes.items()
+            table.rows.sizes.items() <= choices.space.named_sizes.items()
             and _are_indices(table.rows.data, len(table.distributions))
             and _are_indices(table.distributions.outcomes, actions.size)
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from wavemdp.core.factors.tables import linked
 from wavemdp.core.factors.tensor import Tensor
-from wavemdp.core.language.limits import ActionSpace
+from wavemdp.core.language.limits import limits_of
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies.scores import ScorePolicy
 
@@ -32,7 +32,7 @@ class RandomActions:
                 tables[shape] = rng.random(shape)
             scores.append(Tensor((f"draw#{len(scores)}", *names), tables[shape]))
         draws = {each.axes[0]: range(_DRAWS) for each in scores}
-        limits = actions.limits if isinstance(actions, ActionSpace) else ()
+        limits = limits_of(actions)
         space = Space({**states.variables, **draws})
         self._policy, self._rng = ScorePolicy(space, actions, scores, allow_rules, limits), rng
 

@@ -95,8 +95,7 @@ class ScorePolicy(BasePolicy):
 
     def verify(self) -> None:
         """Check that the tensors fit the variables, since kernels index them without looking."""
-        names = (*self.space.names, *self.actions.names)
-        sizes = dict(zip(names, (*self.space.sizes, *self.actions.sizes), strict=True))
+        sizes = self.space.named_sizes | self.actions.named_sizes
         terms = [term for limit in self.limits for term in limit.terms]
         tensors = [(each, sizes) for each in (*self.allow_rules, *terms)]
         if total := self.total:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from numbers import Integral, Real
 
@@ -23,13 +23,19 @@ def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[s
     return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
 
 
-def html_table(title: str, facts: Mapping[str, str]) -> str:
-    """A two-column table for notebooks."""
+def text_table(title: str, facts: Mapping[str, str], notes: Iterable[str] = ()) -> str:
+    """A title, and below it an indented line for each fact and each note."""
+    return "\n  ".join([title, *(f"{name}: {text}" for name, text in facts.items()), *notes])
+
+
+def html_table(title: str, facts: Mapping[str, str], notes: Iterable[str] = ()) -> str:
+    """The same as a two-column table, for notebooks."""
     import html  # the command line starts without it
 
     cells = [(html.escape(name), html.escape(text)) for name, text in facts.items()]
     rows = "".join(f"<tr><th>{name}</th><td>{text}</td></tr>" for name, text in cells)
-    return f'<table class="tex2jax_ignore"><caption>{html.escape(title)}</caption>{rows}</table>'
+    table = f'<table class="tex2jax_ignore"><caption>{html.escape(title)}</caption>{rows}</table>'
+    return table + "".join(f"<div>{html.escape(note)}</div>" for note in notes)
 
 
 def written(value: object) -> str:
