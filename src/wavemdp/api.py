@@ -59,16 +59,27 @@ def learn(
     bins: "Bins | None" = None,
     **options: object,
 ) -> Learned:
-    """Learn a policy from a `Model` (simulated), a Gymnasium environment or a `Log`.
+    """Learn a policy from samples of a simulated `Model`, a Gymnasium environment or a `Log`.
 
-    `samples` counts every real transition: 10,000 by default, or all the rows of a log. Of a
-    `structure`, the learner sees only what depends on what; a simulated model is its own. A
-    model restarts from a uniformly drawn state every `trajectory=5` steps (`None`: one path from
-    the start).
+    Returns a `Learned`, whose `policy` is the result and whose `notes` say what was found.
 
-    `subject_to` bounds metrics, as in `solve`. `baseline` is the policy that wrote a log, which is
-    kept except where the log shows a gain. `online` minimises the cost paid while learning, on one
-    path. `bins` cuts an environment's continuous observations. Other options go to the method.
+    Args:
+        source: What is sampled. The learner never sees a model's probabilities or mean costs.
+        samples: The number of real transitions: by default 10,000, or all the rows of a log.
+        method: "auto" fits a model and solves it. The others are "link", "neql", "q", "double-q",
+            "weighted-double-q", "distributed-q", "dqn" and "myopic", or a generator of your own.
+        discount: Replaces the source's own discount.
+        structure: A model that tells the learner what depends on what, and nothing else. A
+            simulated model is its own structure.
+        seed: The same seed gives the same result.
+        subject_to: Budgets on metrics, as in `solve`.
+        baseline: The policy that wrote a log. It is kept except where the log shows a gain.
+        online: Whether to follow one path, and keep down the cost that is paid while learning.
+        bins: Cuts an environment's continuous observations into levels.
+        **options: Options of the method. "auto" takes `criterion` and `horizon` as `solve` does,
+            and `resume`, an earlier result or a log to go on from. With any method, a model
+            restarts from a uniformly drawn state every `trajectory=5` steps; `None` follows one
+            path from the start.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(combine="sum")
@@ -92,9 +103,11 @@ def estimate(
     seed: Seed = None,
     **options: object,
 ) -> Learned:
-    """Estimate the cost-to-go of a chain, or of a `policy`, from one path of samples.
+    """Estimate the cost-to-go of a Markov chain, or of a given `policy`, from one path of samples.
 
-    The arguments are those of `learn`.
+    `method="auto"` fits a model and evaluates the policy on it. "lasso" and "ls-cs" fit a few
+    wavelets, "plug-in" solves the chain of observed frequencies, and "td" is TD(0). The other
+    arguments are those of `learn`. Returns a `Learned`, whose `values` hold the estimate.
 
     >>> import wavemdp as wm
     >>> result = wm.estimate(wm.models.arq(terminals=1), samples=20_000, seed=0)
@@ -116,7 +129,15 @@ def learning_curve(
     seed: Seed = None,
     **options: object,
 ) -> Iterator[Learned]:
-    """One run of `learn` that yields its result at each of the rising `budgets`."""
+    """Run `learn` once, and yield its result each time the samples reach one of the `budgets`.
+
+    `budgets` are rising numbers of samples. The other arguments are those of `learn`.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(transmitters=1)
+    >>> [each.samples for each in wm.learning_curve(model, [100, 1000], method="q", seed=0)]
+    [100, 1000]
+    """
     options |= {"discount": discount, "structure": structure}
     return start(source, budgets, method, seed, options).results
 
@@ -132,7 +153,15 @@ def estimation_curve(
     seed: Seed = None,
     **options: object,
 ) -> Iterator[Learned]:
-    """One run of `estimate` that yields its result at each of the rising `budgets`."""
+    """Run `estimate` once, and yield its result each time the samples reach one of the `budgets`.
+
+    `budgets` are rising numbers of samples. The other arguments are those of `estimate`.
+
+    >>> import wavemdp as wm
+    >>> curve = wm.estimation_curve(wm.models.arq(terminals=1), [100, 1000], method="td", seed=0)
+    >>> [each.samples for each in curve]
+    [100, 1000]
+    """
     options |= {"discount": discount, "structure": structure, "policy": policy}
     return start(source, budgets, method, seed, options, estimating=True).results
 
@@ -149,7 +178,16 @@ def rising_budgets(source: object, samples: float | None, count: int = 1) -> lis
 
 
 def load(path: PathLike) -> Any:
-    """Open a saved model, result, policy or log. No code in the file is ever run."""
+    """Return the model, result, policy, log or agent that its `save` method wrote to `path`.
+
+    No code in the file is ever run. A damaged file raises `DataError`.
+
+    >>> import tempfile, wavemdp as wm
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     wm.models.arq(terminals=1).save(f"{folder}/arq.wmdp")
+    ...     wm.load(f"{folder}/arq.wmdp").discount
+    0.9
+    """
     return storage.read(path)
 
 

@@ -26,7 +26,11 @@ _neighbours: dict[str, tuple[Path, bytes]] = {}  # modules imported from beside 
 
 
 def open_model(name: PathLike, parameters: Mapping[str, object] | None = None) -> Model:
-    """The model that a command line's MODEL and `name=value` words describe.
+    """Return the model that a name stands for, as the command line does.
+
+    `name` is a built-in model, a Python file that defines `model(...)`, a saved model or result,
+    or `gym:ID`. `parameters` are the keyword arguments of the function that makes the model, and
+    may include a `discount`.
 
     >>> open_model("arq", {"terminals": 1}).network.states.size
     41

@@ -43,10 +43,11 @@ def parameters_of(table: pd.DataFrame) -> list[str]:
 
 
 def summarise(table: pd.DataFrame, column: str | None = None) -> pd.DataFrame:
-    """Medians over seeds, for each method, budget and parameter value. Failed rows are left out.
+    """Return the medians over seeds of a table from `compare` or `sweep`.
 
-    `low` and `high` bound the median of `column` with 90% confidence; with seven seeds or fewer
-    they are the range. `column` defaults to the first measure.
+    There is a row for each method, budget and parameter value. Runs that failed are left out. The
+    columns `low` and `high` bound the median of `column` with 90% confidence; with seven seeds or
+    fewer they are its range. `column` defaults to the first measure.
 
     >>> import wavemdp as wm
     >>> table = wm.compare(wm.models.multi_access(transmitters=1), ["q"], samples=[1000], seeds=3)

@@ -24,16 +24,24 @@ SLOT_LENGTH = "slot_duration"  # the column of a table that marks slots of unequ
 @storage.saved("log")
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Log:
-    """Transitions, one a row. Rows need not be consecutive.
+    """Recorded transitions, one in each row, to learn or to estimate from.
 
-    States are `(rows, variables)` value indices, and costs are as realised. Actions are flat joint
-    numbers, `(rows, variables)` value indices, or `None`. `actions` holds the flat numbers unless
-    the joint actions are too many to number; `action_indices` always has the columns.
+    `simulate` and `read_log` make logs. The rows need not be consecutive slots. A variable's
+    value is given by its *index*: its position among that variable's values.
 
-    `sizes` gives each state variable's number of values; by default the largest index seen
-    decides. `space` and `action_space` name the variables instead. With `rewards=True`, the costs
-    are negated rewards and results are reported in rewards. With `timed=True`, the metric
-    `duration` is each slot's length.
+    Args:
+        states: The value indices, with shape `(rows, variables)`. `next_states` is alike.
+        actions: The number of each joint action, or `(rows, variables)` value indices, or `None`.
+            The attribute holds numbers, unless the joint actions are too many to number.
+        costs: The cost that was paid in each row.
+        sizes: Each state variable's number of values. By default, the largest index seen decides.
+        terminated: Whether the episode ended in each row.
+        metrics: Further columns of numbers, by name.
+        space: The state variables' names and values, as in `model.network.states`.
+        action_space: The same for the actions.
+        discount: The discount that `learn` and `estimate` use by default.
+        rewards: Whether the costs are negated rewards, so that results are reported in rewards.
+        timed: Whether the metric `duration` is each slot's length.
 
     >>> log = Log([[0], [1]], [1, 0], [0.5, 2.0], [[1], [0]])
     >>> len(log), log.sizes
@@ -103,6 +111,7 @@ class Log:
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """The number of values of each state variable."""
         return self.space.sizes
 
     @property
@@ -146,7 +155,7 @@ class Log:
         return replace(logs[0], metrics=metrics, **columns)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A pandas data frame of values: states, actions, cost, next states, then the rest."""
+        """Return a data frame of values: the states, actions, cost, next states, and the rest."""
         import pandas as pd
 
         def decoded(space: Space, multi_indices: np.ndarray, prefix: str = "") -> dict[str, Any]:

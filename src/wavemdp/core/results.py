@@ -81,7 +81,7 @@ class Result:
     notes: tuple[str, ...] = ()
 
     def value(self, time: int = 0, /, **state: Any) -> float:
-        """The cost-to-go of one state, given by its values."""
+        """The cost-to-go of one state, as in `value(queue=3)`. `time` is a horizon's slot."""
         return float(self.values.entry(state, time))
 
     def save(self, path: PathLike) -> None:
@@ -134,11 +134,15 @@ class _Criterion(Protocol):
 @storage.saved("solution", solved_under="goal")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Result):
-    """An exact answer: no value is off by more than `error_bound`.
+    """What `solve` and `evaluate` return: a `policy`, its `values` and `q`, and an `error_bound`.
 
-    Under the average criterion the bound is on `gain`, the long-run cost per slot. That is one
-    number, or an array over the states where it depends on where one starts. If slots have a
-    duration, the gain and the metrics are per unit of time.
+    `values` holds each state's cost-to-go, and `q` that of each state and action. `np.asarray`
+    builds either in full. No value is off by more than `error_bound`.
+
+    Under the average criterion the bound is on `gain`, the long-run cost per slot, and `values`
+    are relative to the first state. The gain is one number, or an array over the states if it
+    depends on where one starts. If slots have a duration, the gain and the metrics are per unit of
+    time.
     """
 
     error_bound: float
@@ -273,44 +277,68 @@ class Solution(Result):
 @storage.saved("learned")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Learned(Result):
-    """What a learner or an estimator made of `samples` real transitions.
+    """What `learn` and `estimate` return: a `policy`, its `values` and `q`, and some evidence.
 
-    `model` is the fitted model, for methods that fit one. `notes` say what was found. The
-    attributes after `samples` exist for the methods that report them.
+    `samples` counts the real transitions that `method` used. `model` is the fitted model, for the
+    methods that fit one. `notes` say in words what was found. Each further attribute exists only
+    for the methods and options that report it.
     """
 
     method: str
     samples: int
 
-    # Of the default methods:
     gain = _Detail[float | np.ndarray]()
+    """Under the average criterion: the estimated long-run cost per slot."""
     interval = _Detail[tuple[float, float]]()
+    """With `interval=`: a confidence interval for the policy's cost."""
     thin_share = _Detail[float]()
+    """The share of states in which some allowed action rests on fewer than 5 samples."""
     rollout_samples = _Detail[int]()
+    """The samples that were spent on `interval`."""
     log = _Detail[Log]()
+    """The transitions that were fitted."""
     paid = _Detail[np.ndarray]()
+    """With `online=True`: the cost that was paid in each slot."""
     achieved = _Detail[float]()
+    """The policy's start value or gain in the fitted model, where it was worked out."""
     baseline = _Detail[Policy]()
+    """From a log: the policy that wrote it, as given or as recovered."""
     baseline_achieved = _Detail[float]()
+    """From a log: the baseline's start value or gain in the fitted model."""
     departures = _Detail[np.ndarray]()
+    """From a log: the states where the policy leaves the baseline, most visited first."""
     metrics = _Detail[dict[str, float]]()
+    """With `subject_to`: the predicted mean of each bounded metric."""
     margins = _Detail[dict[str, float]]()
-    # Of the tabular learners, and of link learning:
+    """With `subject_to`: by how much each budget was tightened for the fit's error."""
     table_cells = _Detail[int]()
+    """Of a tabular method: the number of entries of one Q-table."""
     table_bytes = _Detail[int]()
+    """Of a tabular method: the memory of all its tables."""
     min_visits_reached = _Detail[bool]()
+    """With `min_visits`: whether every entry got its visits before the samples ran out."""
     virtual_samples = _Detail[int]()
+    """Of link learning: the steps of all virtual chains."""
     chains = _Detail[tuple[int, ...]]()
+    """Of link learning: the order of each chain."""
     chain_q = _Detail[list[StateArray]]()
+    """Of link learning: each chain's own Q-table."""
     q_it = _Detail[StateArray]()
+    """Of link learning: the Q-table that was fused round by round."""
     q_nonit = _Detail[StateArray]()
+    """Of link learning: the chains' last Q-tables, fused with the last weights."""
     weights = _Detail[np.ndarray]()
+    """Of link learning: the chains' weights over time, with a row for each of `weights_at`."""
     weights_at = _Detail[np.ndarray]()
-    # Of the sparse estimators:
+    """Of link learning: the number of real samples at each row of `weights`."""
     coefficients = _Detail[np.ndarray]()
+    """Of a sparse estimate: the coefficient of each wavelet."""
     support = _Detail[np.ndarray]()
+    """Of a sparse estimate: the wavelets whose coefficient is not zero."""
     sparsity = _Detail[int]()
+    """Of a sparse estimate: the number of wavelets in `support`."""
     error = _Detail[float]()
+    """Of `approximate`: the `estimation_error` of the approximation."""
 
     def act(self, observation: object, time: int | None = None) -> Any:
         """The action for an observation, both in the formats of the environment that was sampled.

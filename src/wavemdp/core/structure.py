@@ -42,10 +42,11 @@ class Group:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Structure(Decisions):
-    """Variables, limits and allowed actions and, if `known`, what depends on what.
+    """What a learner may know of a network: its variables, and what depends on what.
 
-    Dependence is as declared. So the structure stays the same when a model's costs change, or its
-    probabilities, as long as the same outcomes are possible.
+    It also holds the limits and the allowed actions, but no probability and no value of a cost.
+    So it stays the same when a model's costs or probabilities change, as long as the same
+    outcomes are possible. Make one with `Structure.of(model)`.
     """
 
     copies: list[list[list[str]]] = field(default_factory=list)  # part, copy, variable

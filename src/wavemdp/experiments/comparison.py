@@ -47,16 +47,27 @@ def compare(
     jobs: int | None = 1,
     dask: Scheduler = None,
 ) -> pd.DataFrame:
-    """Run methods on equal terms and score them exactly: a row for each method, budget and seed.
+    """Run several methods on one network, on equal terms, and score each against the optimum.
 
-    `model` is a `Model`, or a Gymnasium environment that has `P`. Learners are compared, beside
-    the myopic policy; for a chain, or under a `policy`, estimators are. `samples` is a list of
-    budgets or the last one, and `seeds` a list or a count. `jobs=None` uses every core, and `dask`
-    a scheduler. A run that fails leaves its message in the column `error`.
+    Returns a data frame with a row for each method, budget and seed. A run that fails leaves its
+    message in the column `error`. A model that is too large to solve is scored by simulation,
+    against the bound of `plan`.
 
-    A model that is too large for that is scored by simulation, and against the bound of `plan`.
+    Args:
+        model: A `Model`, or a Gymnasium environment that publishes its transitions as `P`.
+        methods: A list, or a dict by label, of the kinds below. By default these are the learners
+            "auto", "link" and "q", or else all the estimators. Learners are set beside the myopic
+            policy.
+        samples: A list of sample budgets, or the last budget of a curve.
+        seeds: A list of seeds, or their number.
+        policy: A policy whose cost-to-go is to be estimated. With one, or for a Markov chain,
+            estimators are compared instead of learners.
+        discount: As in `solve`, and so are `criterion` and `horizon`.
+        trajectory: The steps between restarts from a uniformly drawn state; `None` for one path.
+        jobs: The number of processes. `None` uses every core.
+        dask: The address of a Dask scheduler to run on, or a client of one.
 
-    `methods` is a list, or a dict by label, of any of these:
+    A method is any of these:
 
     - a method's name or `"plan"`, or `(name, {option: value})`;
     - a fixed policy: a rule, an array, a `Policy`, a priority rule or a saved plan;

@@ -70,18 +70,23 @@ def sweep(
     jobs: int | None = None,
     dask: Scheduler = None,
 ) -> pd.DataFrame:
-    """Run methods at every combination of parameter values: a row for each run and budget.
+    """Solve or learn a network at every combination of some parameters' values.
 
-    `model` is a function that returns a `Model`, a built-in name or a file. Each parameter has a
-    list of values, or one value. `methods` are those of `compare`, and `"exact"`. Each run's seed
-    comes from its parameters, method and repeat, so the numbers do not depend on where it ran.
+    Returns a data frame with a row for each run and budget. Each run's seed comes from its
+    parameters, method and repeat, so the numbers do not depend on where it ran. The arguments not
+    listed here are those of `compare`.
 
-    `subject_to` is that of `solve`, and a list of bounds is one more axis. Its columns are named as
-    in `airtime_at_most` and `throughput_at_least`.
-
-    With a folder `out`, every run is saved as it ends, and calling again runs only those that are
-    missing or failed. `table.attrs["skipped"]` counts the others. If the model or a method has
-    changed since, the folder is refused.
+    Args:
+        model: A function that returns a `Model`, a built-in name, or a Python file.
+        parameters: For each argument of that function, a list of values or one value.
+        methods: Those of `compare`, and `"exact"`, which solves the model.
+        samples: One sample budget for the learners, or a list of them.
+        seeds: The number of runs of each learner at each combination, or a list of their numbers.
+        subject_to: As in `solve`, but a list of bounds is one more axis. Its column is named as in
+            `airtime_at_most` and `throughput_at_least`.
+        out: A folder in which each run is saved as it ends. Calling again then runs only what is
+            missing or failed, and `table.attrs["skipped"]` counts the rest. If the model or a
+            method has changed since, the folder is refused.
 
     >>> import wavemdp as wm
     >>> table = wm.sweep(wm.models.arq, {"terminals": 1, "arrival": [0.1, 0.2]}, jobs=1)

@@ -29,12 +29,12 @@ _Written = Callable[[object], object]
 def export(
     policy: BasePolicy | Result | Plan, path: PathLike, *, name: str = "policy"
 ) -> int | None:
-    """Write a policy in the format that the suffix names: .csv, .tsv, .parquet, .json or .h.
+    """Write a policy, or a result's policy, to `path` as .csv, .tsv, .parquet, .json or a C header.
 
-    Tables and JSON have a row for each state and each action taken there; for a plan of many
-    parts, they have rows for each part. The identifiers of a C header begin with `name`, and the
-    bytes of its constant data are returned. Given a whole result, JSON and C also get the cuts of
-    the measurements that were binned.
+    Tables and JSON have a row for each state and each action taken there. For a plan of many parts,
+    they have rows for each part. A `path` that ends in .h gets a C header whose identifiers begin
+    with `name`, and the call then returns the bytes of its constant data. Given a whole result,
+    JSON and C also get the cut points of the measurements that were binned.
 
     >>> import tempfile, wavemdp as wm
     >>> result = wm.solve(wm.models.multi_access(transmitters=1))

@@ -119,7 +119,7 @@ def _reporting(model: Model, events: Sequence[str]) -> Model:
 
 
 def to_gymnasium(model: Model, *, trajectory: int | None = None) -> gymnasium.Env:
-    """An environment whose reward is minus the model's cost.
+    """Return a Gymnasium environment that simulates a model. Its reward is minus the cost.
 
     Observations and actions are value indices: `Discrete` for one variable, `MultiDiscrete` for
     several. Under a `limit`, the action is `Discrete` and numbers the joint actions that are left.

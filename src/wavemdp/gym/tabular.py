@@ -42,10 +42,12 @@ class UnfollowedTableError(ModelError):
 
 
 def from_gymnasium(env: Any, *, discount: float | None = None) -> Model:
-    """A model in rewards, from `env.unwrapped.P`. A time limit is not part of it.
+    """Return the exact `Model`, in rewards, of an environment that lists its transitions.
 
-    An environment whose wrappers or whose `step` depart from that table is refused.
-    The start is `initial_state_distrib` or, without that, the mix seen in 1,000 seeded resets.
+    They are read from `env.unwrapped.P`, and a time limit is left out. An environment whose
+    wrappers or whose `step` depart from that table is refused. The start is
+    `initial_state_distrib` or, without that, the mix seen in 1,000 seeded resets. `discount`
+    becomes the model's own.
 
     >>> import gymnasium, wavemdp as wm
     >>> model = wm.from_gymnasium(gymnasium.make("CliffWalking-v1"), discount=0.9)

@@ -1,4 +1,4 @@
-"""Figures. Each function returns a Matplotlib figure, and draws on `ax=` if given."""
+"""Figures. Each function returns a Matplotlib figure, and draws on the axes `ax` if given."""
 
 from wavemdp.plots.bounds import bound_curve
 from wavemdp.plots.curves import curves, panels

@@ -9,7 +9,9 @@ from wavemdp.plots.style import axes
 
 
 def bound_curve(plan: Plan, *, ax: Axes | None = None) -> Figure:
-    """What a plan's policy achieved and its bound, against time. The optimum lies between them.
+    """Plot what a plan's policy achieved, and its bound, against the time spent on planning.
+
+    The optimum lies between the two lines.
 
     >>> import wavemdp as wm
     >>> figure = bound_curve(wm.plan(wm.models.multi_access(transmitters=1)))

@@ -37,10 +37,11 @@ _LEAST_GAP = 1e-4  # the axis is linear below it, so that a gap of zero shows
 def curves(
     table: "pd.DataFrame", x: str | None = None, y: str | None = None, *, ax: Axes | None = None
 ) -> Figure:
-    """A line through each method's medians, in a band of 90% confidence.
+    """Plot a table from `compare` or `sweep`: a line through each method's medians over seeds.
 
-    `x` defaults to a sweep's first parameter, and otherwise to the budget. `y` defaults to the
-    first measure. A fixed policy, which has no budget, is a level line.
+    Each line lies in a band of 90% confidence. The column `x` defaults to a sweep's first
+    parameter, and otherwise to the budget. `y` defaults to the first measure. A fixed policy, which
+    has no budget, is a level line.
 
     >>> import wavemdp as wm
     >>> table = wm.compare(wm.models.multi_access(transmitters=1), ["q"], samples=1000, seeds=3)
@@ -97,7 +98,13 @@ def _draw(ax: Axes, line: "pd.DataFrame", x: str, y: str, label: str, number: in
 
 
 def panels(table: "pd.DataFrame", x: str | None = None, *ys: str) -> Figure:
-    """`curves` side by side with one legend: of the measures `ys`, or else of the main ones."""
+    """Plot `curves` side by side, one for each of the columns `ys`; by default, the main ones.
+
+    >>> import wavemdp as wm
+    >>> table = wm.sweep(wm.models.arq, {"terminals": 1, "arrival": [0.1, 0.2]}, jobs=1)
+    >>> len(panels(table, "arrival", "mean_throughput", "mean_backlog").axes)
+    2
+    """
     from wavemdp.summaries import headline
 
     ys = ys or tuple(headline(table))

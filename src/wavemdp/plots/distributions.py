@@ -21,7 +21,7 @@ _RAREST = 1e-6  # the chance at which a delay's tail is cut off
 def distribution_bars(
     distributions: pd.Series | Mapping[str, pd.Series], *, ax: Axes | None = None
 ) -> Figure:
-    """The probability of each value, from `Solution.distribution`.
+    """Plot a result of `Solution.distribution` as bars, or a dict of several by label.
 
     >>> import wavemdp as wm
     >>> result = wm.solve(wm.models.multi_access(transmitters=1))
@@ -46,7 +46,14 @@ def distribution_bars(
 def transient_curves(
     transients: pd.DataFrame | Mapping[str, pd.DataFrame], *metrics: str, ax: Axes | None = None
 ) -> Figure:
-    """The mean of some metrics in each slot, from `Solution.transient`; by default of all."""
+    """Plot the mean of some `metrics` in each slot; by default, of all.
+
+    `transients` is a result of `Solution.transient`, or a dict of several by label.
+
+    >>> import wavemdp as wm
+    >>> result = wm.solve(wm.models.multi_access(transmitters=1))
+    >>> figure = transient_curves(result.transient(20), "backlog")
+    """
     named, (figure, ax) = _named(transients, pd.DataFrame, "a result of transient"), axes(ax)
     for label, frame in named.items():
         for name in metrics or frame:
@@ -57,7 +64,14 @@ def transient_curves(
 
 
 def delay_tail(delays: Delay | Mapping[str, Delay], *, ax: Axes | None = None) -> Figure:
-    """The chance that a packet misses each deadline, from `Solution.delay`, on a log scale."""
+    """Plot the probability that a packet misses each deadline, on a log scale.
+
+    `delays` is a result of `Solution.delay`, or a dict of several by label.
+
+    >>> import wavemdp as wm
+    >>> result = wm.solve(wm.models.multi_access(transmitters=1))
+    >>> figure = delay_tail(result.delay("buffer_0", arrivals="arrived_0", departures="send_0"))
+    """
     named, (figure, ax) = _named(delays, Delay, "a result of delay"), axes(ax)
     for label, delay in named.items():
         late = delay.distribution.to_numpy()[:0:-1].cumsum()[::-1]

@@ -18,7 +18,14 @@ _MOST_POINTS = 3000  # more would not show, and would bloat a PDF
 def against_truth(
     estimate: Result | ArrayLike, exact: Solution, *, ax: Axes | None = None
 ) -> Figure:
-    """Estimated against exact values, for the likeliest states. Larger dots are likelier."""
+    """Plot estimated against exact values, with a larger dot for a state that is visited more.
+
+    `estimate` is a result or an array over the states, and `exact` comes from `evaluate`.
+
+    >>> import wavemdp as wm
+    >>> chain = wm.models.arq(terminals=1)
+    >>> figure = against_truth(wm.estimate(chain, method="td", seed=0), wm.evaluate(chain))
+    """
     guess, truth, weights = side_by_side(estimate, exact)
     shown = np.argsort(weights, kind="stable")[-_MOST_POINTS:]
     figure, ax = axes(ax)
@@ -30,7 +37,12 @@ def against_truth(
 
 
 def error_curve(errors: Mapping[int, float], label: str, *, ax: Axes | None = None) -> Figure:
-    """The error of one run against slots observed. The best constant scores 1."""
+    """Plot the error of one estimator against the slots that it has observed.
+
+    `errors` maps numbers of slots to values of `estimation_error`, and `label` names the line.
+
+    >>> figure = error_curve({100: 0.9, 1000: 0.4, 10_000: 0.1}, "td")
+    """
     instance("errors", errors, Mapping, "a dict of slots and errors")
     figure, ax = axes(ax)
     ax.plot(list(errors), list(errors.values()), "o-", label=plain(label))
@@ -42,7 +54,14 @@ def error_curve(errors: Mapping[int, float], label: str, *, ax: Axes | None = No
 
 
 def sorted_coefficients(result: Learned, *, ax: Axes | None = None) -> Figure:
-    """The sizes of a sparse result's wavelet coefficients, largest first, without the constant."""
+    """Plot the sizes of a sparse estimate's wavelet coefficients, largest first.
+
+    `result` comes from "lasso", "ls-cs" or `approximate`. The constant is left out.
+
+    >>> import wavemdp as wm
+    >>> chain = wm.models.arq(terminals=1)
+    >>> figure = sorted_coefficients(wm.approximate(chain, sparsity=5))
+    """
     if "coefficients" not in getattr(result, "details", {}):
         raise ModelError("Only the results of lasso, ls-cs and approximate have coefficients.")
     sizes = np.sort(np.abs(result.coefficients[np.setdiff1d(result.support, 0)]))[::-1]
@@ -54,7 +73,12 @@ def sorted_coefficients(result: Learned, *, ax: Axes | None = None) -> Figure:
 
 
 def sorted_values(result: Learned, *, ax: Axes | None = None) -> Figure:
-    """The estimated values in rising order, of all states or of a fixed sample of many."""
+    """Plot a result's values in rising order. Of many states, a fixed sample is shown.
+
+    >>> import wavemdp as wm
+    >>> chain = wm.models.arq(terminals=1)
+    >>> figure = sorted_values(wm.evaluate(chain))
+    """
     space = instance("result", result, Result, "a result").values.states
     if space.size <= _MOST_POINTS:
         multi_indices = space.multi_indices()
@@ -70,7 +94,15 @@ def sorted_values(result: Learned, *, ax: Axes | None = None) -> Figure:
 def estimate_overview(
     result: Learned, exact: Solution | None = None, errors: Mapping[int, float] | None = None
 ) -> Figure:
-    """Those of the plots above that apply, side by side."""
+    """Plot an estimate in up to three panels: its values, its error and its coefficients.
+
+    The first panel is `against_truth` if `exact` is given, and otherwise `sorted_values`. With
+    `errors` there is an `error_curve`, and a sparse estimate adds `sorted_coefficients`.
+
+    >>> import wavemdp as wm
+    >>> chain = wm.models.arq(terminals=1)
+    >>> figure = estimate_overview(wm.estimate(chain, method="td", seed=0))
+    """
     sparse = "coefficients" in instance("result", result, Result, "a result").details
     figure, panels = panel_grid(1 + bool(errors) + sparse, 3.6)
     if exact is None:

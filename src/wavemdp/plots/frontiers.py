@@ -14,7 +14,9 @@ from wavemdp.solvers.budgets.frontier import Frontier
 def frontier_curve(
     frontier: Frontier, others: Mapping[str, Solution] | None = None, *, ax: Axes | None = None
 ) -> Figure:
-    """The best cost against the budget, with `others`, such as evaluated heuristics, as points.
+    """Plot a result of `frontier`: the best cost against the budget.
+
+    `others` maps labels to results of `evaluate`, such as heuristics, which are drawn as points.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(transmitters=1)

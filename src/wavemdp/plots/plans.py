@@ -75,9 +75,13 @@ def _gains(policy: ScorePolicy, score: Tensor) -> Tensor:
 
 
 def against_bound(table: "pd.DataFrame", x: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """How far each method of a sweep is from the bound, against a parameter such as the users.
+    """Plot how far each method of a sweep is from the bound, against the parameter `x`.
 
     The table needs the column `bound_gap`, which plans and all simulated rows have.
+
+    >>> import wavemdp as wm
+    >>> table = wm.sweep("multi-access", {"transmitters": [1, 2]}, "plan", jobs=1)
+    >>> figure = against_bound(table)
     """
     figure, ax = axes(ax)
     curves(table, x, "bound_gap", ax=ax)

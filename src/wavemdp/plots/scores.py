@@ -18,9 +18,12 @@ _MOST_POINTS = 1000  # of one line; more would not show, and would swell a PDF
 def score_curve(
     scores: Mapping[int, Score], label: str, myopic: Score | None = None, *, ax: Axes | None = None
 ) -> Figure:
-    """Cost gap and policy error against real samples, beside the myopic policy's.
+    """Plot one learner's cost gap and policy error against the samples that it has used.
 
-    A given `ax` shows the cost gap alone.
+    `scores` maps numbers of samples to results of `score`, and `label` names the line. The score of
+    the `myopic` policy is drawn as a level line. A given `ax` shows the cost gap alone.
+
+    >>> figure = score_curve({100: Score(0.4, 0.2), 1000: Score(0.1, 0.01)}, "q")
     """
     for score in instance("scores", scores, Mapping, "a dict of samples and scores").values():
         instance("Each score", score, Score, "a result of score")
@@ -40,10 +43,11 @@ def score_curve(
 def regret_curve(
     results: Learned | Mapping[str, Learned], gain: float | None = None, *, ax: Axes | None = None
 ) -> Figure:
-    """The regret of online runs, by their labels: what each has paid beyond `gain` a slot.
+    """Plot the regret of online learning: the cost paid so far, less `gain` for each slot.
 
-    `gain` is the least long-run cost per slot; with rewards, minus the most reward. Without it, the
-    figure shows each run's mean cost per slot so far.
+    `results` is a result of `learn(online=True)` or of an `Agent`, or a dict of them by label.
+    `gain` is the least long-run cost per slot; with rewards, it is minus the most reward. Without
+    it, the figure shows the mean cost per slot so far.
 
     >>> import wavemdp as wm
     >>> run = wm.learn(wm.models.multi_access(transmitters=1), online=True, samples=100, seed=0)

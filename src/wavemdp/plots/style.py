@@ -76,7 +76,14 @@ def plain(text: object) -> str:
 
 
 def save(figure: Figure, path: PathLike) -> None:
-    """Write a figure atomically, in the format that the suffix names."""
+    """Write a figure to `path`, in the format that the suffix names, such as .png, .pdf or .svg.
+
+    A failure leaves an existing file as it was.
+
+    >>> import tempfile, wavemdp as wm
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     wm.plots.save(wm.plots.error_curve({100: 0.9, 1000: 0.4}, "td"), f"{folder}/error.svg")
+    """
     instance("figure", figure, Figure, "a Matplotlib figure")
     if as_path(path).suffix.lower()[1:] not in figure.canvas.get_supported_filetypes():
         raise DataError(f"Cannot draw to {path}: use .png, .pdf or .svg.")

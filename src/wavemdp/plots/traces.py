@@ -18,10 +18,13 @@ MOST_BARS = 6  # levels; a larger chain is drawn as a matrix
 
 
 def chain_fit(chain: FittedChain | FittedHiddenChain, *, ax: Axes | None = None) -> Figure:
-    """The trace with its cut points, over the transition probabilities with their intervals.
+    """Plot a result of `fit_chain`: the trace with its cut points, and the fitted probabilities.
 
-    On a given `ax`, only the probabilities are drawn. Those of a hidden chain are the chances of
-    each level in each hidden state.
+    For a plain chain these are the transition probabilities, with their intervals. For a hidden
+    chain they are those of each level in each hidden state. A given `ax` shows them alone.
+
+    >>> import wavemdp as wm
+    >>> figure = chain_fit(wm.fit_chain({"cqi": [3, 4, 9, 12, 10, 5, 8]}, "cqi", [7]))
     """
     instance("chain", chain, FittedChain | FittedHiddenChain, "a result of fit_chain")
     if ax is None:
@@ -44,9 +47,15 @@ def chain_fit(chain: FittedChain | FittedHiddenChain, *, ax: Axes | None = None)
 
 
 def replay_bars(result: "Replay", metric: str | None = None, *, ax: Axes | None = None) -> Figure:
-    """Metrics on the trace, for the policy and its baselines, with the model's prediction.
+    """Plot a result of `replay`: the policy and its baselines, with the model's prediction.
 
-    A given `ax` shows one `metric`: by default the total cost.
+    There is a panel for each of the first six metrics, or just for `metric`. A given `ax` shows
+    one: by default the total cost.
+
+    >>> import wavemdp as wm
+    >>> m = wm.models.multi_access(transmitters=1)
+    >>> replayed = wm.replay(m, wm.solve(m), {"channel_0": [0, 1, 2] * 9}, state="channel_0")
+    >>> figure = replay_bars(replayed, "backlog")
     """
     from wavemdp.traces.replay import Replay  # its reader is slow to import
 

@@ -65,7 +65,10 @@ class TraceSummary:
 
 
 def describe_trace(source: object, **reading: Unpack[Reading]) -> TraceSummary:
-    """Describe files or a data frame. The arguments are those of `fit_chain`.
+    """List a trace's columns, missing values and gaps, to see what is in it before fitting it.
+
+    `source` and the options of `Reading` are as in `fit_chain`. Returns a `TraceSummary`, which
+    prints as a table.
 
     >>> summary = describe_trace({"time": [0, 1, 2, 60, 61], "cqi": [7, 8, None, 8, 9]})
     >>> summary.runs, summary.columns[1].missing

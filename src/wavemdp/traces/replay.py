@@ -82,13 +82,23 @@ def replay(
     seed: Seed = None,
     **reading: Unpack[Reading],
 ) -> Replay:
-    """Run a policy in a model, with the fitted channel's levels read from `trace` instead.
+    """Run a policy in a model whose fitted channel follows a measured `trace` instead.
 
-    Of the trace that the channel was fitted on, only the rows held out are used, unless `seen`.
-    Another trace is used whole. It is read as the fit read its own, unless `column` or the options
-    of `Reading` say otherwise. `state` names the one variable to drive; if `fit_chain` did not make
-    it, give its `column` and `bins`. `baselines` adds policies or rules to the built-in ones.
-    A hidden channel follows the trace too, and a controller sees only what the model lets it.
+    Returns a `Replay`: the means per slot on the trace, beside the model's prediction and some
+    baselines. A hidden channel follows the trace too, and the policy sees only what the model lets
+    it see.
+
+    Args:
+        model: A model with a part from `fit_chain`.
+        policy: A policy, a result or a rule, as in `evaluate`.
+        trace: As the `source` of `fit_chain`. Of the trace that was fitted, only the rows that were
+            held out are used. Another trace is used whole.
+        state: The one variable to drive. If `fit_chain` did not make it, give `column` and `bins`.
+        column: Replaces the column that the fit read.
+        seen: Whether to use the rows that the fit saw, too.
+        baselines: Further policies or rules to compare with, by name.
+        seed: Fixes the other random events, which are the same for every policy.
+        **reading: Options of `Reading`, which replace those of the fit.
 
     >>> import wavemdp as wm
     >>> trace = {"cqi": [3, 3, 12, 12, 12] * 400}

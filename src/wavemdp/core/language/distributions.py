@@ -14,7 +14,7 @@ _SMALL_TAIL = 1e-6  # below this, 1 - sum(head) has fewer than ten good digits
 
 
 def bernoulli(p: float) -> dict[int, float]:
-    """1 with probability `p`, otherwise 0.
+    """Return the distribution that gives 1 with probability `p`, and otherwise 0.
 
     >>> bernoulli(0.25)
     {0: 0.75, 1: 0.25}
@@ -26,7 +26,7 @@ def bernoulli(p: float) -> dict[int, float]:
 
 
 def poisson(rate: float, cap: int) -> dict[int, float]:
-    """A Poisson count with mean `rate`; counts above `cap` become `cap`.
+    """Return the Poisson distribution with mean `rate`, in which counts above `cap` become `cap`.
 
     >>> {count: round(p, 3) for count, p in poisson(1.0, 2).items()}
     {0: 0.368, 1: 0.368, 2: 0.264}

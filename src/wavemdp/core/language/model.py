@@ -36,7 +36,9 @@ class Combined:
 
 
 def product(metric: str) -> Combined:
-    """A rule for a cost or metric: the product of `metric` over the copies. It stays factored.
+    """Return a rule for a cost or metric: the product of `metric` over the copies of a part.
+
+    No table over all the copies is built.
 
     >>> part = Model()
     >>> part.chain("link", [[0.9, 0.1], [0.3, 0.7]])
@@ -49,9 +51,10 @@ def product(metric: str) -> Combined:
 
 
 def total(name: str) -> Combined:
-    """A rule for an event, cost or metric: the sum of `name` over the copies, with no table.
+    """Return a rule for an event, cost or metric: the sum of `name` over the copies of a part.
 
-    `name` is a metric, or a state, action or event whose values are numbers.
+    `name` is a metric, or a state, action or event whose values are numbers. No table over all the
+    copies is built.
 
     >>> user = Model()
     >>> user.action("send", [0, 1])
@@ -66,12 +69,17 @@ def total(name: str) -> Combined:
 @storage.saved("model")
 @dataclass(eq=False, repr=False)
 class Model:
-    """A network described by small rules. Costs add up and are minimised.
+    """A network, declared as states, actions, random events and costs.
 
-    A rule is a function whose argument names say what it reads, and which returns a value or a
-    `{value: probability}` dict. It is tabulated when declared. `inputs=[names]` replaces the
-    argument names, and lets an array stand in for the function. With `rewards=True`, what
-    `cost` declares is maximised instead. `title` names the model in exported headers.
+    The methods that declare these take a *rule*: a function whose argument names say which
+    variables it reads, and which returns a value or a `{value: probability}` dict. A constant
+    value or dict is a rule too. Each rule is turned into a table when it is declared.
+    `inputs=[names]` replaces the argument names, and lets an array stand in for the function.
+
+    Args:
+        discount: The discount per slot, which calls use unless they are given another.
+        rewards: Whether what `cost` declares is maximised. By default it is minimised.
+        title: Names the model in exported C headers.
 
     >>> import wavemdp as wm
     >>> m = wm.Model(discount=0.9)
@@ -96,12 +104,23 @@ class Model:
             self.discount = number("discount", self.discount, 0, 1)
 
     def state(self, name: str, values: Iterable[Hashable]) -> None:
-        """Declare a state variable. `next` gives its dynamics."""
+        """Declare a state variable that takes the given `values`. Give its dynamics with `next`.
+
+        >>> m = Model()
+        >>> m.state("queue", range(11))
+        >>> m.state("radio", ["asleep", "awake"])
+        """
         self._claim(name, NEXT + str(name))
         self.edit().states[name] = _values(name, values)
 
     def action(self, name: str, values: Iterable[Hashable], *, sees: Inputs = None) -> None:
-        """Declare an action variable. With `sees`, it is chosen from those states alone."""
+        """Declare an action variable that takes the given `values`.
+
+        With `sees`, a list of states, the action is chosen from those states alone.
+
+        >>> m = Model()
+        >>> m.action("power", [0, 0.5, 1.0])
+        """
         self._claim(name)
         seen = None if sees is None else rules.as_names("sees", sees)
         for each in seen or ():
@@ -111,9 +130,9 @@ class Model:
             self.edit().sees[name] = seen
 
     def hide(self, *names: str) -> None:
-        """Let no policy see these states. A copied name stands for all its copies.
+        """Hide these states from every policy. A copied name stands for all its copies.
 
-        To be planned for, each needs a `start`, which is the policy's first belief.
+        `plan` needs a `start` for each hidden state, which is the policy's first belief.
 
         >>> m = Model(discount=0.9)
         >>> m.chain("channel", [[0.8, 0.2], [0.2, 0.8]])
@@ -133,12 +152,24 @@ class Model:
         declared.observed += knowledge.to_observe(declared, rules.as_names("observe", names))
 
     def input(self, name: str, values: Iterable[Hashable]) -> None:
-        """Declare a variable that whoever adds this part supplies."""
+        """Declare a variable of a part that the enclosing model supplies, under the same name.
+
+        >>> user = Model()
+        >>> user.input("senders", range(3))
+        >>> user.metric("collided", lambda senders: senders > 1)
+        """
         self._claim(name)
         self.edit().inputs[input_key(name)] = (_values(name, values), [name])
 
     def chain(self, name: str, matrix: Rule, values: Iterable[Hashable] | None = None) -> None:
-        """Declare a state that moves by its own transition matrix."""
+        """Declare a state that moves by its own transition matrix, whatever else happens.
+
+        `matrix[i, j]` is the probability of a move from the i-th of the `values` to the j-th. They
+        default to 0, 1, 2, ...
+
+        >>> m = Model()
+        >>> m.chain("channel", [[0.9, 0.1], [0.3, 0.7]], ["good", "bad"])
+        """
         _check_name(name)
         label = f"The matrix of {name!r}"
         matrix = matrix if hasattr(matrix, "tocsr") else rules.as_floats(label, matrix)
@@ -153,7 +184,12 @@ class Model:
         self.edit().tables[NEXT + name] = table
 
     def event(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
-        """Declare something that happens inside the slot."""
+        """Declare something that happens within a slot, such as an arrival, for rules to read.
+
+        >>> m = Model()
+        >>> m.action("send", [0, 1])
+        >>> m.event("delivered", lambda send: {1: 0.8, 0: 0.2} if send else 0)
+        """
         self._claim(name)
         label = f"Event {name!r}"
         if isinstance(rule, Combined) and not rule.multiply:
@@ -164,7 +200,16 @@ class Model:
             self.edit().tables[name] = table
 
     def next(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
-        """Give a state's value in the next slot. None is needed where the episode stops."""
+        """Give the rule for the value of the state `name` in the next slot.
+
+        Later rules can read that value as `next_<name>`. It need not be valid where the episode
+        stops.
+
+        >>> m = Model()
+        >>> m.state("age", range(1, 11))
+        >>> m.event("heard", {True: 0.3, False: 0.7})
+        >>> m.next("age", lambda age, heard: 1 if heard else min(age + 1, 10))
+        """
         values = choose("state", name, self.declared.states)
         if NEXT + name in self.declared.tables:
             raise ModelError(f"State {name!r} has two next rules.")
@@ -172,12 +217,17 @@ class Model:
         self.edit().tables[NEXT + name] = table
 
     def cost(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
-        """Add a term to the cost of a slot."""
+        """Add a named term to the cost of a slot. The sum of all such terms is minimised.
+
+        >>> m = Model()
+        >>> m.state("queue", range(11))
+        >>> m.cost("holding", lambda queue: 0.5 * queue)
+        """
         self._measure("Cost", name, rule, inputs)
         self.edit().costs.append(name)
 
     def metric(self, name: str, rule: Rule, *, inputs: Inputs = None) -> None:
-        """Declare a number that is reported, and open to constraints, but not minimised."""
+        """Declare a number that results report and `subject_to` can bound, but that is no cost."""
         self._measure("Metric", name, rule, inputs)
 
     def duration(self, rule: Rule, *, inputs: Inputs = None) -> None:
@@ -197,7 +247,13 @@ class Model:
         declared.durations.append(DURATION)
 
     def allow(self, rule: Rule, *, inputs: Inputs = None) -> None:
-        """Keep only the actions for which `rule` holds."""
+        """Allow only the actions for which `rule` is true. It reads visible states and actions.
+
+        >>> m = Model()
+        >>> m.state("battery", range(5))
+        >>> m.action("send", [0, 1])
+        >>> m.allow(lambda battery, send: send <= battery)
+        """
         self._test("allow", rule, inputs)
 
     def limit(
@@ -207,9 +263,10 @@ class Model:
         at_most: float | None = None,
         at_least: float | None = None,
     ) -> None:
-        """Bound a sum in every slot: of numeric actions, or of metrics that are not random.
+        """Keep a sum between `at_least` and `at_most` in every slot.
 
-        A copied name stands for all its copies.
+        `names` are numeric actions, or metrics that the state and the action determine. A copied
+        name stands for all its copies.
 
         >>> user = Model()
         >>> user.chain("channel", [[0.9, 0.1], [0.3, 0.7]])
@@ -232,15 +289,33 @@ class Model:
         self.edit().limits.append(Limit(label, keys, low, high))
 
     def valid(self, rule: Rule, *, inputs: Inputs = None) -> None:
-        """Keep only the states for which `rule` holds."""
+        """Keep only the states for which `rule` is true. The next rules must lead to no other.
+
+        >>> m = Model()
+        >>> m.state("calls", range(9))
+        >>> m.state("video", range(3))
+        >>> m.valid(lambda calls, video: calls + 4 * video <= 8)
+        """
         self._test("valid", rule, inputs)
 
     def stop(self, rule: Rule, *, inputs: Inputs = None) -> None:
-        """End the episode after this slot's cost when `rule` holds."""
+        """End the episode in a slot in which `rule` is true. That slot's cost is still paid.
+
+        >>> m = Model()
+        >>> m.event("delivered", {True: 0.8, False: 0.2})
+        >>> m.stop(lambda delivered: delivered)
+        """
         self._test("stop", rule, inputs)
 
     def start(self, /, **values: object) -> None:
-        """Set where states start: each a value or a distribution. A copied name sets all copies."""
+        """Give states their value in the first slot, or a `{value: probability}` dict.
+
+        A copied name sets all its copies. A state that is not set starts at its first valid value.
+
+        >>> m = Model()
+        >>> m.chain("channel", [[0.9, 0.1], [0.3, 0.7]])
+        >>> m.start(channel={0: 0.75, 1: 0.25})
+        """
         states, start = Space(self.declared.states), dict[str, dict[int, float]]()
         for name, given in values.items():
             try:
@@ -252,7 +327,10 @@ class Model:
         self.edit().start.update(start)
 
     def add(self, part: "Model | Sequence[Model]", *, copies: int | None = None) -> None:
-        """Add a part under its own names, or number several: `copies` of one, or a list.
+        """Add another model as a part of this one.
+
+        A single part keeps its own names. With `copies`, or with a list of parts, the names of each
+        get a number: `queue_0`, `queue_1`, and so on.
 
         >>> from wavemdp.models import random_walk
         >>> m = Model()
@@ -281,7 +359,7 @@ class Model:
         _ = self.network
 
     def copy(self) -> "Model":
-        """A model that can be extended without changing this one."""
+        """Return a copy that can be extended without changing this model."""
         return Model(
             self.discount, rewards=self.rewards, title=self.title, declared=self.declared.copy()
         )

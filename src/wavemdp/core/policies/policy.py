@@ -19,9 +19,10 @@ from wavemdp.core.support.files import PathLike
 
 
 class BasePolicy(ABC):
-    """Anything that acts. States and actions are value indices, one for each variable.
+    """What every kind of policy can do: be called on a state, run as a controller, and be saved.
 
-    A policy without memory defines `distribution`. One with memory also overrides `controller`.
+    A subclass without memory defines `distribution`, in which a state or an action has one value
+    index for each variable. One with memory also overrides `controller`.
     """
 
     actions: Space
@@ -60,7 +61,7 @@ class BasePolicy(ABC):
         return dict(zip(keys, chances.tolist(), strict=True))
 
     def controller(self, seed: Seed = None) -> "Controller":
-        """An object that runs the policy slot by slot, in a loop of your own.
+        """Return a `Controller`, which runs the policy slot by slot. `seed` fixes its draws.
 
         >>> import wavemdp as wm
         >>> policy = wm.solve(wm.models.multi_access(transmitters=1)).policy
@@ -75,7 +76,15 @@ class BasePolicy(ABC):
 
 
 class Controller:
-    """A policy at work. It holds the memory, which here is the time, and draws random choices."""
+    """Runs a policy slot by slot, in a loop of your own. `policy.controller()` makes one.
+
+    It holds the policy's memory, if there is any, counts the slots, and draws the random choices.
+
+    >>> import wavemdp as wm
+    >>> controller = wm.solve(wm.models.multi_access(transmitters=1)).policy.controller(seed=0)
+    >>> controller.act(buffer_0=9, channel_0=0), controller.time
+    (1, 1)
+    """
 
     def __init__(self, policy: BasePolicy, rng: np.random.Generator) -> None:
         self._policy, self._rng, self.time = policy, rng, 0
@@ -105,11 +114,11 @@ def action_value(actions: Space, multi_index: np.ndarray) -> Any:
 @storage.saved("policy")
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy(BasePolicy):
-    """A table of what to do in each state.
+    """A policy that is a table of what to do in each state. Call it with a state's values.
 
-    `choices` holds flat action numbers, or a row of probabilities for each state. `guessed`
-    marks a policy learned without knowing which actions are allowed: where a model forbids its
-    choice, it takes the first allowed action.
+    `choices` holds the number of the joint action for each state, or a row of probabilities.
+    `guessed` marks a policy that was learned without knowing which actions are allowed: where a
+    model forbids its choice, it takes the first allowed action.
 
     A `schedule` lists phases, each with deterministic choices and a length in slots. Controllers
     and simulations then follow the phases in turn, from the start of the run, in place of

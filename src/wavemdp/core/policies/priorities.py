@@ -23,7 +23,10 @@ _NUDGE = 2.0**-50  # a few units of rounding: it orders equal scores, and no oth
 
 @dataclass(frozen=True)
 class Priority:
-    """What `priority` returns. Every call that takes a policy fits it to its own model."""
+    """A rule that scores the parts of a network, as `priority` returns it.
+
+    Pass it to any call that takes a policy. To call it yourself, first give it a model with `on`.
+    """
 
     rule: ScoreRule | tuple[ScoreRule, ...]
 

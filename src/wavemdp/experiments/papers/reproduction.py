@@ -55,15 +55,25 @@ def reproduce(
     dask: Scheduler = None,
     force: bool = False,
 ) -> pd.DataFrame:
-    """Write the figures of "link-learning" or "sparse-estimation", and judge the paper's claims.
+    """Draw the figures of one of two papers, and set each of its claims beside what was measured.
 
-    Each figure goes to the folder `out`, by default named after the paper, as PNG, PDF and CSV.
-    The table returned, also saved as claims.csv, sets each claim beside what was measured,
-    and its `attrs["failures"]` lists why any runs failed.
+    Returns the claims as a data frame, which is also saved as claims.csv. Its `attrs["failures"]`
+    lists why any runs failed.
 
-    `model` replaces the paper's network, as in `sweep`, or is a `Model`. For link learning,
-    `sizes` is a grid of the parameters that make it grow. For estimation, a model with actions
-    follows `policy`, by default the optimal one. `quick` takes fewer seeds and samples.
+    Args:
+        paper: "link-learning" or "sparse-estimation".
+        model: Replaces the paper's network. It is a `Model`, or is given as in `sweep`.
+        parameters: The arguments of the function that makes the network.
+        out: The folder for the figures, as PNG, PDF and CSV. It defaults to the paper's name.
+        quick: Whether to take fewer seeds and samples.
+        sizes: For link learning, lists of values of the parameters that make the network grow.
+        policy: For estimation, the policy to follow. It defaults to the optimal one.
+        samples: Replaces the sample budget, and `seeds` the number of seeds.
+        jobs: As in `compare`, and so is `dask`.
+        force: Whether to write into a folder that holds results already.
+
+    >>> import wavemdp as wm
+    >>> claims = wm.reproduce("sparse-estimation", quick=True)  # doctest: +SKIP
     """
     chosen = choose("paper", paper, PAPERS)
     seeds = whole("seeds", _or(seeds, _QUICK_SEEDS if quick else chosen.seeds), 1, 1000)

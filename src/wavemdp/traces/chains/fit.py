@@ -64,19 +64,22 @@ def fit_chain(
     hidden: int | None = None,
     **reading: Unpack[Reading],
 ) -> FittedChain | FittedHiddenChain:
-    """Fit a Markov chain to a column of a file, a folder, a glob, a list of them, or a frame.
+    """Fit a Markov chain to one column of a measured trace, such as a channel's quality.
 
-    `bins` are cut points, each belonging to the bin above it, or a number of equally full levels.
-    Text, and numbers with few values, need none. The state is called `name`; its values are the
-    bins' numbers from 0, or else the column's own.
+    Returns a `FittedChain`, which is a part for `Model.add` and prints the evidence for the fit. No
+    step is counted across a missing value or a gap, or from one file or user to another.
 
-    No step is counted across a missing value or a gap, or from one file or `by` user to another.
-    `holdout` is the share of the files, or in one file of each user's last rows, that is kept
-    from the fit for `replay`. With a `slot` and no column, the number of rows in each slot is
-    fitted. `Reading` lists these and the other options, such as `where` and `encoding`.
-
-    With `hidden=k`, the state is hidden and has k values, as in a Gilbert-Elliott channel. The
-    column's level is then the event `<name>_level`, whose chances depend on that state.
+    Args:
+        source: A file, a folder, a glob, a list of them, a data frame, or a dict of columns.
+        column: The column to fit. With a `slot` and no column, the rows in each slot are counted.
+        bins: Cut points, each of which belongs to the bin above it, or a number of equally full
+            levels. Text, and numbers with few values, need none.
+        name: The name of the state. Its values are the bins' numbers from 0, or else the column's.
+        holdout: The share of the files, or in one file of each user's last rows, that is kept from
+            the fit for `replay`.
+        hidden: A number of hidden states, such as 2 for a Gilbert-Elliott channel. The result is
+            then a `FittedHiddenChain`, in which the column's level is the event `<name>_level`.
+        **reading: The options of `Reading`, such as `by`, `where` and `encoding`.
 
     >>> import wavemdp as wm
     >>> chain = wm.fit_chain({"CQI": [3, 4, 9, 12, None, 10, 5, 8]}, "CQI", bins=[7])

@@ -64,12 +64,21 @@ class MeasuredTable(Table):
 @saved("fitted chain")
 @dataclass(eq=False, repr=False, kw_only=True)
 class FittedChain(Model):
-    """A channel fitted from a trace: a part for `Model.add`, with the evidence behind it.
+    """A Markov chain that `fit_chain` fitted to a trace. Add it to a model with `Model.add`.
 
-    `counts[i, j]` is the number of steps seen from level i to level j. `missing` includes the
-    `placeholders`. `preview` holds row numbers and the column's values there, for plots. `skipped`
-    counts the lines that held no data. `user_counts[u]` are the counts of `users[u]` alone: the
-    users of `by`, or else the files.
+    Attributes:
+        counts: `counts[i, j]` is the number of steps seen from level i to level j.
+        held_out: How well the chain predicts later rows, beside an i.i.d. channel.
+        missing: The number of missing values, the `placeholders` such as 2147483647 included.
+        runs: The number of unbroken stretches of rows, which `gaps` in time may part.
+        time: The time column. `step` is its median step, in seconds if `unit` is "s".
+        skipped: The number of lines that held no data.
+        users: The users that `by` told apart, or else the files. `user_counts` has their counts.
+        preview: Some row numbers and the column's values there, for plots.
+
+    >>> import wavemdp as wm
+    >>> wm.fit_chain({"link": ["up", "up", "down", "up"]}, "link").matrix.tolist()
+    [[0.0, 1.0], [0.5, 0.5]]
     """
 
     name: str

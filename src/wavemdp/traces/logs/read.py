@@ -71,15 +71,23 @@ def read_log(
     structure: Model | None = None,
     **reading: Unpack[Reading],
 ) -> Log:
-    """Read transitions from a file, a folder, a glob, a list of them, or a data frame.
+    """Read a table of recorded states, actions and costs, and return it as a `Log` to learn from.
 
-    Each argument names columns; several costs add up. A table written by `Log.save` needs none.
-    Next states come from the `next_state` columns, by default `next_<state>`, or else from the
-    following row, within the runs that `by`, `time` and `step` give as in `fit_chain`. `bins`
-    maps columns to cut points or numbers of levels. With a `structure`, variables take that
-    model's values, seen or not. Rows with a missing cell are left out, with a warning. With a
-    `slot`, a state or an action is that of the slot's first row, and its costs add up. `Reading`
-    lists the other options.
+    A table that `Log.save` wrote needs no argument but `source`. Rows with a missing cell are left
+    out, with a warning.
+
+    Args:
+        source: A file, a folder, a glob, a list of them, a data frame, or a dict of columns.
+        state: The column of the state, or a list of columns. `action` is alike.
+        cost: The column of the cost. Several add up.
+        reward: The same for rewards, in place of `cost`.
+        next_state: The columns of the next state, by default `next_<state>`. Without them, it is
+            that of the following row, unless a gap or another user comes between.
+        terminated: The column that is true where an episode ends.
+        bins: For some columns, cut points or a number of levels.
+        structure: A model whose variables' values are used, whether or not the log shows them all.
+        **reading: The options of `Reading`. With a `slot`, the state and the action are those of
+            the slot's first row, and its costs add up.
 
     >>> import wavemdp as wm
     >>> table = {"snr": [2.5, 9.1, 7.7], "send": [0, 1, 1], "delay": [3, 1, 2]}
