@@ -8,6 +8,7 @@ nav:
       - Overview: index.md
       - Which method: methods.md
       - "Tutorial: from a trace to firmware": tutorial.md
+      - Gallery of examples: gallery.md
   - Model and solve:
       - Define a model: models.md
       - Solve: solve.md

@@ -1,4 +1,7 @@
-"""Throughput per second when rates take different airtime, for each budget on the mean power."""
+"""Throughput per second when rates take different airtime, for each budget on the mean power.
+
+python examples/airtime.py
+"""
 
 import wavemdp as wm
 

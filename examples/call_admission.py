@@ -1,4 +1,7 @@
-"""Call admission in continuous time: keep the last of 12 lines for voice, which pays more."""
+"""Call admission in continuous time: keep the last of 12 lines for voice, which pays more.
+
+python examples/call_admission.py
+"""
 
 import wavemdp as wm
 

@@ -1,4 +1,7 @@
-"""A cap that hides the truth: with a delivery in one slot of 70, the mean age is 70."""
+"""A cap that hides the truth: with a delivery in one slot of 70, the mean age is 70.
+
+python examples/capped_age.py
+"""
 
 import wavemdp as wm
 

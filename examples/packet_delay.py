@@ -1,4 +1,7 @@
-"""What waiting for a good channel does to a queue, to its first slots, and to a packet's delay."""
+"""What waiting for a good channel does to a queue, to its first slots, and to a packet's delay.
+
+python examples/packet_delay.py
+"""
 
 import matplotlib.pyplot as plt
 

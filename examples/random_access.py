@@ -1,4 +1,7 @@
-"""Three nodes share a channel, and each sees only its own queue and fading."""
+"""Three nodes share a channel, and each sees only its own queue and fading.
+
+python examples/random_access.py
+"""
 
 import wavemdp as wm
 
