@@ -1,4 +1,4 @@
-"""Everything that a model has declared, and how a part's declarations join the whole.
+"""Everything that a model has declared.
 
 Every quantity has a *key*. That of a state, action or event is its name, and that of a state's
 next value is `next_<name>`. Other tables have *private* keys, which contain a '#' so that no
@@ -6,16 +6,15 @@ user's name can clash with them.
 """
 
 import copy
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 
 from wavemdp.core.factors.tables import Table, Values
-from wavemdp.core.language.rules import TRUTH, Argument, tabulate
+from wavemdp.core.language.rules import Argument, tabulate
 from wavemdp.core.language.space import MOST_SHOWN, bare, folded
 from wavemdp.core.language.totals import Total
 from wavemdp.core.support.errors import ModelError, unknown
@@ -76,7 +75,7 @@ class Part:
 @saved("addition")
 @dataclass(frozen=True, eq=False)
 class Addition:
-    """One call of `Declarations.include`, which a saved file holds in place of what it added."""
+    """One call of `joining.include`, which a saved file holds in place of what it added."""
 
     members: "Sequence[Declarations]"
     numbered: bool
@@ -112,74 +111,15 @@ class Declarations:
     additions: list[Addition] = field(default_factory=list, init=False)
 
     def to_file(self) -> dict[str, object]:
-        """The model's own entries and the additions, so that copies are saved once."""
-        own: dict[str, object] = {"additions": self.additions, "start": self.start}
-        for name in _JOINED:
-            entries = getattr(self, name)
-            added = {place for each in self.additions for place in each.spans.get(name, ())}
-            left = [entry for place, entry in enumerate(entries) if place not in added]
-            own[name] = {key: entries[key] for key in left} if isinstance(entries, dict) else left
-        return own
+        from wavemdp.core.language.stored import own_entries  # which needs this class
 
-    @classmethod
-    def from_file(cls, additions: Sequence[Addition] = (), **own: Any) -> "Declarations":
-        """Put the model's own entries back between those of its additions.
+        return own_entries(self)
 
-        Format 1 has no additions: its parts are among the model's own entries. It gives the kind
-        of a test only in its key, as in "allow#test3".
-        """
-        declared, given = cls(), cls(**own)
-        if "test_kinds" not in own:
-            given.test_kinds = {
-                key: kind
-                for kind in get_args(Test)
-                for key in given.tables
-                if key.startswith(f"{kind}#test")
-            }
-        waiting = {name: iter(getattr(given, name)) for name in _JOINED}
+    @staticmethod
+    def from_file(**entries: Any) -> "Declarations":
+        from wavemdp.core.language.stored import rejoined
 
-        def fill(name: str, length: int | None) -> None:
-            mine, theirs = getattr(declared, name), getattr(given, name)
-            more = itertools.islice(waiting[name], None if length is None else length - len(mine))
-            _extend(mine, {key: theirs[key] for key in more} if isinstance(mine, dict) else more)
-
-        for each in additions:
-            for name, span in each.spans.items():
-                fill(name, span.start)
-            declared.include(each.members, each.numbered, each.pooled)
-        for name in _JOINED:
-            fill(name, None)
-        declared.start = given.start
-        declared._verify(given)
-        return declared
-
-    def _verify(self, own: "Declarations") -> None:
-        """Check the entries of a file that no part has checked. Kernels follow indices blindly."""
-
-        def fits(key: str, size: int) -> bool:
-            return len(self.values(key)) == size > 0
-
-        for key, table in own.tables.items():
-            _require(fits(key, len(table.values)), key)
-            _require(all(map(fits, table.parents, table.rows.data.shape)), key)
-        for key, total in own.totals.items():
-            _require(all(map(fits, total.parents, map(len, total.steps))), key)
-        for name, terms in own.measures.items():
-            tables = {id(t.values): t for t in (self.tables[key] for term in terms for key in term)}
-            _require(all(terms) and all(np.isfinite(t.values).all() for t in tables.values()), name)
-        for key, kind in own.test_kinds.items():
-            _require(tuple(self.tables[key].values) == TRUTH and kind in get_args(Test), key)
-        for name, start in own.start.items():
-            _require(
-                all(i in range(len(self.states[name])) and p > 0 for i, p in start.items()), name
-            )
-        copied = [*own.groups.values(), *(each for copies in own.copies for each in copies)]
-        for keys in *copied, *(limit.keys for limit in own.limits), own.states, own.actions:
-            _require(all(isinstance(key, str) and len(self.values(key)) for key in keys), "a name")
-        _require(all(name in self.measures for name in own.costs + own.durations), "the costs")
-        _require(set(own.hidden) <= self.states.keys(), "hide")
-        _require(all(map(self.is_event, own.observed)), "observe")
-        _require(own.sees.keys() <= self.actions.keys(), "sees")
+        return rejoined(**entries)
 
     def copy(self) -> "Declarations":
         """Declarations that can be extended without changing these. Tables are shared."""
@@ -321,109 +261,3 @@ class Declarations:
                 bound.tables[key] = replace(shared[pair].renamed({"": source}), values=values)
                 del bound.inputs[key]
         return bound
-
-    def include(self, members: Sequence["Declarations"], numbered: bool, pooled: bool) -> None:
-        """Add parts, with `_0`, `_1`, ... after their names if they are `numbered`.
-
-        Learners share samples among `pooled` parts. A clash of names changes nothing.
-        """
-        added, bound = Declarations(), {id(each): each.bound() for each in dict.fromkeys(members)}
-        local_names = {key: each.names() for key, each in bound.items()}
-        serial = len(self.tables) + len(self.inputs)  # differs for each call that adds any
-        groups: dict[str, list[str]] = {}
-        sums: dict[str, Measure] = {}
-        for number, member in enumerate(members):
-            part, suffix = bound[id(member)], f"_{number}" if numbered else ""
-            local = *part.states, *part.tables, *part.inputs
-            names = {key: f"{key}/{serial}.{number}" for key in local}
-            names |= {name: name + suffix for name in local_names[id(member)]}
-            added._take(part, suffix, names)
-            if not numbered:
-                added.parts += [
-                    replace(each, names={key: names[was] for key, was in each.names.items()})
-                    for each in part.parts
-                ]
-                continue
-            # A next value that the part leaves to the whole is not the part's own.
-            lacking = {NEXT + name for name in part.states} - part.tables.keys()
-            own = {key: names[key] for key in names if key not in lacking} if lacking else names
-            added.parts.append(Part(part, suffix, own))
-            for name, keys in part._bare_names(local_names[id(member)]):
-                groups.setdefault(name, []).extend(names[key] for key in keys)
-            for name in part.measures:
-                stem, _, digits = name.rpartition("_")
-                if not (digits.isdigit() and stem in part.measures):
-                    sums.setdefault(name, []).extend(added.measures[name + suffix])
-        added.claim(groups, sums)
-        added.groups |= groups
-        added.measures |= sums
-        if pooled:
-            variables = [*members[0].states, *members[0].actions]
-            added.copies.append([[each.key(name) for name in variables] for each in added.parts])
-        self.claim([*added.names(), *added.groups], added.measures)
-        spans = {}
-        for name in _JOINED:
-            mine, theirs = getattr(self, name), getattr(added, name)
-            spans[name] = range(len(mine), len(mine) + len(theirs))
-            _extend(mine, theirs)
-        self.start |= added.start
-        self.parts += added.parts
-        self.additions.append(Addition(members, numbered, pooled, spans))
-
-    def _bare_names(self, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-        """The names that gather the copies of this part, each with the keys that it gathers.
-
-        Those of the part's own copies are left out, since `x_0` will mean the `x` of copy 0.
-        """
-        inner = {key for keys in self.groups.values() for key in keys}
-        yield from ((name, [name]) for name in names if name not in inner)
-        yield from self.groups.items()
-
-    def _take(self, part: "Declarations", suffix: str, names: Mapping[str, str]) -> None:
-        """Add one part, whose keys become those in `names`."""
-
-        def keys(local: Iterable[str]) -> list[str]:
-            return [names[key] for key in local]
-
-        of_copy = f" of copy {suffix[1:]}" if suffix else ""
-        self.states |= {names[name]: values for name, values in part.states.items()}
-        self.actions |= {names[name]: values for name, values in part.actions.items()}
-        for key, table in part.tables.items():
-            rows = table.rows.renamed(names)
-            self.tables[names[key]] = replace(table, label=table.label + of_copy, rows=rows)
-        for key, total in part.totals.items():
-            self.totals[names[key]] = total.renamed(names)
-        for key, (values, candidates) in part.inputs.items():
-            own = [name + suffix for name in candidates if suffix]
-            self.inputs[names[key]] = (values, own + candidates)
-        for name, terms in part.measures.items():
-            self.measures[name + suffix] = [keys(term) for term in terms]
-        for name, members in part.groups.items():
-            self.groups[name + suffix] = keys(members)
-        for limit in part.limits:
-            renamed = tuple(keys(limit.keys))
-            self.limits.append(replace(limit, label=limit.label + of_copy, keys=renamed))
-        self.test_kinds |= {names[key]: kind for key, kind in part.test_kinds.items()}
-        self.costs += [name + suffix for name in part.costs]
-        self.durations += [name + suffix for name in part.durations]
-        self.hidden += keys(part.hidden)
-        self.observed += keys(part.observed)
-        self.sees |= {names[action]: keys(part.seen(action)) for action in part.sees}
-        self.start |= {names[name]: start for name, start in part.start.items()}
-        self.copies += [[keys(each) for each in copies] for copies in part.copies]
-
-
-# The fields to which parts only ever append. A start, by contrast, can be set again.
-_JOINED = [each.name for each in fields(Declarations) if each.init and each.name != "start"]
-
-
-def _extend(entries: dict[str, object] | list[object], more: Any) -> None:
-    if isinstance(entries, dict):
-        entries.update(more)
-    else:
-        entries.extend(more)
-
-
-def _require(holds: object, name: str) -> None:
-    if not holds:
-        raise ValueError(f"the entry for {shown(name)!r} is inconsistent")

@@ -12,6 +12,7 @@ from wavemdp.core.factors.tables import Table, identity
 from wavemdp.core.language import knowledge, rules
 from wavemdp.core.language.declarations import NEXT, Declarations, Limit, Test, input_key, shown
 from wavemdp.core.language.distributions import normalised
+from wavemdp.core.language.joining import include
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.rules import Rule
 from wavemdp.core.language.space import Space, Values
@@ -352,7 +353,7 @@ class Model:
         members *= 1 if copies is None else whole("copies", copies, 1, MOST_COPIES)
         whole("The number of parts", len(members), 1, MOST_COPIES)
         pooled = copies is not None
-        self.edit().include(members, pooled or parts[0] is not part, pooled)
+        include(self.edit(), members, pooled or parts[0] is not part, pooled)
 
     def check(self) -> None:
         """Raise `ModelError` if a rule can fail. Every use of the model does this first."""
