@@ -101,7 +101,7 @@ def numbers(thing):
         parts = [thing.samples, thing.discount, thing.value(age=[1] * 12) // 10]
     elif isinstance(thing, wm.Policy):
         parts = [thing.probabilities()]
-    elif hasattr(thing, "achieved"):
+    elif isinstance(thing, wm.Plan | wm.Simulated):
         parts = [thing.achieved, thing.interval, list(thing.metrics.values())]
         if isinstance(thing, wm.Plan):  # its policy, by the first action that it takes
             visible = {name: values[-1] for name, values in thing.model.network.visible.items()}
