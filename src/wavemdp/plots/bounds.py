@@ -27,5 +27,5 @@ def bound_curve(plan: Plan, *, ax: Axes | None = None) -> Figure:
     shown = *achieved[early:], *bound[early:]
     if early and (margin := (max(shown) - min(shown)) / 4):
         ax.set_ylim(min(shown) - margin, max(shown) + margin)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     return figure

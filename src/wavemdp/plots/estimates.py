@@ -110,7 +110,7 @@ def estimate_overview(
     else:
         against_truth(result, exact, ax=panels.pop(0))
     if errors:
-        error_curve(errors, result.method, ax=panels.pop(0))
+        error_curve(errors, getattr(result, "method", "estimate"), ax=panels.pop(0))
     if sparse:
         sorted_coefficients(result, ax=panels.pop(0))
     return figure

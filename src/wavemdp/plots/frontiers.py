@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wavemdp.core.results import Solution
-from wavemdp.core.support.errors import instance
+from wavemdp.core.support.errors import choose, instance
 from wavemdp.plots.style import axes, plain
 from wavemdp.solvers.budgets.frontier import Frontier
 
@@ -30,7 +30,7 @@ def frontier_curve(
     ax.plot(frontier.budgets, frontier.costs, "o-", markersize=3.5, label="optimal")
     for label, result in (others or {}).items():
         cost = sum(result.metrics[name] for name in result.model.network.declared.costs)
-        ax.plot(result.metrics[frontier.metric], cost, "s", label=plain(label))
+        ax.plot(choose("metric", frontier.metric, result.metrics), cost, "s", label=plain(label))
     ax.set(xlabel=plain(frontier.metric), ylabel=plain(frontier.objective))
     if others:
         ax.legend(frameon=False)

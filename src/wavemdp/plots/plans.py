@@ -8,11 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wavemdp.core.factors.tensor import Tensor
+from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.policies.scores import ScorePolicy, Usage
-from wavemdp.core.support.errors import ModelError, choose, whole
+from wavemdp.core.results import Learned, Result
+from wavemdp.core.support.errors import ModelError, choose, instance, whole
 from wavemdp.planning.result import Plan
 from wavemdp.plots.curves import curves
-from wavemdp.plots.policies import label_axis
+from wavemdp.plots.policies import how_to_draw, label_axis
 from wavemdp.plots.style import COLOURS, axes, plain
 
 if TYPE_CHECKING:
@@ -20,15 +22,16 @@ if TYPE_CHECKING:
 
 
 def priorities(
-    plan: Plan | ScorePolicy,
+    plan: Plan | Learned | ScorePolicy,
     part: int = 0,
     *,
     at: Mapping[str, object] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """How highly one `part` ranks, in each of its states: the most that acting gains over resting.
+    """Plot how highly one part ranks in each of its states: what acting gains over resting.
 
-    The part's longest state variable is the x axis, and the next has a line for each value. `at`
+    `plan` is a policy that ranks parts, or a result that holds one, and `part` is the part's
+    number. Its longest state variable is the x axis, and the next has a line for each value. `at`
     fixes variables by their full names; any others are held at their first values.
 
     >>> import wavemdp as wm
@@ -36,14 +39,15 @@ def priorities(
     >>> priorities(wm.plan(model, gap=0.1, seed=0), 3).axes[0].get_xlabel()
     'buffer_3'
     """
-    policy = plan.policy if isinstance(plan, Plan) else plan
+    instance("plan", plan, Plan | Result | BasePolicy, "a result or a policy")
+    policy = plan if isinstance(plan, BasePolicy) else plan.policy
     if not isinstance(policy, ScorePolicy):
-        raise ModelError("Only a policy that ranks parts has priorities. Try policy_map.")
+        raise ModelError(f"Only a policy that ranks parts has priorities. {how_to_draw(policy)}")
     states, actions = policy.states, policy.actions
     acting = [each for each in policy.scores if not actions.variables.keys().isdisjoint(each.axes)]
     gains = _gains(policy, acting[whole("part", part, 0, len(acting) - 1)])
     fixed = {}
-    for name, value in (at or {}).items():
+    for name, value in instance("at", at or {}, Mapping, "a dict of values").items():
         choose("variable", name, gains.sizes)
         fixed[name] = states.position(name, value)
     free = sorted((name for name in gains.axes if name not in fixed), key=lambda n: -gains.sizes[n])

@@ -11,14 +11,17 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator
 
 from wavemdp.core.language.space import Space, Values
 from wavemdp.core.lookahead import GreedyActions
 from wavemdp.core.policies.decisions import Decisions
-from wavemdp.core.policies.policy import Policy
+from wavemdp.core.policies.local import LocalPolicy
+from wavemdp.core.policies.policy import BasePolicy, Policy
+from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.results import Result, Solution
-from wavemdp.core.support.errors import ModelError, choose, whole
+from wavemdp.core.support.errors import ModelError, choose, instance, whole
+from wavemdp.planning.result import Plan
 from wavemdp.plots.style import COLOURS, axes, plain
 
 Reader = Callable[[np.ndarray], np.ndarray]  # from valid states to what is drawn for them
@@ -26,11 +29,13 @@ _MOST_CELLS = 100_000  # longer variables are thinned
 _MOST_NUMBERS = 4_000_000  # cells times actions
 _SAMPLES = 400  # random states on which each variable's influence is measured
 _SLICES = 8  # slices tried, of which the first with enough variety is drawn
+_MOST_LABELLED = 20  # values along an axis, beyond which text would not fit in a cell
+_LEAST_WRITTEN = 0.005  # a smaller probability would be written as 0%
 _PALETTE = "#E3E3E3", *COLOURS[:6], *COLOURS[8:], COLOURS[6]  # the first action is often idling
 
 
 def policy_map(
-    result: Result | Policy,
+    result: Result | Plan | Policy,
     x: str | None = None,
     y: str | None = None,
     *,
@@ -39,19 +44,28 @@ def policy_map(
     time: int = 0,
     ax: Axes | None = None,
 ) -> Figure:
-    """The action over the state variables `x` and `y`; the cost-to-go if there is no action.
+    """Plot the action over the state variables `x` and `y`, or the values if there is no action.
 
-    By default they are the two that matter most. `at` gives values to the others; those it leaves
-    out are set so that the slice shows something, and named in the title. `action` picks one
-    action variable. Random choices mix their colours, and ties show the first of their actions.
+    A tie shows the first of its actions. A random choice mixes its actions' colours, and a small
+    map also gives the probability of the last of them.
+
+    Args:
+        result: A policy that is a table, or a result that holds one.
+        x: The variable along the horizontal axis. `y` is the one along the vertical axis. By
+            default they are the two on which the action depends most.
+        at: Values for the other variables. Those left out are set so that the map shows some
+            variety. The title names them all.
+        action: The one action variable to show, and not the joint action.
+        time: The slot to show, of a policy for a finite horizon.
 
     >>> import wavemdp as wm
     >>> result = wm.solve(wm.models.multi_access(combine="sum"))
     >>> figure = policy_map(result, "buffer_0", "channel_0", at={"buffer_1": 3}, action="send_0")
     """
-    if not isinstance(result, Result | Policy):
-        raise ModelError(f"policy_map draws a result or a Policy, not {result!r:.80}.")
-    policy = result if isinstance(result, Policy) else result.policy
+    instance("result", result, Result | Plan | BasePolicy, "a result or a policy")
+    policy = result if isinstance(result, BasePolicy) else result.policy
+    if not isinstance(policy, Policy | None):
+        raise ModelError(f"policy_map draws a policy that is a table. {how_to_draw(policy)}")
     if isinstance(result, Result) and (policy is None or policy.actions.size == 1):
         values, actions, states = result.values, None, result.values.states
         time = _checked(time, values.horizon)
@@ -81,13 +95,22 @@ def policy_map(
     return figure
 
 
+def how_to_draw(policy: BasePolicy | None) -> str:
+    """Advice for a policy that was given to the wrong plot."""
+    if isinstance(policy, ScorePolicy):
+        return "This one ranks parts: use priorities."
+    if isinstance(policy, LocalPolicy):
+        return "This one has a table for each action: give policy.node(name) to policy_map."
+    if isinstance(policy, Policy | None):
+        return "Use policy_map."
+    return "This one is a controller with memory, which no plot draws."
+
+
 def _checked(time: int, horizon: int | None) -> int:
     return whole("time", time, 0, horizon - 1) if horizon else 0
 
 
-def _actions(
-    result: Result | Policy, policy: Policy, name: str | None, time: int
-) -> tuple[Space, Reader]:
+def _actions(result: object, policy: Policy, name: str | None, time: int) -> tuple[Space, Reader]:
     """The actions to tell apart, and a reader of their numbers or their probabilities."""
     actions, numbers = policy.actions, np.arange(policy.actions.size)
     if name is not None:
@@ -203,7 +226,8 @@ def _line(
         used = np.flatnonzero(found.any(axis=0))
         edges = np.append(places, places[-1] + 1) - 0.5
         heights = np.vstack([found, found[-1]]).T[used]
-        ax.stackplot(edges, heights, step="post", colors=_key(ax, actions, used))
+        # The first action is often idling. On top, it lets the chance of acting be read off.
+        ax.stackplot(edges, heights[::-1], step="post", colors=_key(ax, actions, used)[::-1])
         ax.set(ylabel="Probability", xlim=(edges[0], edges[-1]), ylim=(0, 1))
 
 
@@ -218,12 +242,22 @@ def _image(
         colours, picture = _key(ax, actions, used), np.zeros((*valid.shape, 4))
         mixed = colours[used.searchsorted(found)] if found.ndim == 1 else found[:, used] @ colours
         picture[valid] = mixed.clip(0, 1)
+        if found.ndim == 2 and max(valid.shape) <= _MOST_LABELLED:
+            _write_chances(ax, np.argwhere(valid), found)
     if not valid.all():  # invalid states show the hatching behind the picture
         ax.patch.set(hatch="//", edgecolor="0.8")
     extent = -0.5, last[0] + 0.5, -0.5, last[1] + 0.5
     image = ax.imshow(picture, origin="lower", aspect="auto", extent=extent, interpolation="none")
     if actions is None:
         ax.figure.colorbar(image, ax=ax, label="Value")
+
+
+def _write_chances(ax: Axes, spots: np.ndarray, chances: np.ndarray) -> None:
+    """Where the choice is random, write the probability of the last action that it may take."""
+    for (y, x), row in zip(spots, chances, strict=True):
+        if row.max() < 1 - _LEAST_WRITTEN:
+            chance = row[row > 0][-1]
+            ax.text(x, y, f"{chance:.0%}", ha="center", va="center", fontsize="x-small")
 
 
 def _key(ax: Axes, actions: Space, used: np.ndarray) -> np.ndarray:
@@ -255,7 +289,7 @@ def label_axis(axis: Axis, name: str, values: Values) -> None:
         return plain(f"{value:.4g}" if isinstance(value, float) else value)
 
     axis.set_label_text(plain(name))
-    axis.set_major_locator(
-        MaxNLocator(12 if len(values) < 1000 else 6, integer=True, min_n_ticks=1)
-    )
+    locator = MaxNLocator(12 if len(values) < 1000 else 6, integer=True, min_n_ticks=1)
+    ticks = np.asarray(locator.tick_values(*axis.get_view_interval()))
+    axis.set_major_locator(FixedLocator(ticks[(ticks >= 0) & (ticks < len(values))].tolist()))
     axis.set_major_formatter(FuncFormatter(text))
