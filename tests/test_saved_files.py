@@ -1,10 +1,12 @@
 """Files saved by every released format version still open, whole."""
 
+import io
 import json
 import re
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -34,3 +36,17 @@ def test_every_stored_class_is_in_some_file():
         with zipfile.ZipFile(path) as archive:
             held |= {tag for tag, _ in json.loads(archive.read("wavemdp.json"))["objects"]}
     assert set(re.findall(r'saved\("(.+?)"', sources)) <= held
+
+
+@pytest.mark.parametrize("name", ["lasso", "td", "link"])
+@pytest.mark.parametrize("edit", [lambda a: a[:-1], lambda a: ~a.astype(int), lambda a: a + 0.5])
+def test_an_edited_file_with_no_checksums_is_refused_or_usable(name, edit, tmp_path):
+    with zipfile.ZipFile(FOLDER / "format-1" / f"{name}.wmdp") as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    for edited in [member for member in members if member.endswith(".npy")]:
+        np.save(buffer := io.BytesIO(), edit(np.atleast_1d(np.load(io.BytesIO(members[edited])))))
+        with zipfile.ZipFile(tmp_path / "edited", "w") as archive:
+            for member, content in (members | {edited: buffer.getvalue()}).items():
+                archive.writestr(member, content)
+        with suppress(wm.DataError):
+            np.asarray(wm.load(tmp_path / "edited").values)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wavemdp.core.arrays import StateArray
 from wavemdp.core.language.space import Space
-from wavemdp.core.support.errors import ModelError, whole
+from wavemdp.core.support.errors import ModelError, brief, whole
 from wavemdp.core.support.storage import saved
 from wavemdp.graphs.lookup import Lookup, States, StateSet
 from wavemdp.graphs.wavelets import MAX_NODES, DiffusionWavelets, Matrix, finite_array
@@ -58,7 +58,7 @@ class GraphBasis:
         atoms: int = GRAPH_ATOMS,
     ) -> None:
         if not isinstance(tree, DiffusionWavelets):
-            raise ModelError(f"tree must be a DiffusionWavelets, not {tree!r:.80}.")
+            raise ModelError(f"tree must be a DiffusionWavelets, not {brief(tree)}.")
         self.tree = tree
         self.sizes = tuple(sizes)
         self._nodes = StateSet(states, sizes)
@@ -168,7 +168,8 @@ class ProductSum(StateArray):
         """Check loaded arrays."""
         sizes, widths = zip(*(factor.shape for factor in self.factors), strict=True)
         fits = self.ranks.shape == (*self.coefficients.shape, len(sizes))
-        if not (fits and sizes == self.space.sizes and (self.ranks < widths).all()):
+        fits = fits and self.ranks.dtype.kind in "iu" and sizes == self.space.sizes
+        if not (fits and ((self.ranks >= 0) & (self.ranks < widths)).all()):
             raise ValueError("the wavelets of an estimate do not fit its states")
 
     def at(self, multi_indices: np.ndarray, time: int = 0) -> np.ndarray:

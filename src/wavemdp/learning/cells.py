@@ -159,12 +159,16 @@ class Aggregated(StateArray):
 
     def verify(self) -> None:
         """Check that every pair of a loaded table has a cell."""
+        numbers = self.high, self.low, self.firsts
+        pairs = self.space.size, self.high.shape[1] // 2
         last_group = (self.high.max(axis=0) + self.low.max(axis=0))[::2].max()
         if (
-            len(self.high) * len(self.low) != self.space.size
+            any(each.dtype.kind not in "iu" or each.min() < 0 for each in numbers)
+            or (self.firsts[1:] <= self.firsts[:-1]).any()
+            or len(self.high) * len(self.low) != self.space.size
             or len(self.firsts) != last_group + 2
             or self.firsts[-1] != len(self.values)
-            or len(self.banned) not in (0, self.space.size)
+            or (self.banned.size and self.banned.shape != pairs)
         ):
             raise ModelError("The cells of an aggregated table do not fit its states.")
 
