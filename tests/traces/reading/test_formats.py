@@ -34,6 +34,7 @@ def test_json_lines_with_nested_fields(tmp_path):
         counts(path, "y")
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 def test_a_workbook_with_a_title_and_a_choice_of_sheets(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "drive.xlsx") as book:
         FRAME.to_excel(book, sheet_name="Day 1", index=False, startrow=2)

@@ -1,5 +1,6 @@
 """Opening each format with its library: Parquet, JSON, workbooks, MATLAB files and frames."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -115,7 +116,9 @@ def _workbook(request: Request, path: Path) -> Relation:
     """A sheet goes the way of a text file, since it too may have titles, units and totals."""
     import pandas as pd
 
-    with _library_errors(path):
+    with _library_errors(path), warnings.catch_warnings():
+        # python-calamine warns about an argument of pandas' own call, which we cannot set.
+        warnings.filterwarnings("ignore", ".*load_merged_cells", DeprecationWarning)
         sheets = pd.read_excel(path, None, header=None, engine="calamine", na_filter=False)
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
     if "sheet" not in request.reading:  # a sheet of words alone, such as notes, is no rival
