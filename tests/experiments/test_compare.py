@@ -192,3 +192,14 @@ def test_a_function_is_taken_or_refused_as_evaluate_does(rule):
             assert wm.score(m, rule).cost_gap == pytest.approx(row.cost_gap)
         except wm.ModelError as error:
             assert row.error[:30] == str(error)[:30]
+
+
+def test_slots_of_unequal_length_are_scored_per_unit_of_time():
+    timed = wm.models.multi_access(1, buffer_levels=3, channel_levels=2)
+    timed.duration(lambda send_0: 1 + 3 * send_0)
+    methods = {"auto": "auto", "always": lambda: 1}
+    table = wm.compare(timed, methods, samples=2000, seeds=1, criterion="average")
+    assert table.error.isna().all()
+    assert rows_of(table, "auto").cost_gap.iloc[-1] < 0.01
+    expected = wm.score(timed, methods["always"], criterion="average").cost_gap
+    assert rows_of(table, "always").cost_gap.item() == pytest.approx(expected)
