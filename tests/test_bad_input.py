@@ -2,6 +2,7 @@
 
 import inspect
 
+import numpy as np
 import pytest
 
 import wavemdp as wm
@@ -27,7 +28,7 @@ FUNCTIONS = [
     function
     for function in [getattr(wm, name) for name in wm.__all__]
     + [getattr(wm.plots, name) for name in wm.plots.__all__]
-    if inspect.isfunction(function) and function not in (wm.product, wm.total)  # checked on use
+    if inspect.isfunction(function)
 ]
 
 
@@ -55,6 +56,12 @@ MISTAKES = {
     "budgets must be": lambda m: wm.learning_curve(m, 1000),
     "limit is 100,000": lambda m: wm.models.random_walk(10**6),
     "each size is": lambda m: wm.OnlineEstimator([10**12], discount=0.9),
+    "must be a range or a list": lambda m: m.state("x", np.array(3)),
+    "Did you mean 'queue'": lambda m: wm.Structure.of(m).parents("qeue"),
+    "samples must be a whole number": lambda m: wm.learn(m, samples=10**400),
+    "space must be": lambda m: wm.Log([0], [0], [1.0], [0], space={"queue": range(4)}),
+    "indexed by rows": lambda m: log(m)["costs"],
+    "not this Model": lambda m: wm.priority(m),
     "typo": lambda m: wm.read_log(log(m).to_frame(), by="typo"),
 }
 
@@ -80,3 +87,11 @@ def test_users_text_stays_text_in_a_notebook():
     m.chain("x", [[1.0]], values=["<b>"])
     assert "&lt;b&gt;" in m._repr_html_()
     assert "error_bound" in wm.solve(m)._repr_html_()
+
+
+def test_a_priority_rule_serves_where_the_model_is_known():
+    m, rule = queue(), wm.priority(lambda queue: queue)
+    found, expected = (wm.estimate(m, policy=p, samples=200, seed=0) for p in (rule, rule.on(m)))
+    np.testing.assert_array_equal(found.values, expected.values)
+    rows = wm.simulate(m, rule, steps=200, seed=0)
+    assert wm.learn(rows, structure=m, baseline=rule).policy(queue=1)

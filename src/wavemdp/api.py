@@ -13,11 +13,12 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.log import Log
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.policy import BasePolicy
+from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.results import Learned
 from wavemdp.core.source import LogSource, Source
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import storage
-from wavemdp.core.support.errors import ModelError, instance, whole
+from wavemdp.core.support.errors import ModelError, brief, instance, whole
 from wavemdp.core.support.files import PathLike
 from wavemdp.methods import ESTIMATORS, LEARNERS, check_options, find
 from wavemdp.sampling.actors import fit_policy
@@ -210,6 +211,9 @@ def start(
             options.pop(name, None)
     known = structure or (given if isinstance(given, Model) else None)
     shape = None if known is None else Structure.of(known)
+    for name in "policy", "baseline":
+        if known and isinstance(options.get(name), Priority):  # a structure does not know its parts
+            options[name] = options[name].on(known)
     by_parts = False
     if method == "auto" and known and shape and (estimating or not isinstance(given, Log)):
         by_parts = _needs_parts(shape, known)
@@ -355,6 +359,6 @@ def _source(
 
     if not isinstance(given, gymnasium.Env):
         raise ModelError(
-            f"The source must be a Model, a gymnasium.Env or a Log, not {given!r:.80}."
+            f"The source must be a Model, a gymnasium.Env or a Log, not {brief(given)}."
         )
     return GymSource(given, rng, structure, bins, budgets, resume)

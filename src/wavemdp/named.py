@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from wavemdp.core.arguments import resolve_discount
 from wavemdp.core.language.model import Model
 from wavemdp.core.support.display import prints_to_stderr
-from wavemdp.core.support.errors import DataError, ModelError, instance, number, unknown
+from wavemdp.core.support.errors import DataError, ModelError, brief, instance, number, unknown
 from wavemdp.core.support.files import PathLike, as_path
 from wavemdp.models import BUILT_IN
 
@@ -130,7 +130,7 @@ def _built(name: str, function: Callable[..., Any], given: dict[str, object]) ->
             raise ModelError(unknown("parameter", parameter, [*known, "discount"]))
     found = function(**given)
     if not (isinstance(found, Model) or _is_env(type(found))):
-        raise ModelError(f"{name} must give a wavemdp.Model or a gymnasium.Env, not {found!r:.80}.")
+        raise ModelError(f"{name} must give a Model or a gymnasium.Env, not {brief(found)}.")
     if isinstance(found, Model):
         if discount is not None:
             found.discount = number("discount", discount, 0, 1)

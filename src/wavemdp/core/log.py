@@ -1,6 +1,6 @@
 """Recorded transitions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from wavemdp.core.language.limits import ActionSpace
 from wavemdp.core.language.space import Space
 from wavemdp.core.support import storage
-from wavemdp.core.support.errors import DataError, instance
+from wavemdp.core.support.errors import DataError, brief, instance
 from wavemdp.core.support.files import PathLike, as_path
 
 if TYPE_CHECKING:
@@ -77,6 +77,8 @@ class Log:
         rewards: bool = False,
         timed: bool = False,
     ) -> None:
+        for name, given in ("space", space), ("action_space", action_space):
+            instance(name, given, Space | None, "a model's network.states or network.actions")
         costs = _numbers("cost", costs, None)
         rows = len(costs)
         states = _indices("state", states, rows)
@@ -133,13 +135,16 @@ class Log:
 
     def __getitem__(self, rows: int | slice | np.ndarray | list[int]) -> "Log":
         """The rows picked by a slice, a mask or an array of numbers."""
+        if isinstance(rows, str):
+            raise DataError(f"A log is indexed by rows. For a column, use to_frame()[{rows!r}].")
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         columns = {name: column[rows] for name, column in self._columns().items()}
         return replace(self, metrics={k: v[rows] for k, v in self.metrics.items()}, **columns)
 
     @staticmethod
-    def joined(logs: Sequence["Log"]) -> "Log":
+    def joined(logs: Iterable["Log"]) -> "Log":
         """The rows of several logs of one source, in order."""
+        logs = list(instance("logs", logs, Iterable, "a list of logs"))
         first = instance("The first log", logs[0] if logs else None, Log, "a Log")
         for log in logs:
             if not (
@@ -175,7 +180,7 @@ class Log:
             raise DataError(f"A variable named {clashes.pop()!r} clashes with a column of the log.")
         columns |= rest
         metrics = {f"metric_{name}": column for name, column in self.metrics.items()}
-        if self.timed:
+        if self.timed and "duration" in self.metrics:
             metrics[SLOT_LENGTH] = metrics.pop("metric_duration")
         return pd.DataFrame(columns | metrics)
 
@@ -222,7 +227,7 @@ def _array(kind: str, given: ArrayLike, rows: int | None) -> np.ndarray:
     except ValueError as error:
         raise DataError(f"The {kind} column is not a rectangular array: {error}") from None
     if data.dtype.kind not in "biuf" or data.ndim == 0:
-        raise DataError(f"The {kind} column must be an array of numbers, not {given!r:.80}.")
+        raise DataError(f"The {kind} column must be an array of numbers, not {brief(given)}.")
     if rows is not None and len(data) != rows:
         raise DataError(f"The {kind} column has {len(data):,} rows, and the costs have {rows:,}.")
     return data

@@ -121,6 +121,7 @@ class Structure(Decisions):
 
     def parents(self, name: str) -> tuple[str, ...]:
         """The state and action variables on which one variable's next value depends."""
+        choose("state", name, self.states.variables)
         return self.in_order(_roots(self.depends, [NEXT + name])) if self.known else ()
 
     def scopes(self, names: Iterable[str]) -> list[tuple[str, ...]]:

@@ -11,7 +11,7 @@ from wavemdp.api import TRAJECTORY
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
-from wavemdp.core.support.errors import ModelError, count
+from wavemdp.core.support.errors import ModelError, brief, count
 from wavemdp.experiments.contenders import (
     Contender,
     Exact,
@@ -84,7 +84,7 @@ def compare(
     env = None
     if not isinstance(model, Model):
         if not isinstance(model, Env):
-            raise ModelError(f"Expected a Model or a gymnasium.Env, not {model!r:.80}.")
+            raise ModelError(f"Expected a Model or a gymnasium.Env, not {brief(model)}.")
         env, model = model, wm.from_gymnasium(model, discount=discount)
     terms = as_terms(model, policy, discount, criterion, horizon, trajectory)
     if methods is None or terms.estimating:

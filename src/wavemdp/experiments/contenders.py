@@ -11,7 +11,7 @@ from gymnasium.wrappers import TransformReward
 from wavemdp import api
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model
-from wavemdp.core.support.errors import ModelError, unknown
+from wavemdp.core.support.errors import ModelError, brief, unknown
 from wavemdp.gym.environment import to_gymnasium
 from wavemdp.methods import ESTIMATORS, LEARNERS
 
@@ -122,7 +122,7 @@ def as_contenders(methods: Any, estimating: bool) -> list[Contender]:
     if isinstance(methods, str) or callable(methods) or _has_options(methods):
         methods = [methods]
     if not isinstance(methods, Mapping | list | tuple) or not methods:
-        raise ModelError(f"methods must be a list or a dict of at least one, not {methods!r:.80}.")
+        raise ModelError(f"methods must be a list or a dict of at least one, not {brief(methods)}.")
     named = methods.items() if isinstance(methods, Mapping) else [(None, each) for each in methods]
     known = [*(ESTIMATORS if estimating else LEARNERS), EXACT, *[PLAN] * (not estimating)]
     found: dict[str, Contender] = {}

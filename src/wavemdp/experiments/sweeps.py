@@ -16,7 +16,7 @@ from wavemdp.api import DEFAULT_SAMPLES, TRAJECTORY
 from wavemdp.core.arguments import PolicyLike
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.support import memory, progress
-from wavemdp.core.support.errors import ModelError, instance
+from wavemdp.core.support.errors import ModelError, brief, instance
 from wavemdp.core.support.files import PathLike
 from wavemdp.core.support.frames import write_table
 from wavemdp.experiments.contenders import (
@@ -197,7 +197,7 @@ def build_models(model: ModelFamily, points: Sequence[Point]) -> list[Model | Ex
     """
     if not (callable(model) or isinstance(model, str | os.PathLike)):
         raise ModelError(
-            f"A sweep needs a function that returns a Model, or its name, not {model!r:.80}."
+            f"A sweep needs a function that returns a Model, or its name, not {brief(model)}."
         )
     models: list[Model | Exception] = []
     weighed = False
@@ -222,7 +222,7 @@ def build_models(model: ModelFamily, points: Sequence[Point]) -> list[Model | Ex
 def grid(parameters: Mapping[str, Any]) -> tuple[dict[str, list[object]], list[Point]]:
     """The values of each parameter, and every combination of them."""
     if not isinstance(parameters, Mapping):
-        raise ModelError(f"parameters must be a dict of lists of values, not {parameters!r:.80}.")
+        raise ModelError(f"parameters must be a dict of lists of values, not {brief(parameters)}.")
     axes = {}
     for name, given in parameters.items():
         given = given.tolist() if hasattr(given, "tolist") else given

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from wavemdp.core.arguments import Seed, generator
-from wavemdp.core.support.errors import ModelError, number, whole
+from wavemdp.core.support.errors import ModelError, brief, number, whole
 from wavemdp.graphs.wavelets import Matrix, finite_array
 
 _Item = TypeVar("_Item")
@@ -176,7 +176,7 @@ def _matrix(name: str, value: Matrix) -> NDArray[np.float64]:
 
 def _items(name: str, value: Iterable[_Item]) -> Iterable[_Item]:
     if not np.iterable(value):
-        raise ModelError(f"{name} must be a list, not {value!r:.80}.")
+        raise ModelError(f"{name} must be a list, not {brief(value)}.")
     return value
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from wavemdp.core.language.space import folded
-from wavemdp.core.support.errors import ModelError, unknown, whole
+from wavemdp.core.support.errors import ModelError, brief, unknown, whole
 from wavemdp.gym.spaces import Coordinate
 
 Cuts: TypeAlias = tuple[float, ...]
@@ -78,7 +78,7 @@ def _checked(bins: Any) -> int | Cuts:
     if len(cuts) > MOST_LEVELS or any(not a < b for a, b in pairwise(cuts)) or np.isnan(cuts).any():
         raise ModelError(
             f"Bins are a whole number of levels, or a list of up to {MOST_LEVELS} rising cuts "
-            f"such as [-0.5, 0.5], not {bins!r:.80}."
+            f"such as [-0.5, 0.5], not {brief(bins)}."
         )
     return tuple(filter(math.isfinite, cuts))  # the first and last bins are open anyway
 

@@ -19,7 +19,7 @@ from wavemdp.core.language.space import Space, Values
 from wavemdp.core.language.totals import Total, as_numbers
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import html_table, text_table
-from wavemdp.core.support.errors import ModelError, choose, instance, number, unknown, whole
+from wavemdp.core.support.errors import ModelError, brief, choose, instance, number, unknown, whole
 from wavemdp.core.support.files import PathLike
 
 Inputs = Sequence[str] | None
@@ -48,7 +48,7 @@ def product(metric: str) -> Combined:
     >>> m.add(part, copies=3)
     >>> m.cost("outage", product("down"))
     """
-    return Combined(metric, multiply=True)
+    return Combined(instance("metric", metric, str, "one name"), multiply=True)
 
 
 def total(name: str) -> Combined:
@@ -64,7 +64,7 @@ def total(name: str) -> Combined:
     >>> m.event("senders", total("send"))
     >>> m.metric("collided", lambda senders: senders > 1)
     """
-    return Combined(name, multiply=False)
+    return Combined(instance("name", name, str, "one name"), multiply=False)
 
 
 @storage.saved("model")
@@ -343,7 +343,7 @@ class Model:
         given = part if isinstance(part, list | tuple) else [part]
         parts = [each for each in given if isinstance(each, Model)]
         if not parts or len(parts) < len(given):
-            raise ModelError(f"add takes a Model or a list of them, not {part!r:.80}.")
+            raise ModelError(f"add takes a Model or a list of them, not {brief(part)}.")
         if copies is not None and not isinstance(part, Model):
             raise ModelError("Give copies= with one part, or a list of parts without it.")
         if any(each.rewards != self.rewards and each.declared.costs for each in parts):
@@ -492,13 +492,13 @@ def _check_name(name: object) -> None:
         raise ModelError(f"{name!r} cannot be a name: use text with no '#', and no Python keyword.")
 
 
-def _values(name: str, values: object) -> Values:
-    if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
-        raise ModelError(f"The values of {name!r} must be a range or a list, not {values!r}.")
+def _values(name: str, values: Iterable[Hashable]) -> Values:
     if isinstance(values, range):
         count = (values[-1] - values[0]) // values.step + 1 if values else 0
         whole(f"The number of values of {name!r}", count, 1, MOST_VALUES)
         return values
+    if isinstance(values, str | set | frozenset) or not np.iterable(values):
+        raise ModelError(f"The values of {name!r} must be a range or a list, not {values!r}.")
     found = tuple(each.item() if isinstance(each, np.generic) else each for each in values)
     try:
         if found and len(set(found)) == len(found) and all(each == each for each in found):

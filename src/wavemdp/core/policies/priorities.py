@@ -13,7 +13,7 @@ from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
 from wavemdp.core.policies.functions import refuse_faults
 from wavemdp.core.policies.scores import ScorePolicy, Usage
-from wavemdp.core.support.errors import ModelError, unknown
+from wavemdp.core.support.errors import ModelError, brief, unknown
 
 ScoreRule = Callable[..., object]
 _LABEL = "The priority rule"
@@ -102,7 +102,7 @@ def priority(rule: ScoreRule | Sequence[ScoreRule]) -> Priority:
     listed = isinstance(rule, Sequence) and len(rule) > 0
     for each in rule if isinstance(rule, Sequence) and listed else [rule]:
         if not callable(each):
-            raise ModelError(f"priority takes a function or a list of them, not {each!r:.80}.")
+            raise ModelError(f"priority takes a function or a list of them, not {brief(each)}.")
     return Priority(tuple(rule) if isinstance(rule, Sequence) else rule)
 
 

@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import sys
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from types import UnionType
@@ -38,6 +39,17 @@ def count(number: int) -> str:
     return f"{number:,}" if number < 10**_MOST_DIGITS else f"{Decimal(number):.1e}".replace("+", "")
 
 
+def brief(value: object) -> str:
+    """Show a wrong argument within one line of a message.
+
+    >>> import wavemdp as wm
+    >>> brief([1, 2]), brief(wm.models.arq())
+    ('[1, 2]', 'this Model')
+    """
+    text = repr(value)
+    return f"this {type(value).__name__}" if "\n" in text else text[:80]
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     """Say that `name` is no known `kind`, with the near miss or else the choices.
 
@@ -65,7 +77,7 @@ def choose(kind: str, name: object, choices: Mapping[str, T]) -> T:
 def instance(name: str, value: object, kind: type | UnionType, expected: str) -> Any:
     """Check an argument's type; `expected` says it in words."""
     if not isinstance(value, kind):
-        raise ModelError(f"{name} must be {expected}, not {value!r:.80}.")
+        raise ModelError(f"{name} must be {expected}, not {brief(value)}.")
     return value
 
 
@@ -88,4 +100,6 @@ def number(name: str, value: object, low: float = -math.inf, high: float = math.
 
 
 def _is_number(value: object) -> TypeGuard[float]:
+    if type(value) is int:  # it may be too large for `isfinite`
+        return abs(value) <= sys.float_info.max
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
