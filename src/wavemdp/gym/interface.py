@@ -130,12 +130,15 @@ class Interface:
         structure: Structure | None = None,
         bins: "Bins | None" = None,
         observe: Callable[[Translator], Iterable[object]] | None = None,
+        resume: object = None,
     ) -> "Interface":
         """The interface of an environment's spaces.
 
         If `bins` leaves cuts to be chosen, `observe` is given the actions and returns some
-        observations to choose them from.
+        observations to choose them from. An earlier result to `resume` brings its own cuts.
         """
+        if earlier := getattr(resume, "details", {}).get("interface"):
+            bins = earlier.bins or bins
         taken = set[str]()
         states = spaces.coordinates(env.observation_space, "state", taken)
         coordinates = spaces.coordinates(env.action_space, "action", taken)

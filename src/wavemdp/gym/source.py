@@ -54,11 +54,9 @@ class GymSource(Source):
     ) -> None:
         self._env, self._rng, self._first_info = env, rng, True
         self._parsed: dict[object, np.ndarray] = {}  # masks, by their bytes
-        if earlier := getattr(resume, "details", {}).get("interface"):
-            bins = earlier.bins or bins
         steps = budgets and min(budgets[0] // 2, budgets[-1] // _SAMPLES_PER_PILOT, _LONGEST_PILOT)
         observe = partial(self._run_pilot, structure, steps) if steps else None
-        self._interface = Interface.of(env, structure, bins, observe)
+        self._interface = Interface.of(env, structure, bins, observe, resume)
         self._states, self._actions = self._interface.observations, self._interface.actions
         super().__init__(structure or Structure(self._states.space, self._actions.space), True)
         self._listed = numberable(self.structure.actions)
