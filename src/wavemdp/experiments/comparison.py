@@ -22,7 +22,7 @@ from wavemdp.experiments.contenders import (
     as_contenders,
     seeds_of,
 )
-from wavemdp.experiments.scoring import constraints_for
+from wavemdp.experiments.scoring import constraints_for, has_exact_scores
 from wavemdp.experiments.terms import as_budgets, as_seeds, as_terms
 from wavemdp.experiments.trials import Trial
 from wavemdp.experiments.workers import Scheduler, rows_of
@@ -89,7 +89,7 @@ def compare(
     terms = as_terms(model, policy, discount, criterion, horizon, trajectory)
     if methods is None or terms.estimating:
         require_small(model, "" if terms.estimating else ' Name the methods, such as "plan".')
-    exact = is_small(model) and not (model.network.hidden or model.network.sees)
+    exact = has_exact_scores(model)
     if env is not None:
         terms = replace(terms, sampling={})
     # Most methods know only a discount, and slots of equal length.

@@ -1,4 +1,4 @@
-"""The cells of a row that say how good a policy or an estimate is."""
+"""The columns of a result table that say how good a policy or an estimate is."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from wavemdp.core.arguments import PolicyLike, resolve_discount
 from wavemdp.core.language.model import Model
 from wavemdp.core.overview import is_small
 from wavemdp.core.results import Solution
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.errors import ConvergenceError, ModelError
 from wavemdp.experiments.contenders import Contender
 from wavemdp.experiments.terms import Terms
 from wavemdp.planning.exact import LONG, is_quick
@@ -21,7 +21,8 @@ from wavemdp.solvers.budgets.generation import read_bounds
 from wavemdp.summaries import Row
 
 SubjectTo: TypeAlias = Mapping[str, float | tuple[float | None, float | None]]
-# A run draws this many quantities, which takes a few seconds for all runs, in so many slots.
+# A simulated run is as long as it takes to draw `_QUANTITIES` values, so that all runs together
+# take a few seconds. It has between `_FEWEST` and `_MOST` slots.
 _QUANTITIES, _FEWEST, _MOST = 20_000_000, 2_000, 20_000
 
 
@@ -34,9 +35,10 @@ def constraints_for(contender: Contender, field: Sequence[Contender]) -> list[Su
 
 @dataclass(frozen=True)
 class Scorer:
-    """Scores against the optimum within the `constraints`; with several, against none.
+    """Scores a policy or an estimate against the exact solution.
 
-    Where the optimum is out of reach, policies are simulated, and scored against a bound.
+    With one set of `constraints`, that is the optimum which keeps them. With several, no gap is
+    given. Where the model is too large to solve, policies are simulated and set against a bound.
     """
 
     model: Model
@@ -45,7 +47,7 @@ class Scorer:
     with_metrics: bool
 
     def __call__(self, found: Any) -> Row:
-        """The scores of whatever a method gave, which the calls below check."""
+        """The scores of what a method returned. The calls below refuse what is no policy."""
         if self.terms.estimating:
             return {"value_error": wm.estimation_error(found, self._truth)}
         if self._simulated:
@@ -60,13 +62,17 @@ class Scorer:
         return row
 
     def planned(self, plan: Plan) -> Row:
-        """The scores of a plan. Its own figures serve where others' are simulated."""
+        """The scores of a plan. On a large model its own figures save a simulation."""
         row = self._figures(plan) if self._simulated else self(plan.policy) | self._figures(plan)
         return row | self._against(plan.achieved, plan.bound)
 
     @cached_property
     def _simulated(self) -> bool:
-        """A sweep scores each policy once, and so can wait longer than a comparison can."""
+        """Whether policies are scored by simulation.
+
+        A sweep (`with_metrics`) scores each policy only once, so it evaluates larger models exactly
+        than a comparison does.
+        """
         network = self.model.network
         exact = is_small(self.model) or (self.with_metrics and is_quick(network, LONG))
         return bool(network.hidden or network.sees or not exact)
@@ -103,13 +109,13 @@ class Scorer:
 
     @cached_property
     def _bound(self) -> float | None:
-        """That of the relaxation, if the model has one."""
+        """The bound of the Lagrangian relaxation, or None if the model has none."""
         from wavemdp.planning.coupled import relax
 
         try:
             budgets = read_bounds(self.model, self.constraints[0] if self.constraints else {})
             return relax(self.model, self._discount, budgets).bound
-        except ModelError:
+        except (ModelError, ConvergenceError):
             return None
 
     @cached_property
@@ -140,6 +146,11 @@ class Scorer:
             for bound in read_bounds(self.model, self.constraints[0])
         )
         return max([0.0, *shares])
+
+
+def has_exact_scores(model: Model) -> bool:
+    """Whether a model is quick to solve, and all of its actions see the whole state."""
+    return is_small(model) and not (model.network.hidden or model.network.sees)
 
 
 def achieved(solution: Solution) -> Row:

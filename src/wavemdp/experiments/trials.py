@@ -11,14 +11,13 @@ from threadpoolctl import threadpool_limits
 
 import wavemdp as wm
 from wavemdp.core.language.model import Model
-from wavemdp.core.overview import is_small
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support import progress
 from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
 from wavemdp.experiments.contenders import Contender, EnvLearner, Exact, Fixed, Planned, Sampling
 from wavemdp.experiments.footprint import held_bytes
-from wavemdp.experiments.scoring import Scorer, SubjectTo, achieved
+from wavemdp.experiments.scoring import Scorer, SubjectTo, achieved, has_exact_scores
 from wavemdp.experiments.terms import Terms
 from wavemdp.summaries import Row
 
@@ -69,10 +68,8 @@ class Trial:
         """The trial with its given policy as a table, made as `evaluate` makes it."""
         contender, terms = self.contender, self.terms
         with suppress(ModelError):  # the run meets the same fault, and records it
-            network = self.model.network
-            listed = is_small(self.model) and not (network.hidden or network.sees)
-            if (terms.estimating or isinstance(contender, Fixed)) and listed:
-                tabulate = Decisions.of_network(network).policy
+            if (terms.estimating or isinstance(contender, Fixed)) and has_exact_scores(self.model):
+                tabulate = Decisions.of_network(self.model.network).policy
                 if isinstance(contender, Fixed):
                     return replace(
                         self, contender=Fixed(contender.label, tabulate(contender.method))

@@ -13,6 +13,7 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.overview import is_small
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.finite import FiniteController
+from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.policies.policy import BasePolicy, Policy
 from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.policies.scores import ScorePolicy
@@ -150,7 +151,7 @@ def _compiled(model: Model, given: PolicyLike | None) -> Fitted:
     """A policy that runs compiled: a table, unless it has a memory or the model is large."""
     policy = getattr(given, "policy", given)
     if isinstance(policy, FiniteController) or (
-        isinstance(policy, Priority | ScorePolicy) and not is_small(model)
+        isinstance(policy, Priority | ScorePolicy | LocalPolicy) and not is_small(model)
     ):
         return fit_policy(policy, model.network, generator(0))
     return Decisions.of_network(model.network).policy(policy)
