@@ -164,3 +164,20 @@ def test_a_power_named_p_is_no_transition_table(cli):
 
     gymnasium.register("Radio-v0", Radio)
     assert "cost_gap" not in cli.json("learn", "gym:Radio-v0", "--samples", 100, "--method", "q")
+
+
+def test_learning_under_a_bound_is_scored_within_it(cli, tmp_path):
+    small = "multi-access", "transmitters=1", "buffer_levels=4", "channel_levels=2"
+    words = "--average", "--subject-to", "airtime<=0.1", "--out", tmp_path / "learned.wmdp"
+    facts = cli.json("learn", *small, *words)
+    model = wm.models.multi_access(1, buffer_levels=4, channel_levels=2)
+    found = wm.evaluate(model, wm.load(words[-1]), criterion="average")
+    best = wm.solve(model, criterion="average", subject_to={"airtime": 0.1})
+    assert best.gain > 1.05 * wm.solve(model, criterion="average").gain
+    assert facts["cost_gap"] == pytest.approx(found.gain / best.gain - 1)
+    assert facts["overrun"] == pytest.approx(max(found.metrics["airtime"] / 0.1 - 1, 0))
+
+
+def test_the_name_of_a_frontier_is_checked_before_the_model_is_opened(cli, tmp_path):
+    words = "--frontier", "airtime", "--out", tmp_path / "curve.wmdp"
+    assert "a table's name" in cli.error("solve", "no-such-model", *words)

@@ -39,12 +39,10 @@ def compare(
     """
     import wavemdp as wm
     from wavemdp.core.arguments import resolve_discount
-    from wavemdp.core.support.frames import SUFFIXES, write_table
+    from wavemdp.core.support.frames import table_suffix, write_table
     from wavemdp.named import ASSUMED_DISCOUNT, open_simulator
 
-    shared.check_outputs(force, out, plot=plot)
-    if out and out.suffix.lower() not in SUFFIXES:
-        raise wm.DataError(f"Cannot write {out}: a table's name ends in {', '.join(SUFFIXES)}.")
+    shared.check_outputs(force, out, plot, table_suffix)
     given, budgets = shared.settings(parameters), runs.budgets(samples)
     source = open_simulator(model, given)
     criterion = shared.criterion(discount, average, horizon)

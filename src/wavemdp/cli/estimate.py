@@ -9,7 +9,6 @@ from wavemdp.cli.fit import By, Encoding, Slot, Time, Where
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.runs import open_policy
 from wavemdp.cli.sources import CURVE_POINTS, open_source
-from wavemdp.core.support.files import check_saved_name
 from wavemdp.methods import ESTIMATORS
 
 _POLICY = "A saved policy or result, or FILE.py:RULE. A chain or a log needs none."
@@ -47,8 +46,7 @@ def estimate(
     import wavemdp as wm
     from wavemdp.api import rising_budgets, start
 
-    check_saved_name(out)
-    shared.check_outputs(force, out, plot=plot)
+    shared.check_outputs(force, out, plot)
     columns = {"state": state, "action": action, "cost": cost}
     columns |= {"by": by, "time": time, "slot": slot, "where": where, "encoding": encoding}
     asked = shared.criterion(discount, average=False, horizon=None)

@@ -20,7 +20,7 @@ def export(
     """Write a policy as a table, as JSON, or as a C header, whose size is printed."""
     import wavemdp as wm
 
-    shared.check_outputs(force, out)
+    shared.check_outputs(force, out, check_name=None)
     saved = wm.load(result)
     size = wm.export(saved, out, name=name)
     policy = getattr(saved, "policy", saved)

@@ -9,7 +9,6 @@ from typer import Argument, Option
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit
 from wavemdp.core.support.errors import DataError, choose
-from wavemdp.core.support.files import check_saved_name
 from wavemdp.traces.reading.options import REPEATABLE, Reading, given
 
 Trace = Annotated[Path, Argument(metavar="TRACE", help="A file, a folder or a quoted glob.")]
@@ -80,8 +79,7 @@ def fit(
     """Fit a Markov chain to a column of a trace. With no --column or --slot, describe the trace."""
     import wavemdp as wm
 
-    check_saved_name(out)
-    shared.check_outputs(force, out, plot=plot)
+    shared.check_outputs(force, out, plot)
     reading = reading_options(
         read, by=by, time=time, step=step, slot=slot, where=where, encoding=encoding
     )
@@ -95,7 +93,5 @@ def fit(
     if out:
         chain.save(out)
     if plot:
-        from wavemdp.plots.traces import chain_fit
-
-        wm.plots.save(chain_fit(chain), plot)
+        wm.plots.save(wm.plots.chain_fit(chain), plot)
     emit(chain.summary(), json) if json else print(chain)

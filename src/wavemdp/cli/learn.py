@@ -14,10 +14,8 @@ from wavemdp.cli import options as shared
 from wavemdp.cli.fit import By, Encoding, Slot, Time, Where
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.runs import open_policy
-from wavemdp.cli.solve import bounds
 from wavemdp.cli.sources import CURVE_POINTS, open_source
 from wavemdp.core.support.display import prints_to_stderr
-from wavemdp.core.support.files import check_saved_name
 from wavemdp.methods import LEARNERS
 
 if TYPE_CHECKING:
@@ -34,9 +32,7 @@ def learn(
     average: shared.Average = False,
     horizon: shared.Horizon = None,
     structure: shared.StructureName = None,
-    subject_to: Annotated[
-        list[str] | None, Option(metavar="BOUND", help="Such as 'airtime<=0.35'. Repeatable.")
-    ] = None,
+    subject_to: shared.SubjectTo = None,
     baseline: Annotated[
         str | None,
         Option(metavar="FILE", help="The policy that wrote the log: saved, or FILE.py:NAME."),
@@ -71,23 +67,24 @@ def learn(
     """Learn a policy from samples, and score it where the model is small enough to solve.
 
     --plot draws the learning curve if there is a score, and otherwise the policy. With --online,
-    it draws the regret.
+    it draws the regret. With --subject-to, the score is against the best policy that keeps the
+    bounds, and the overrun is the largest share by which the learned one passes a bound.
     """
     import wavemdp as wm
     from wavemdp.api import rising_budgets, start
 
-    check_saved_name(out)
-    shared.check_outputs(force, out, plot=plot)
+    shared.check_outputs(force, out, plot)
     columns = {"state": state, "action": action, "cost": cost}
     columns |= {"by": by, "time": time, "slot": slot, "where": where, "encoding": encoding}
     asked = shared.criterion(discount, average, horizon)
     opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
-    criterion = opened.criterion
+    criterion, bounds = opened.criterion, shared.bounds(subject_to)
     given = {**shared.method_options(option), **criterion, "structure": opened.structure}
     given |= {"resume": wm.load(resume)} if resume else {}
-    given |= {"subject_to": bounds(subject_to) if subject_to else None, "online": online}
+    given |= {"subject_to": bounds or None, "online": online}
     given |= {"baseline": baseline and open_policy(baseline), "bins": bins and shared.literal(bins)}
-    curve = plot and opened.truth and not online
+    truth = None if bounds else opened.truth  # its optimum may break the bounds
+    curve = plot and truth and not online
     budgets = rising_budgets(opened.source, samples, CURVE_POINTS if curve else 1)
     simulated = isinstance(opened.source, wm.Model)
     with progress_bars(), prints_to_stderr(), _saving_samples(out, simulated):
@@ -96,22 +93,28 @@ def learn(
         for budget, result in zip(budgets, run.results, strict=True):
             if out and budget == budgets[-1]:
                 result.save(out)
-            if opened.truth:
-                scores[result.samples] = wm.score(opened.truth, result, **criterion)
+            if truth:
+                scores[result.samples] = wm.score(truth, result, **criterion)
         facts = result.summary() | {"seed": seed}
-        if opened.truth:
-            myopic = wm.score(opened.truth, wm.solve(opened.truth, discount=0), **criterion)
+        if truth:
+            myopic = wm.score(truth, wm.solve(truth, discount=0), **criterion)
             facts |= asdict(scores[result.samples]) | {"myopic": asdict(myopic)}
+        elif opened.truth:
+            from wavemdp.experiments.scoring import Scorer
+            from wavemdp.experiments.terms import Terms
+
+            facts |= Scorer(opened.truth, Terms(criterion), [bounds], with_metrics=False)(result)
     if online:
         facts["mean_cost_paid"] = float(result.details["paid"].mean())
-    if plot and online:
-        from wavemdp.plots.scores import regret_curve
-
-        wm.plots.save(regret_curve(result, _least_cost(opened.truth)), plot)
-    elif plot:
-        figure = (
-            wm.plots.score_curve(scores, method, myopic) if scores else wm.plots.policy_map(result)
-        )
+    if plot:
+        if online:
+            figure = wm.plots.regret_curve(result, _least_cost(truth))
+        elif scores:
+            figure = wm.plots.score_curve(scores, method, myopic)
+        elif isinstance(result.policy, wm.Policy):
+            figure = wm.plots.policy_map(result)
+        else:
+            figure = wm.plots.priorities(result)
         wm.plots.save(figure, plot)
     emit(facts | {"found": result.notes}, json)
 

@@ -2,13 +2,15 @@
 
 import ast
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from wavemdp.core.support.errors import DataError, ModelError
+from wavemdp.core.support.errors import DataError, ModelError, number
+from wavemdp.core.support.files import check_saved_name
 
 if TYPE_CHECKING:
     from wavemdp.core.arguments import CriterionOptions
@@ -25,6 +27,10 @@ Parameters = Annotated[
 Discount = Annotated[float | None, Option(help="Replaces the model's discount.")]
 Average = Annotated[bool, Option("--average", help="Minimise the long-run cost per slot.")]
 Horizon = Annotated[int | None, Option(help="Minimise the total cost of this many slots.")]
+SubjectTo = Annotated[
+    list[str] | None,
+    Option(metavar="BOUND", help="Such as 'airtime<=0.35' or 'throughput>=0.2'. Repeatable."),
+]
 Samples = Annotated[
     float | None, Option(metavar="N", help="Real transitions. [default: 10000, or all of a log]")
 ]
@@ -107,11 +113,47 @@ def criterion(discount: float | None, average: bool, horizon: int | None) -> "Cr
     return options
 
 
-def check_outputs(force: bool, *paths: Path | None, plot: Path | None = None) -> None:
+def bounds(words: Iterable[str] | None) -> dict[str, tuple[float | None, float | None]]:
+    """The (lower, upper) bounds that words such as `airtime<=0.35` set.
+
+    >>> bounds(["airtime <= 0.35, drops<=1e-3", "airtime>=0.1"])
+    {'airtime': (0.1, 0.35), 'drops': (None, 0.001)}
+    """
+
+    def read(name: str, text: str | None) -> float | None:
+        if text is None:
+            return None
+        return number(f"The bound on {name}", text if "," in text else literal(text))
+
+    return {name: (read(name, low), read(name, high)) for name, (low, high) in sides(words).items()}
+
+
+def sides(words: Iterable[str] | None) -> dict[str, list[str | None]]:
+    """For each metric that the words of --subject-to name, the texts after >= and after <=."""
+    found: dict[str, list[str | None]] = {}
+    for word in (part for each in words or () for part in re.split(r",(?=[^,]*[<>])", each)):
+        if not (match := re.fullmatch(r"\s*([^<>=]+?)\s*([<>])=?([^<>=]+)", word)):
+            raise ModelError(f"Expected a bound in quotes, such as 'airtime<=0.35', not {word!r}.")
+        name, side, text = match.groups()
+        pair = found.setdefault(name, [None, None])
+        if pair[side == "<"] is not None:
+            raise ModelError(f"{name} {side}= is given twice.")
+        pair[side == "<"] = text.strip()
+    return found
+
+
+def check_outputs(
+    force: bool,
+    out: Path | None,
+    plot: Path | None = None,
+    check_name: Callable[[Path], object] | None = check_saved_name,
+) -> None:
     """Refuse output files that would fail or destroy something, before the work begins."""
+    if out and check_name:
+        check_name(out)
     if plot is not None and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise DataError(f"Cannot draw to {plot}: use .png, .pdf or .svg.")
-    wanted = [path for path in (*paths, plot) if path is not None]
+    wanted = [path for path in (out, plot) if path is not None]
     if len({path.resolve() for path in wanted}) < len(wanted):
         raise DataError("Two outputs have the same file name.")
     for path in wanted:

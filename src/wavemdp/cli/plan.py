@@ -6,8 +6,6 @@ from typer import Option
 
 from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
-from wavemdp.cli.solve import bounds
-from wavemdp.core.support.files import check_saved_name
 
 
 def plan(
@@ -15,10 +13,7 @@ def plan(
     parameters: shared.Parameters = None,
     discount: shared.Discount = None,
     average: shared.Average = False,
-    subject_to: Annotated[
-        list[str] | None,
-        Option(metavar="BOUND", help="A long-run budget, such as 'airtime<=0.35'. Repeatable."),
-    ] = None,
+    subject_to: shared.SubjectTo = None,
     seconds: Annotated[
         float | None, Option(help="Work for about this long at most. [default: under a minute]")
     ] = None,
@@ -40,13 +35,12 @@ def plan(
     from wavemdp.core.policies.scores import ScorePolicy
     from wavemdp.named import open_model
 
-    check_saved_name(out)
-    shared.check_outputs(force, out, plot=plot)
-    budgets = bounds(subject_to or ())
-    network = open_model(model, shared.settings(parameters))
+    shared.check_outputs(force, out, plot)
+    budgets = shared.bounds(subject_to)
+    opened = open_model(model, shared.settings(parameters))
     with progress_bars():
         result = wm.plan(
-            network,
+            opened,
             discount=discount,
             criterion="average" if average else "discounted",
             subject_to=budgets,

@@ -59,7 +59,7 @@ def replay(
     from wavemdp.core.policies.policy import BasePolicy
     from wavemdp.named import open_model
 
-    shared.check_outputs(force, plot=plot)
+    shared.check_outputs(force, None, plot)
     saved = wm.load(result)
     if not isinstance(getattr(saved, "policy", saved), BasePolicy):
         raise ModelError(
@@ -70,13 +70,13 @@ def replay(
     # The shell turns a glob into many words, which arrive among the parameters.
     more = [word for word in parameters or () if "=" not in word or Path(word).exists()]
     settings = shared.settings(word for word in parameters or () if word not in more)
-    network, traces = open_model(model or str(result), settings), [trace, *map(Path, more)]
+    opened, traces = open_model(model or str(result), settings), [trace, *map(Path, more)]
     reading = reading_options(
         read, by=by, time=time, step=step, slot=slot, where=where, encoding=encoding
     )
     with progress_bars():
         outcome = wm.replay(
-            network,
+            opened,
             saved,
             traces,
             state=state,
@@ -87,7 +87,5 @@ def replay(
             **reading,
         )
     if plot:
-        from wavemdp.plots.traces import replay_bars
-
-        wm.plots.save(replay_bars(outcome), plot)
+        wm.plots.save(wm.plots.replay_bars(outcome), plot)
     emit(asdict(outcome) | {"seed": seed}, json) if json else print(outcome)

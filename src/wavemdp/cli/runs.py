@@ -4,12 +4,13 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Exit, Option
 
-from wavemdp.cli.options import literal, pairs, settings
+from wavemdp.cli.options import literal, pairs, settings, sides
 from wavemdp.core.support.display import aligned
 from wavemdp.core.support.errors import ModelError
 
@@ -72,23 +73,15 @@ def grid(words: Sequence[str] | None) -> dict[str, list[object]]:
     return {name: values(text) for name, text in pairs(words).items()}
 
 
-def bounds(words: Sequence[str] | None) -> dict[str, list[tuple[object, object]]]:
+def bounds(words: Sequence[str] | None) -> dict[str, list[tuple[Any, ...]]]:
     """For each metric, the (lower, upper) pairs that words such as `airtime<=0.2,0.4` give.
 
     >>> bounds(["airtime<=0.2,0.4", "airtime>=0.1"])
     {'airtime': [(0.1, 0.2), (0.1, 0.4)]}
     """
-    sides: dict[str, dict[str, list[object]]] = {}
-    for word in words or ():
-        if not (match := re.fullmatch(r"\s*([^<>=]+?)\s*([<>])=?([^<>=]+)", word)):
-            raise ModelError(f"Expected bounds in quotes, as in 'airtime<=0.2,0.4', not {word!r}.")
-        name, side, text = match.groups()
-        if side in sides.setdefault(name, {}):
-            raise ModelError(f"{name} {side}= is given twice.")
-        sides[name][side] = values(text.strip())
     return {
-        name: [(low, high) for low in each.get(">", [None]) for high in each.get("<", [None])]
-        for name, each in sides.items()
+        name: list(product(*([None] if text is None else values(text) for text in pair)))
+        for name, pair in sides(words).items()
     }
 
 

@@ -8,7 +8,6 @@ from wavemdp.cli import options as shared
 from wavemdp.cli.output import emit, progress_bars
 from wavemdp.cli.runs import open_policy
 from wavemdp.core.support.errors import whole
-from wavemdp.core.support.files import check_saved_name
 
 
 def simulate(
@@ -32,13 +31,12 @@ def simulate(
     import wavemdp as wm
     from wavemdp.named import open_model
 
-    check_saved_name(out)
     shared.check_outputs(force, out)
-    network = open_model(model, shared.settings(parameters))
+    opened = open_model(model, shared.settings(parameters))
     acting = None if policy is None else open_policy(policy)
     with progress_bars():
         result = wm.monte_carlo(
-            network, acting, steps=whole("steps", steps), runs=runs, discount=discount, seed=seed
+            opened, acting, steps=whole("steps", steps), runs=runs, discount=discount, seed=seed
         )
     if out:
         result.save(out)

@@ -47,7 +47,7 @@ def sweep(
     import wavemdp as wm
     from wavemdp.summaries import headline, measures_of
 
-    shared.check_outputs(force, plot=plot)
+    shared.check_outputs(force, None, plot)
     with progress_bars():
         table = wm.sweep(
             model,

@@ -16,9 +16,9 @@ def as_path(given: PathLike) -> Path:
     return Path(instance("The path", given, str | os.PathLike, "text or a Path"))
 
 
-def check_saved_name(path: PathLike | None) -> None:
+def check_saved_name(path: PathLike) -> None:
     """Refuse to save a wavemdp file under the name of a table or of source code."""
-    if path is not None and (suffix := as_path(path).suffix.lower()) in _OTHER_FORMATS:
+    if (suffix := as_path(path).suffix.lower()) in _OTHER_FORMATS:
         raise DataError(
             f"{path} would hold wavemdp's own format, which is no {suffix} file. Use a name such "
             "as result.wmdp; export writes a policy as a table or a C header."

@@ -48,15 +48,20 @@ def is_interrupt(error: BaseException) -> bool:
     )
 
 
+def table_suffix(path: PathLike) -> str:
+    """The suffix of a table that is to be written. Any but those of `SUFFIXES` is refused."""
+    if (suffix := as_path(path).suffix.lower()) not in SUFFIXES:
+        raise DataError(f"Cannot write {path}: a table's name ends in {', '.join(SUFFIXES)}.")
+    return suffix
+
+
 def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
     """Write `frame`, without its index, in the format that the suffix of `path` names.
 
     In CSV and TSV, text that a spreadsheet would run as a formula gets a leading apostrophe,
     which `unguarded` takes off again.
     """
-    suffix = as_path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise DataError(f"Cannot write {path}: a table's name ends in {', '.join(SUFFIXES)}.")
+    suffix = table_suffix(path)
     import duckdb
 
     names = [str(name) for name in frame.columns]
