@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from hidden_models import tiger
 
 import wavemdp as wm
 from wavemdp.experiments import sweeps
@@ -127,3 +128,13 @@ def test_each_model_file_gets_its_own_neighbour(tmp_path):
             "model = lambda: wm.models.multi_access(1, buffer_levels=sizes.N, channel_levels=2)"
         )
         assert wm.open_model(folder / "net.py").network.states.size == 2 * levels
+
+
+def test_running_a_controller_leaves_its_fingerprint(tmp_path):
+    model = tiger()
+    wm.plan(model, gap=0.5, seed=0).save(tmp_path / "plan.wmdp")
+    before = fingerprint(plan := wm.load(tmp_path / "plan.wmdp"))
+    wm.monte_carlo(model, plan, steps=10, runs=2, seed=0)
+    assert fingerprint(plan) == before
+    plan.policy.memories[0].following[0, 0] += 1
+    assert fingerprint(plan) != before

@@ -13,10 +13,11 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from wavemdp.core.language.declarations import Declarations, is_private
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.policies.scores import ScorePolicy
+from wavemdp.core.results import Result
 from wavemdp.planning.result import Plan
 
 _PACKAGE = Path(wavemdp.__file__).parent
@@ -32,7 +34,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _ATOMS = type(None), bool, int, float, complex, str, bytes, range
 _BOOKKEEPING = "__firstlineno__", "__slotnames__"  # what Python itself writes into a class
 # These are seeded anew in each process, and are reached by `from random import choice`.
-_GLOBAL_DICE = [getattr(each.random, "__self__", None) for each in (random, np.random)]
+_GLOBAL_GENERATORS = [getattr(each.random, "__self__", None) for each in (random, np.random)]
 
 
 def digest(data: str | bytes) -> str:
@@ -78,11 +80,14 @@ def _parts(item: object) -> list[object]:
             return [item.discount, item.rewards, _unordered(item.declared)]
         case Policy():
             return [np.asarray(item.choices), item.states.variables, item.actions.variables]
-        case Plan():  # its history holds times
+        case Plan() | Result():  # the rest, such as the times in a history, does not act
             return [item.policy]
         case ScorePolicy():  # less what it has compiled
             spaces = item.states.variables, item.actions.variables
             return [*spaces, item.scores, item.total, item.upgrades, len(item.limits)]
+        case _ if is_dataclass(type(item)) and type(item).__module__.startswith("wavemdp."):
+            declared: Any = item  # its fields count, and not what it has cached since
+            return [getattr(item, each.name) for each in fields(declared) if each.init]
         case np.ndarray() if not item.dtype.hasobject:
             return [str(item.dtype), item.shape, digest(item.tobytes())]
         case set() | frozenset():
@@ -106,7 +111,7 @@ def _parts(item: object) -> list[object]:
             ]
         case CodeType():
             return [item.co_code, item.co_consts, item.co_names, item.co_varnames]
-        case _ if any(item is each for each in _GLOBAL_DICE):
+        case _ if any(item is each for each in _GLOBAL_GENERATORS):
             return []
         case property():
             return [item.fget, item.fset]
