@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wavemdp.core.language.limits import ActionSpace
 from wavemdp.core.language.space import Space
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import DataError, brief, instance
@@ -213,7 +212,7 @@ def _actions(given: ArrayLike, space: Space | None, rows: int) -> tuple[np.ndarr
         _check_inside("action", actions, [space.size])
         return actions[:, 0], space
     _check_inside("action", actions, space.sizes)
-    if not (space.numberable if isinstance(space, ActionSpace) else space.size < 1 << 63):
+    if not space.numberable:
         return actions, space
     if (numbers := space.index(actions)).min(initial=0) < 0:
         row = numbers.argmin()

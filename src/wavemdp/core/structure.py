@@ -13,7 +13,7 @@ from wavemdp.core.factors.tensor import Tensor, distinct_rows
 from wavemdp.core.language import relations
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT, Measure
-from wavemdp.core.language.limits import ActionSpace, Constraint, limits_of
+from wavemdp.core.language.limits import Constraint, limits_of
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import STOP, Network
 from wavemdp.core.language.relations import Relation
@@ -49,7 +49,8 @@ class Structure(Decisions):
     outcomes are possible. Make one with `Structure.of(model)`.
     """
 
-    copies: list[list[list[str]]] = field(default_factory=list)  # part, copy, variable
+    # For each use of `copies=`, the names of the states and actions of each copy.
+    copies: list[list[list[str]]] = field(default_factory=list)
     nodes: Mapping[str, Table | Total] = field(default_factory=dict)  # the dynamics, made uniform
     depends: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # each table's parents
     terms: Mapping[str, Measure] = field(default_factory=dict)  # each cost's or metric's tables
@@ -57,7 +58,8 @@ class Structure(Decisions):
     # State variables, each with the actions under which some cost reads it.
     cost_masks: list[tuple[str, Tensor]] = field(default_factory=list)
     timed: bool = False  # whether the metric `duration` is each slot's length
-    twins: list[list[list[str]]] = field(default_factory=list)  # the `copies` that are whole parts
+    # Those of the `copies` that are parts of the model itself, and do not lie inside one part.
+    twins: list[list[list[str]]] = field(default_factory=list)
     shared: frozenset[str] = frozenset()  # the tables that belong to no part
 
     def __post_init__(self) -> None:
@@ -77,12 +79,22 @@ class Structure(Decisions):
         declared, nodes = network.declared, _without_numbers(network)
         depends = {key: node.parents for key, node in network.nodes.items()}
         factors = {n: [key for term in t for key in term] for n, t in declared.measures.items()}
-        decisions = network.states, network.actions, network.allow_rules, declared.groups
-        masks = _cost_masks(network, depends, factors)
-        measures, owners = (declared.measures, (*declared.costs,), masks), network.owners
-        twins = [c for c in declared.copies if len({owners.get(n[0]) for n in c if n}) == len(c)]
-        timed, shared = bool(network.duration), frozenset(depends.keys() - owners.keys())
-        return cls(*decisions, declared.copies, nodes, depends, *measures, timed, twins, shared)
+        owners = network.owners
+        return cls(
+            network.states,
+            network.actions,
+            network.allow_rules,
+            declared.groups,
+            copies=declared.copies,
+            nodes=nodes,
+            depends=depends,
+            terms=declared.measures,
+            costs=tuple(declared.costs),
+            cost_masks=_cost_masks(network, depends, factors),
+            timed=bool(network.duration),
+            twins=[c for c in declared.copies if len({owners.get(n[0]) for n in c if n}) == len(c)],
+            shared=frozenset(depends.keys() - owners.keys()),
+        )
 
     @property
     def allow_rules(self) -> Sequence[Tensor]:
@@ -146,7 +158,7 @@ class Structure(Decisions):
         size, actions = len(choose("variable", name, self.states.variables)), self.actions
         tables = closure(self.skeleton, [NEXT + name])
         known = [Relation.where(t.axes, t.data) for t in (*self.states.valid, *self.allowed)]
-        if isinstance(actions, ActionSpace) and actions.limits and actions.numberable:
+        if limits_of(actions) and actions.numberable:
             known.append(Relation(actions.names, actions.multi_indices()))
         known += [relations.support(key, table) for key, table in tables.items()]
         values = {**self.states.variables, **actions.variables}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wavemdp.core.arrays import StateArray
-from wavemdp.core.language.space import Space
+from wavemdp.core.language.space import Space, sortable
 from wavemdp.core.support.storage import saved
 
 States = NDArray[np.integer]  # (rows, variables)
@@ -43,8 +43,7 @@ class StateSet:
         """One sortable item for each state."""
         if math.prod(self.sizes) < 2**63:
             return states @ np.cumprod((1, *self.sizes[:0:-1]))[::-1]
-        # Too many states for an integer: big-endian bytes sort in the same order.
-        return np.ascontiguousarray(states, ">u4").view(f"S{4 * len(self.sizes)}").ravel()
+        return sortable(states)  # there are too many states for an integer
 
 
 @saved("lookup")

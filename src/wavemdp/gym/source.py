@@ -12,7 +12,7 @@ import numpy as np
 
 from wavemdp.core import stepping
 from wavemdp.core.arrays import Dense
-from wavemdp.core.language.limits import limits_of
+from wavemdp.core.language.limits import limits_of, listable
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import BasePolicy, Policy
@@ -25,7 +25,6 @@ from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.gym.bins import Bins
 from wavemdp.gym.interface import UNREADABLE, Interface, Translator
 from wavemdp.gym.masks import EACH, JOINT, joint_mask, masks_by_variable, unfit
-from wavemdp.gym.spaces import numberable
 
 _STEPS_PER_REPORT = 4096  # about 30 ms of a quick environment
 _TRUE_PROBABILITY = "prob"  # where Gymnasium's toy environments give away their transitions
@@ -59,8 +58,8 @@ class GymSource(Source):
         self._interface = Interface.of(env, structure, bins, observe, resume)
         self._states, self._actions = self._interface.observations, self._interface.actions
         super().__init__(structure or Structure(self._states.space, self._actions.space), True)
-        self._listed = numberable(self.structure.actions)
-        self._numbered = self.structure.states.size < 1 << 63
+        self._listed = listable(self.structure.actions)
+        self._numbered = self.structure.states.numberable
         states = self.structure.states
         self._is_valid = lru_cache(REMEMBERED)(partial(_is_valid, states)) if states.valid else None
         # The state and its mask, by observation and the bytes of the mask that came with it.
@@ -200,7 +199,7 @@ class GymSource(Source):
         if structure and structure.allowed:
             raise ModelError("This structure's allow rules read the levels, so give bins as cuts.")
         self._actions = actions
-        joint = actions.space.multi_indices().tolist() if numberable(actions.space) else None
+        joint = actions.space.multi_indices().tolist() if listable(actions.space) else None
         observation, info = self._env.reset(seed=int(self._rng.integers(1 << 31)))
         while self.pilot < steps:
             yield observation

@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium import spaces
 
 from wavemdp.core.language.declarations import NEXT
-from wavemdp.core.language.limits import MOST_ACTIONS, ActionSpace
 from wavemdp.core.language.space import Space
 from wavemdp.core.support.errors import ModelError
 
@@ -110,11 +109,6 @@ def element_of(template: Template, numbers: Iterator[Any]) -> Any:
     if isinstance(template, dict):
         return {key: element_of(part, numbers) for key, part in template.items()}
     return tuple(element_of(part, numbers) for part in template)
-
-
-def numberable(actions: Space) -> bool:
-    """Whether joint actions are few enough to list. Under limits, counting them may be refused."""
-    return actions.numberable if isinstance(actions, ActionSpace) else actions.size <= MOST_ACTIONS
 
 
 def gym_space(sizes: list[int]) -> spaces.Space:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from wavemdp.core.factors.tensor import Tensor, combine
-from wavemdp.core.language.space import Axis, Space
+from wavemdp.core.language.space import Axis, Space, sortable
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ModelError, count
 from wavemdp.core.support.storage import saved
@@ -19,7 +19,7 @@ MOST_ACTIONS = 1 << 16  # joint actions that may be numbered; tables store them 
 _MOST_PARTIAL_ACTIONS = 4 * MOST_ACTIONS
 # Bounds are widened by this share, so that 0.1 + 0.2 is at most 0.3. A sum of 10,000 terms is
 # rounded by no more than 1e-12.
-_ROUNDING = 1e-11
+_LIMIT_TOLERANCE = 1e-11
 
 
 class TooManyActionsError(ModelError):
@@ -49,12 +49,12 @@ class Constraint:
     @cached_property
     def low(self) -> float:
         """`at_least`, widened for rounding."""
-        return self.at_least - _ROUNDING * max(abs(self.at_least), self._largest)
+        return self.at_least - _LIMIT_TOLERANCE * max(abs(self.at_least), self._largest)
 
     @cached_property
     def high(self) -> float:
         """`at_most`, widened for rounding."""
-        return self.at_most + _ROUNDING * max(abs(self.at_most), self._largest)
+        return self.at_most + _LIMIT_TOLERANCE * max(abs(self.at_most), self._largest)
 
     @cached_property
     def _largest(self) -> float:
@@ -101,7 +101,7 @@ class ActionSpace(Space):
 
     @cached_property
     def numberable(self) -> bool:
-        """Whether there are few enough joint actions to number them."""
+        """Whether the joint actions are at most `MOST_ACTIONS`, since numbering lists them."""
         try:
             return self.size <= MOST_ACTIONS
         except TooManyActionsError:
@@ -132,7 +132,7 @@ class ActionSpace(Space):
             if axis.name in self.variables:
                 ranks[axis.name] = given[..., 0]
             else:
-                listed, wanted = self._sorted_rows[axis.name], _as_bytes(given)
+                listed, wanted = self._sorted_rows[axis.name], sortable(given)
                 places = np.minimum(listed.searchsorted(wanted), len(listed) - 1)
                 ranks[axis.name] = np.where(listed[places] == wanted, places, -1)
         return ranks
@@ -145,7 +145,7 @@ class ActionSpace(Space):
 
     @cached_property
     def _sorted_rows(self) -> dict[str, np.ndarray]:
-        return {axis.name: _as_bytes(axis.rows) for axis in self.axes}
+        return {axis.name: sortable(axis.rows) for axis in self.axes}
 
     def _best_case(self, limit: Constraint) -> list[tuple[Tensor, Tensor]]:
         """The least and the most of each term over all states, as tensors over actions."""
@@ -206,6 +206,11 @@ def limits_of(actions: Space) -> Sequence[Constraint]:
     return actions.limits if isinstance(actions, ActionSpace) else ()
 
 
+def listable(actions: Space) -> bool:
+    """Whether any joint actions, even those of an environment or a log, are few enough to list."""
+    return actions.numberable and actions.size <= MOST_ACTIONS
+
+
 def unmet(limits: Sequence[Constraint]) -> str:
     """The opening of a message about limits that no action can meet."""
     if len(limits) == 1:
@@ -221,8 +226,3 @@ def _traced(trail: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
         columns.append(values[rows])
         rows = origins[rows]
     return columns[::-1]
-
-
-def _as_bytes(rows: np.ndarray) -> np.ndarray:
-    """Each row of indices as one string of bytes, which sorts as the row does."""
-    return np.ascontiguousarray(rows, ">u4").view(f"S{4 * rows.shape[-1]}")[..., 0]

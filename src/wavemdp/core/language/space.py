@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,9 +26,9 @@ class Axis(NamedTuple):
     name: str
     positions: range  # of its variables in the space
     rows: np.ndarray  # (combinations, variables) value indices
-    ranks: (
-        np.ndarray
-    )  # over the variables' values: the row, or -1 where invalid; empty under limits
+    # Indexed by the variables' value indices: the number of that row, or -1 if there is none. It
+    # is empty on an axis that limits tie together, where it would be far too large.
+    ranks: np.ndarray
 
 
 @saved("space")
@@ -178,8 +178,13 @@ class Space:
             result[..., axis.positions.start : axis.positions.stop] = axis.rows[rank]
         return result
 
+    @property
+    def numberable(self) -> bool:
+        """Whether the members are few enough to have flat numbers."""
+        return self.size < 1 << 63
+
     def _require_numbers(self) -> None:
-        if self.axes and self.size > np.iinfo(np.int64).max:
+        if self.axes and not self.numberable:
             raise ModelError(f"{count(self.size)} states are too many to number.")
 
     def named(self, multi_indices: np.ndarray) -> dict[str, np.ndarray]:
@@ -192,21 +197,36 @@ class Space:
             raise ModelError(unknown("variable", name, self.names))
         values = self.variables[name]
         try:
-            return (values.tolist() if isinstance(values, np.ndarray) else values).index(value)
+            return _finder(values)(value)
         except ValueError:
             raise ModelError(f"{name} takes {listed(values)}, not {value!r}.") from None
 
     def encode(self, values: Mapping[str, object]) -> np.ndarray:
         """The value indices of one member, given by its values."""
-        found = {name: self.position(name, value) for name, value in values.items()}
-        if missing := [name for name in self.names if name not in found]:
-            raise ModelError(f"Give a value for {', '.join(folded(dict.fromkeys(missing, '')))}.")
-        multi_index = np.array([found[name] for name in self.names], np.int64)
+        try:  # a controller comes here in every slot
+            found = [find(values[name]) for name, find in self._finders]
+        except (KeyError, ValueError):
+            self._refuse(values)
+        if len(found) < len(values):
+            self._refuse(values)
+        multi_index = np.array(found, np.int64)
         self._require_member(multi_index)
         return multi_index
 
+    @cached_property
+    def _finders(self) -> list[tuple[str, Callable[[Any], int]]]:
+        """For each variable, the function from a value to its index."""
+        return [(name, _finder(values)) for name, values in self.variables.items()]
+
+    def _refuse(self, values: Mapping[str, object]) -> NoReturn:
+        """Name the first wrong variable or value, or else the variables that have none."""
+        for name, value in values.items():
+            self.position(name, value)
+        missing = {name: "" for name in self.names if name not in values}
+        raise ModelError(f"Give a value for {', '.join(folded(missing))}.") from None
+
     def _require_member(self, multi_index: np.ndarray) -> None:
-        columns = self.named(multi_index)
+        columns = self.named(multi_index) if self.valid else {}
         if not all(rule.at(columns) for rule in self.valid):
             raise ModelError(f"{self.describe(multi_index)} is not a valid state.")
 
@@ -264,6 +284,16 @@ class Space:
 
     def __repr__(self) -> str:
         return f"({'; '.join(f'{name}: {text}' for name, text in self.summary().items())})"
+
+
+def _finder(values: Values) -> Callable[[Any], int]:
+    return (values.tolist() if isinstance(values, np.ndarray) else values).index
+
+
+def sortable(multi_indices: np.ndarray) -> np.ndarray:
+    """Each `(..., variables)` list of value indices as one string of bytes, which sorts alike."""
+    width = 4 * multi_indices.shape[-1]
+    return np.ascontiguousarray(multi_indices, ">u4").view(f"S{width}")[..., 0]
 
 
 def bare(name: str) -> str:
