@@ -97,19 +97,20 @@ def compare(
     if methods is None:
         usual = [*ESTIMATORS] if terms.estimating else _DEFAULT_LEARNERS
         methods = usual if discounted else "auto"
-    field = as_contenders(methods, terms.estimating)
-    if any(isinstance(each, Exact) for each in field):
+    contenders = as_contenders(methods, terms.estimating)
+    if any(isinstance(each, Exact) for each in contenders):
         raise ModelError("Scores are relative to the exact solution, which needs no row.")
     budgets, numbers = as_budgets(samples, curve=True), as_seeds(seeds)
     if exact and not terms.estimating:
         references: list[Contender] = [Learner("myopic", "myopic")] if discounted else []
         references.append(myopic(model))
-        field += [each for each in references if all(each.label != c.label for c in field)]
+        labels = {each.label for each in contenders}
+        contenders += [each for each in references if each.label not in labels]
 
     trials = []
-    for contender in field:
-        trial = Trial(model, contender, budgets, 0, terms, env, constraints_for(contender, field))
-        trial = trial.tabulated()
+    for contender in contenders:
+        constraints = constraints_for(contender, contenders)
+        trial = Trial(model, contender, budgets, 0, terms, env, constraints).tabulated()
         if isinstance(contender, Sampling):  # refuse a misspelt option before anything runs
             contender.start(model if env is None else env, budgets, 0, trial.terms.arguments)
         trials += [replace(trial, seed=seed) for seed in seeds_of(contender, numbers)]

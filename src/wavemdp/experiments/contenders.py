@@ -70,7 +70,7 @@ class Learner:
         run = api.start(
             source, budgets, self.method, seed, arguments, estimating="policy" in shared
         )
-        # The source counts the samples of a user's learner, whose own word is not taken.
+        # A user's learner might report any number, so its samples are counted by the source.
         return ((each, (each if built_in else run.source).samples) for each in run.results)
 
 

@@ -16,13 +16,13 @@ from wavemdp.sampling.sampler import Sampler
 _SHARED = type, ModuleType, CodeType, Dispatcher, Source, Sampler, Decisions, Space
 
 
-def held_bytes(holder: object) -> int:
+def bytes_kept_alive(holder: object) -> int:
     """The bytes of all that an object, or a suspended generator, keeps alive.
 
     Tracing allocations would slow the run that is being timed, and mix up a worker's threads.
 
     >>> table = np.zeros(1_000_000)
-    >>> round(held_bytes({"q": table, "view": table[:10]}) / 1e6)
+    >>> round(bytes_kept_alive({"q": table, "view": table[:10]}) / 1e6)
     8
     """
     seen, waiting, total = set(), [holder], 0

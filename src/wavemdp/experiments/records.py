@@ -66,7 +66,11 @@ class Folder:
 
     @contextmanager
     def watching(self, learners: Sequence[object]) -> Iterator[None]:
-        """Record what learners do to their own variables, such as a cache: it is not an edit."""
+        """Let learners change their own variables while they run, as by filling a cache.
+
+        That changes their fingerprints. The new ones are recorded as aliases of the old, so that
+        resuming does not take the change for an edit.
+        """
         originals = [self._original(fingerprint(each)) for each in learners]
         try:
             yield

@@ -26,9 +26,9 @@ SubjectTo: TypeAlias = Mapping[str, float | tuple[float | None, float | None]]
 _QUANTITIES, _FEWEST, _MOST = 20_000_000, 2_000, 20_000
 
 
-def constraints_for(contender: Contender, field: Sequence[Contender]) -> list[SubjectTo]:
+def constraints_for(contender: Contender, contenders: Sequence[Contender]) -> list[SubjectTo]:
     """A method's own `subject_to` or, if it has none, each different one in its table."""
-    setters = [contender] if contender.options.get("subject_to") else field
+    setters = [contender] if contender.options.get("subject_to") else contenders
     given = [each.options["subject_to"] for each in setters if each.options.get("subject_to")]
     return [each for place, each in enumerate(given) if each not in given[:place]]
 

@@ -98,10 +98,10 @@ def sweep(
     models = build_models(model, points)
     first = next(each for each in models if isinstance(each, Model))
     terms = as_terms(first, policy, discount, criterion, horizon, trajectory)
-    field = as_contenders(methods, terms.estimating)
-    learners = [each for each in field if isinstance(each, Sampling)]
-    entries = [(each, n) for each in field for n in seeds_of(each, repeats)]
-    bounds = _bounds(first, subject_to, field)
+    contenders = as_contenders(methods, terms.estimating)
+    learners = [each for each in contenders if isinstance(each, Sampling)]
+    entries = [(each, n) for each in contenders for n in seeds_of(each, repeats)]
+    bounds = _bounds(first, subject_to, contenders)
     _limit(len(points) * len(bounds) * len(entries))
     for learner in learners:
         learner.start(first, budgets, 0, terms.arguments)  # refuses a misspelt option at once
@@ -116,7 +116,8 @@ def sweep(
             identity = Identity({**point, **columns}, contender.label, repeat)
             identities[name := digest(as_text(identity._asdict()))] = identity
             if isinstance(built, Model):
-                seed, constraints = int(name[:_SEED_DIGITS], 16), constraints_for(contender, field)
+                seed = int(name[:_SEED_DIGITS], 16)
+                constraints = constraints_for(contender, contenders)
                 if within:
                     contender, constraints = _bounded(contender, within), [within]
                 trial = Trial(
@@ -129,7 +130,7 @@ def sweep(
     folder, hashes = None, {}
     if out is not None:
         settings: dict[str, object] = {"version": library_version(), "parameters": axes}
-        settings |= {"methods": {each.label: each.options for each in field}}
+        settings |= {"methods": {each.label: each.options for each in contenders}}
         settings |= {"samples": budgets, "seeds": repeats}
         settings |= {"options": {**terms.criterion, **terms.sampling}}
         settings |= {"subject_to": [columns for columns, _ in bounds]} if subject_to else {}
@@ -143,10 +144,10 @@ def sweep(
             if folder:
                 folder.save(name, identities[name]._asdict(), hashes[name], rows[name])
 
-    cells = (
-        _cells(each.parameters) | row for name, each in identities.items() for row in rows[name]
+    labelled = (
+        _columns(each.parameters) | row for name, each in identities.items() for row in rows[name]
     )
-    table = tidy(cells, list(_cells({**points[0], **bounds[0][0]})))
+    table = tidy(labelled, list(_columns({**points[0], **bounds[0][0]})))
     table.attrs |= {"runs": len(identities), "skipped": len(trials) - len(waiting)}
     if folder:
         write_table(table, folder.path / RESULTS)
@@ -154,25 +155,25 @@ def sweep(
 
 
 def _bounds(
-    model: Model, subject_to: Mapping[str, object] | None, field: Sequence[Contender]
+    model: Model, subject_to: Mapping[str, object] | None, contenders: Sequence[Contender]
 ) -> list[tuple[Point, SubjectTo]]:
-    """Each combination of the bounds: its cells of the table, and the `subject_to` of its runs."""
+    """Each combination of the bounds: its columns in the table and the `subject_to` of its runs."""
     if not subject_to:
         return [({}, {})]
-    if any("subject_to" in each.options for each in field):
+    if any("subject_to" in each.options for each in contenders):
         raise ModelError("Give subject_to to the sweep or to its methods, not to both.")
     instance("subject_to", subject_to, Mapping, 'a dict such as {"airtime": [0.2, 0.4]}')
     pairs = {k: [v] for k, v in subject_to.items() if isinstance(v, tuple) and len(v) == 2}
     combinations: list[Any] = grid({**subject_to, **pairs})[1]
-    cells = [
+    columns = [
         {
             f"{b.metric}_at_{'most' if b.sign > 0 else 'least'}": b.limit
             for b in read_bounds(model, c)
         }
         for c in combinations
     ]
-    names = dict.fromkeys(name for each in cells for name in each)
-    return [(names | each, within) for each, within in zip(cells, combinations, strict=True)]
+    names = dict.fromkeys(name for each in columns for name in each)
+    return [(names | each, within) for each, within in zip(columns, combinations, strict=True)]
 
 
 def _bounded(contender: Contender, within: SubjectTo) -> Contender:
@@ -242,8 +243,8 @@ def _limit(runs: int) -> None:
         raise ModelError(f"The sweep has at least {runs:,} runs, and the limit is {MOST_RUNS:,}.")
 
 
-def _cells(point: Point) -> Row:
-    """A point as cells of the table, clear of the table's own column names."""
+def _columns(point: Point) -> Row:
+    """A point as columns of the table. A name that the table has already gets a prefix."""
     return {
         f"parameter_{name}" if name in COLUMNS else name: (
             value if value is None or isinstance(value, int | float | str) else as_text(value)

@@ -13,7 +13,7 @@ _MOST_BUDGETS = 8  # on one curve
 
 @dataclass(frozen=True)
 class Terms:
-    """What all methods get alike."""
+    """The arguments that every method of a comparison or a sweep is given."""
 
     criterion: CriterionOptions = field(default_factory=CriterionOptions)
     sampling: Mapping[str, int | None] = field(default_factory=dict)  # options of every learner
@@ -22,7 +22,7 @@ class Terms:
 
     @property
     def arguments(self) -> dict[str, object]:
-        """Those of `learn` or `estimate`."""
+        """The keyword arguments for `learn` or `estimate`."""
         task = {"policy": self.policy} if self.estimating else self.sampling
         return {**self.criterion, **task}
 

@@ -1,4 +1,4 @@
-"""One run of one method on one model: timed, weighed and scored."""
+"""One run of one method on one model: with its time, its memory and its scores."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ from wavemdp.core.support import progress
 from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
 from wavemdp.experiments.contenders import Contender, EnvLearner, Exact, Fixed, Planned, Sampling
-from wavemdp.experiments.footprint import held_bytes
+from wavemdp.experiments.footprint import bytes_kept_alive
 from wavemdp.experiments.scoring import Scorer, SubjectTo, achieved, has_exact_scores
 from wavemdp.experiments.terms import Terms
 from wavemdp.summaries import Row
@@ -133,7 +133,7 @@ class Trial:
                 "samples": samples,
                 "virtual_samples": getattr(result, "details", {}).get("virtual_samples", 0),
                 "seconds": seconds,
-                "memory_bytes": None if anew else held_bytes(checkpoints),
+                "memory_bytes": None if anew else bytes_kept_alive(checkpoints),
             } | score(result)
             began, count = clock(), count + 1
         if not count:

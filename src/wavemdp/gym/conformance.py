@@ -27,8 +27,9 @@ _NEUTRAL = (
 _TOY_TEXT = "gymnasium.envs.toy_text."  # its environments draw their steps from the table
 _STEPS = 20_000  # shows a probability of 0.1 that should be 0.12, in about 0.2 s
 _SURPRISE = 25  # a true table is this many nats off with a chance under 3e-11 (Chernoff's bound)
-_ERRORS, _FEWEST_NOISY = 6, 30  # standard errors of a mean reward, and the samples that they need
-_ROUNDING = 1e-6  # relative, which allows for rewards of 32 bits
+# A mean reward may be off by this many standard errors. It is judged from 30 samples on.
+_STANDARD_ERRORS, _FEWEST_NOISY = 6, 30
+_REWARD_TOLERANCE = 1e-6  # relative, which allows for rewards of 32 bits
 
 
 def departure(env: gymnasium.Env[Any, Any]) -> str | None:
@@ -141,14 +142,14 @@ def _wrong_chance(drawn: dict[tuple[float, ...], list[int]]) -> str | None:
 
 
 def _wrong_reward(errors: dict[float, list[float]], noisy: bool) -> str | None:
-    """A table may list the mean of a `noisy` reward."""
+    """The first listed reward that the samples refute. Of a `noisy` one, only the mean counts."""
     widest = max(float(np.std(each)) for each in errors.values())
     for listed, each in errors.items():
         error, slack = float(np.mean(each) if noisy else max(each, key=abs)), 0.0
         if noisy:  # a rare reward may not have come up, so the widest spread stands for all
             spread = widest / math.sqrt(len(each))
-            slack = _ERRORS * spread if len(each) >= _FEWEST_NOISY else math.inf
-        if not abs(error) <= slack + _ROUNDING * abs(listed):
+            slack = _STANDARD_ERRORS * spread if len(each) >= _FEWEST_NOISY else math.inf
+        if not abs(error) <= slack + _REWARD_TOLERANCE * abs(listed):
             return f"a reward that is listed as {listed:g} is {listed + error:g}"
     return None
 

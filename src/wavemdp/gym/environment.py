@@ -23,7 +23,7 @@ Info = dict[str, Any]
 
 
 class ModelEnv(gymnasium.Env):
-    """See `to_gymnasium`."""
+    """The environment that `to_gymnasium` returns, and whose formats it describes."""
 
     def __init__(self, model: Model, trajectory: int | None = None) -> None:
         model.network.check_supported("to_gymnasium", hidden=True)

@@ -1,4 +1,8 @@
-"""Where a Q-table keeps each state-action pair: in a cell of its own, or in its group's."""
+"""Where a Q-table keeps each state-action pair.
+
+A *cell* is one stored Q-value. A pair has a cell of its own or, under aggregation, shares one with
+the other pairs of its group.
+"""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +22,7 @@ from wavemdp.core.support.storage import saved
 from wavemdp.sampling.stages import indices
 from wavemdp.sampling.sums import Sums, sum_at, tabulate_sums
 
-MOST_CELLS = (1 << 32) - 1  # and states: kernels number both in 32 bits
+MOST_CELLS = (1 << 32) - 1  # also the most states, since kernels number both in 32 bits
 
 
 class Separate(NamedTuple):
@@ -186,7 +190,11 @@ class Aggregated(StateArray):
 @saved("read off q")
 @dataclass(frozen=True, eq=False, repr=False)
 class DerivedFromQ(StateArray):
-    """From (states, actions) costs: the greedy "choices", or "values" or "q" times `sign`."""
+    """An array that is worked out from a `table` of Q-values, which are costs.
+
+    `what` is "choices" for the greedy actions, "values" for the least Q-value of each state, or "q"
+    for the table itself. The last two are multiplied by `sign`.
+    """
 
     table: StateArray
     what: str

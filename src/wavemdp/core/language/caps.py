@@ -13,10 +13,11 @@ _LARGE = 0.05  # of the time
 
 
 def capped(network: Network) -> tuple[str, ...]:
-    """The states such as queues and ages: rising numbers, whose next rule reads them.
+    """The states that count something up to a cap, such as queues and ages.
 
-    A chain that moves by its own matrix, such as a channel, is none. Nor is a state that the
-    library adds, such as a controller's `@memory`.
+    Their values are rising numbers, and their next value depends on their present one. Left out
+    are a chain that moves by its own matrix, such as a channel, and a state that the library adds,
+    such as a controller's `@memory`.
     """
     found, counts = [], dict[int, bool]()  # copies share their values
     for name, values in network.declared.states.items():

@@ -72,7 +72,11 @@ def _hashable(values: Values) -> Hashable:
 
 
 def alone(network: "Network", part: Part) -> Declarations:
-    """The declarations of `Network.alone`."""
+    """The declarations of one part as a model of its own, for `Network.alone`.
+
+    An input that reads a shared chain brings that chain along. Any other input becomes an action,
+    which the part may choose freely.
+    """
     whole, declared = network.declared, part.declared.copy()
     local = {key: name for name, key in part.names.items()}
     for key, source in network.sources(part).items():
@@ -124,7 +128,10 @@ def _self_contained(network: "Network", source: str) -> list[str] | None:
 
 
 def _agree(network: "Network", part: Part, key: str, source: str, declared: Declarations) -> None:
-    """Allow a part that stands alone to choose only totals that its own term can be part of."""
+    """Restrict the action that stands for a total to the values that the part's own term allows.
+
+    A part that sends, for example, cannot choose that the number of senders is zero.
+    """
     total, steps = network.declared.totals[source], network.derived(_steps, source)
     own = [name for name, each in part.names.items() if each in steps]
     used = as_tables(closure(declared.tables | declared.totals, own))

@@ -73,7 +73,7 @@ class LocalPolicy(BasePolicy):
         return min(told, key=len) if not all(told) else Thresholds(itertools.chain(*told))
 
     def distribution(self, state: np.ndarray, time: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._rows(state)
+        rows = self._chances(state)  # one for each action variable
         if math.prod(int(np.count_nonzero(row)) for row in rows) > MOST_ACTIONS:
             raise ModelError(
                 f"The nodes may take more than {MOST_ACTIONS:,} joint actions here. Ask one of "
@@ -87,7 +87,7 @@ class LocalPolicy(BasePolicy):
         return actions, chances
 
     def draw(self, state: np.ndarray, rng: np.random.Generator, time: int = 0) -> np.ndarray:
-        return np.array([rng.choice(len(row), p=row) for row in self._rows(state)], np.int64)
+        return np.array([rng.choice(len(row), p=row) for row in self._chances(state)], np.int64)
 
     def fitted(self, network: Network) -> "LocalPolicy":
         """This policy, checked against a model's variables."""
@@ -124,7 +124,7 @@ class LocalPolicy(BasePolicy):
             blocks.append(Block(each.axes[-1:], outcomes, rows, lists[id(each.data)]))
         return blocks
 
-    def _rows(self, state: np.ndarray) -> list[np.ndarray]:
+    def _chances(self, state: np.ndarray) -> list[np.ndarray]:
         """Each action variable's probabilities in one state."""
         columns = self.space.named(state)
         return [each.data[tuple(columns[n] for n in each.axes[:-1])] for each in self.choices]

@@ -171,7 +171,7 @@ def _colink_matrices(study: Study) -> Iterator[Exhibit | Claim]:
         return
     networks = {name: {n: colink(P, n) for n in (1, 2, 3, 4)} for name, P in averaged.items()}
     table = pd.concat(
-        _cells(matrix, "row", "column", states=len(matrix), order=order).query("value > 0")
+        _entries(matrix, "row", "column", states=len(matrix), order=order).query("value > 0")
         for matrices in networks.values()
         for order, matrix in matrices.items()
     )
@@ -202,20 +202,22 @@ def _aggregated_tables(study: Study) -> Exhibit:
         result = wm.learn(model, method="link", aggregation=1, samples=study.samples, seed=0)
         q = np.asarray(result.q)
         tables[f"{q.size:,} pairs in {result.table_cells:,} cells"] = q
-    table = pd.concat(_cells(q, "state", "action", states=len(q)) for q in tables.values())
+    table = pd.concat(_entries(q, "state", "action", states=len(q)) for q in tables.values())
     return Exhibit("figure2", figures.q_matrices(tables), table)
 
 
-def _cells(matrix: np.ndarray, down: str, across: str, **labels: int) -> pd.DataFrame:
+def _entries(matrix: np.ndarray, down: str, across: str, **labels: int) -> pd.DataFrame:
     rows, columns = np.indices(matrix.shape).reshape(2, -1)
     return pd.DataFrame(labels | {down: rows, across: columns, "value": matrix.ravel()})
 
 
 def _table_ii(study: Study) -> pd.DataFrame:
-    field = [Learner(str(r), "link", {"aggregation": r}) for r in _TABLE_II]
-    labels = [each.label for each in field]
-    equal = study.run(study.model, (Entry(c, [study.samples], study.seeds) for c in field), _TERMS)
-    stopped = _until_visited(study, study.model, field)
+    contenders = [Learner(str(r), "link", {"aggregation": r}) for r in _TABLE_II]
+    labels = [each.label for each in contenders]
+    equal = study.run(
+        study.model, (Entry(c, [study.samples], study.seeds) for c in contenders), _TERMS
+    )
+    stopped = _until_visited(study, study.model, contenders)
     table = pd.DataFrame(
         {"aggregation": r, "paper_reduction": saved, "paper_error": error} | _weighed(study, r)
         for r, (saved, error) in _TABLE_II.items()

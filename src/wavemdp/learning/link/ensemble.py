@@ -118,7 +118,10 @@ def _orders(chains: int | Sequence[int]) -> list[int]:
 
 
 class _Ensemble:
-    """Lines 2 to 4: each virtual chain takes one step for every real one, unless it is `solved`."""
+    """Runs the real chain and the virtual ones (lines 2 to 4 of Algorithm 1).
+
+    Each virtual chain takes one step for every real one, unless it is `solved`.
+    """
 
     def __init__(
         self,
