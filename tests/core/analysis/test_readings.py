@@ -194,3 +194,14 @@ def test_a_delay_among_copies_is_that_of_one_copy():
     for queue, message in ("queue", "name a copy, as 'queue_0'"), ("link_1", "takes 'down', 'up'"):
         with pytest.raises(wm.ModelError, match=message):
             result.delay(queue, **counts)
+
+
+def test_the_delay_in_a_long_buffer_that_is_rarely_full():
+    m = wm.Model()
+    m.state("queue", range(20_000))
+    m.event("new", wm.bernoulli(0.4))
+    m.event("served", wm.bernoulli(0.5))
+    m.next("queue", lambda queue, served, new: min(max(queue - served, 0) + new, 19_999))
+    m.cost("backlog", lambda queue: queue)
+    delay = wm.evaluate(m, **AVERAGE).delay("queue", arrivals="new", departures="served")
+    assert delay.late(30) == pytest.approx((0.5 / 0.6) ** 30, abs=1e-11)

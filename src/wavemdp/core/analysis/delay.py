@@ -3,11 +3,15 @@
 F[s, k] is the long-run rate of packets that begin their t-th slot in state s, with k others ahead
 of them. If d packets leave, which has the chances P_d(s, s'), those with k < d are done with the
 delay t, and the rest go on to F[s', k - d]. Later arrivals and the policy act through s alone.
+
+Most of F is zero or negligible: k is below the queue's length, and long queues are rare. So each
+state keeps only a window of the k that matter.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,6 +24,7 @@ from wavemdp.core.language.space import listed
 from wavemdp.core.language.totals import as_numbers
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support import memory, progress
+from wavemdp.core.support.compiling import reducing
 from wavemdp.core.support.errors import ConvergenceError, ModelError, choose, number
 
 if TYPE_CHECKING:
@@ -28,7 +33,25 @@ if TYPE_CHECKING:
 _TAIL = 1e-13  # of the packets; when fewer still wait, the distribution ends
 _NOISE = 1e-11  # packets per slot; fewer are the rounding of the long-run shares
 # Multiplications, with `_SLOT_WORK` more for each slot. This many take up to about a minute.
-_MOST_WORK, _SLOT_WORK = 4e10, 40_000
+_MOST_WORK, _SLOT_WORK = 1e11, 40_000
+_ENTRY_WORK = 20  # what visiting a transition costs, beside its multiplications
+_NEGLIGIBLE = 1e-15  # over the number of states: a share of time or of packets that is left out
+
+
+class _Moves(NamedTuple):
+    """The transitions of state s are the entries from `starts[s]` to `starts[s + 1]`."""
+
+    starts: np.ndarray
+    targets: np.ndarray
+    chances: np.ndarray
+    departures: np.ndarray
+
+
+class _Waiting(NamedTuple):
+    """F as `shares` of all packets. Row s is zero outside `windows[s, 0] <= k < windows[s, 1]`."""
+
+    shares: np.ndarray  # (states, places in the queue)
+    windows: np.ndarray  # (states, 2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +60,18 @@ class Delay:
 
     A packet's delay is the number of slots that begin with it in the queue. `rate` is the packets
     that join in a slot, and `lost` the share of arrivals that do not.
+
+    >>> import wavemdp as wm
+    >>> m = wm.Model()
+    >>> m.state("queue", range(50))
+    >>> m.event("new", wm.bernoulli(0.25))
+    >>> m.event("served", wm.bernoulli(0.5))
+    >>> m.next("queue", lambda queue, served, new: min(max(queue - served, 0) + new, 49))
+    >>> m.cost("backlog", lambda queue: queue)
+    >>> result = wm.evaluate(m, criterion="average")
+    >>> delay = result.delay("queue", arrivals="new", departures="served")
+    >>> round(delay.mean, 6), delay.percentile(99)
+    (3.0, 12)
     """
 
     distribution: "pd.Series"  # the probability of each delay, from 0
@@ -69,7 +104,6 @@ def delay(
 ) -> Delay:
     """`Solution.delay`, given the long-run `shares` of the states."""
     import pandas as pd
-    from scipy import sparse
 
     declared = model.declared
     for name in queue, arrivals, departures:
@@ -79,6 +113,7 @@ def delay(
     network, counts = _counted(model, policy, arrivals, departures)
     sizes = _packets(queue, np.asarray(choose("state", queue, network.states.variables)))
     nexts = [NEXT + name for name in network.states.names]
+    shares = shares * (shares > _NEGLIGIBLE / len(shares))
     slot = Outcomes.of(network, policy, shares).through(network, [STATE, queue, *nexts, *counts])
     offered, served = (
         _packets(name, np.asarray(network.nodes[key].values)[slot.columns[key]])
@@ -105,29 +140,66 @@ def delay(
     for place in range(int(np.minimum(joined, after).max())):  # from the back of the queue
         rows = (place < joined) & (place < after)
         np.add.at(waiting, (targets[rows], after[rows] - 1 - place), slot.weights[rows] / rate)
-    moves = {
-        d: sparse.csr_array((chances[rows], (targets[rows], sources[rows])), (len(states),) * 2)
-        for d in np.unique(left).tolist()
-        for rows in [left == d]
-    }
-    found = [float(slot.weights @ np.maximum(joined - after, 0)) / rate]
-    most = int(_MOST_WORK / (len(chances) * longest + _SLOT_WORK))
-    while (still := float(waiting.sum())) > _TAIL:
-        if len(found) > most:
-            raise ConvergenceError(
-                f"After {most:,} slots, {still:.2g} of the packets still wait in {queue}, and "
-                "following them further would take too long. Use a shorter queue or fewer states."
-            )
-        later, done = np.zeros_like(waiting), 0.0
-        for count, matrix in moves.items():
-            moved = matrix @ waiting
-            later[:, : max(longest - count, 0)] += moved[:, count:]
-            done += float(moved[:, :count].sum())
-        found.append(done)
-        waiting = later
-        progress.report("Following a packet", -math.log(still), -math.log(_TAIL))
+    order = sources.argsort(kind="stable")
+    starts = sources[order].searchsorted(np.arange(len(states) + 1))
+    moves = _Moves(starts, targets[order], chances[order], left[order])
+    at_once = float(slot.weights @ np.maximum(joined - after, 0)) / rate
+    found = [at_once, *_leaving(moves, waiting, queue)]
     series = pd.Series(found, pd.RangeIndex(len(found), name="delay"), name="probability")
     return Delay(series, rate, float(slot.weights @ (offered - joined) / (slot.weights @ offered)))
+
+
+def _leaving(moves: _Moves, shares: np.ndarray, queue: str) -> Iterator[float]:
+    """The share of the packets that leave in their first slot, in their second, and so on."""
+    states, longest = shares.shape
+    now = _Waiting(shares, np.tile([0, longest], (states, 1)))
+    later = _Waiting(np.zeros(shares.shape), np.tile([longest, 0], (states, 1)))
+    still, slots, work = float(shares.sum()), 0, 0
+    while still > _TAIL:
+        if work > _MOST_WORK:
+            raise ConvergenceError(
+                f"After {slots:,} slots, {still:.2g} of the packets still wait in {queue}, and "
+                "following them further would take too long. Use a shorter queue or fewer states."
+            )
+        progress.report("Following a packet", -math.log(still), -math.log(_TAIL))
+        done, still, spent = _take_slot(moves, now, later, _NEGLIGIBLE / states)
+        now, later, slots, work = later, now, slots + 1, work + spent + _SLOT_WORK
+        yield done
+
+
+@reducing
+def _take_slot(
+    moves: _Moves, now: _Waiting, later: _Waiting, negligible: float
+) -> tuple[float, float, int]:
+    """Empty `now` into `later`. Returns the shares that leave and that still wait, and the work."""
+    done, waited, work = 0.0, 0.0, len(now.shares)
+    for state in range(len(now.shares)):
+        row, low, high = now.shares[state], now.windows[state, 0], now.windows[state, 1]
+        while low < high and row[low] < negligible:
+            row[low], low = 0.0, low + 1
+        while low < high and row[high - 1] < negligible:
+            row[high - 1], high = 0.0, high - 1
+        now.windows[state, 0], now.windows[state, 1] = len(row), 0
+        if low >= high:
+            continue
+        for entry in range(moves.starts[state], moves.starts[state + 1]):
+            target, chance = moves.targets[entry], moves.chances[entry]
+            left = moves.departures[entry]
+            first = min(max(low, left), high)  # the packets before this place leave
+            for place in range(low, first):
+                done += chance * row[place]
+            if first < high:
+                staying, moved = row[first:high], later.shares[target][first - left :]
+                for place in range(len(staying)):
+                    moved[place] += chance * staying[place]
+                later.windows[target, 0] = min(later.windows[target, 0], first - left)
+                later.windows[target, 1] = max(later.windows[target, 1], high - left)
+            work += _ENTRY_WORK + high - low
+        emptied = row[low:high]
+        for place in range(len(emptied)):
+            waited += emptied[place]
+            emptied[place] = 0.0
+    return done, waited - done, work
 
 
 def _counted(
