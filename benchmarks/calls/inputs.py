@@ -53,7 +53,7 @@ class Inputs:
 
     @cached_property
     def plan(self) -> wm.Plan:
-        return wm.plan(self.unlike, gap=0.05, seed=0)
+        return wm.plan(self.unlike, gap=0.1, seed=0)
 
     @cached_property
     def hidden_plan(self) -> wm.Plan:

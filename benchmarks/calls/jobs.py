@@ -151,16 +151,16 @@ EXACT: dict[str, Job] = {
 }
 
 PLANNING: dict[str, Job] = {
-    "`plan`, like users": lambda i: partial(wm.plan, i.like, gap=0.05, seed=0),
-    "`plan`, unlike users": lambda i: partial(wm.plan, i.unlike, gap=0.05, seed=0),
+    "`plan`, like users": lambda i: partial(wm.plan, i.like, gap=0.1, seed=0),
+    "`plan`, unlike users": lambda i: partial(wm.plan, i.unlike, gap=0.1, seed=0),
     "`plan`, unlike users, long run": lambda i: partial(
-        wm.plan, i.unlike, gap=0.05, seed=0, **AVERAGE
+        wm.plan, i.unlike, gap=0.1, seed=0, **AVERAGE
     ),
     "`plan` within a budget": lambda i: partial(
-        wm.plan, i.unlike, subject_to={"airtime": 0.15 * i.users}, gap=0.05, seed=0
+        wm.plan, i.unlike, subject_to={"airtime": 0.15 * i.users}, gap=0.1, seed=0
     ),
     "`plan`, larger users": lambda i: partial(
-        wm.plan, networks.scheduled([networks.sensor(ages=100 * i.scale)] * 100), gap=0.05, seed=0
+        wm.plan, networks.scheduled([networks.sensor(ages=100 * i.scale)] * 100), gap=0.1, seed=0
     ),
     "`plan`, hidden state": lambda i: partial(
         wm.plan, networks.jammed(6 * i.scale), gap=0.01, seed=0
@@ -262,7 +262,7 @@ FILES: dict[str, Job] = {
 COMMANDS: dict[str, Callable[[Inputs], str]] = {
     "check": relay_file,
     "solve": relay_file,
-    "plan": lambda i: f"{sensors_file(i)} --gap 0.05",
+    "plan": lambda i: f"{sensors_file(i)} --gap 0.1",
     "simulate": lambda i: (
         f"{sensors_file(i)} --policy {networks.__file__}:oldest_first --steps 1000"
     ),
