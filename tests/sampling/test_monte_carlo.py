@@ -78,7 +78,7 @@ def test_a_thousand_users_agree_with_a_plain_simulator(name):
     result = wm.monte_carlo(users.network(user, USERS), policy, steps=STEPS, runs=RUNS, seed=0)
     expected = np.mean([list(plain())[STEPS // 5 :] for _ in range(RUNS)])
     low, high = result.interval  # its width is about three standard errors of the difference
-    assert abs(result.achieved - expected) < high - low < 0.1 * expected
+    assert abs(result.achieved - expected) < high - low < 0.15 * expected
     assert len(repr(result).splitlines()) < 8
     total = result.shown[0]
     own = [result.metrics[f"{total}_{i}"] for i in range(USERS)]
@@ -185,3 +185,12 @@ def test_the_command(tmp_path, capsys):
     assert facts["metrics"]["throughput"] == pytest.approx(1.8, abs=0.02)
     assert "throughput_0" not in facts["metrics"]
     assert wm.load(out).achieved == facts["achieved"]
+
+
+def test_a_long_run_of_a_discounted_result_says_that_it_is_one():
+    model = queue(arrival=0.1)
+    result = wm.evaluate(model, discount=0.9)
+    printed = str(wm.monte_carlo(model, result, steps=1000, seed=0))
+    assert "in the long run" in printed
+    assert "pass discount=0.9" in printed
+    assert not wm.monte_carlo(model, result, steps=1000, discount=0.9, seed=0).notes

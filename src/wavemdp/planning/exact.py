@@ -30,9 +30,6 @@ def plan_exactly(request: Request) -> Plan:
         found = solve_within(model, under, request.budgets, None)
     else:
         found = under.solve(model, None)
-    achieved = found.start_value if found.start_gain is None else found.start_gain
-    bound = achieved - model.network.sign * found.error_bound
-    prices = found.details.get("prices")
-    return request.plan(
-        "exact", found.policy, (achieved, found.metrics), bound, found.remarks, prices
-    )
+    bound = found.achieved - model.network.sign * found.error_bound
+    figures, prices = (found.achieved, found.metrics), found.details.get("prices")
+    return request.plan("exact", found.policy, figures, bound, found.remarks, prices)

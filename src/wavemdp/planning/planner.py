@@ -3,14 +3,13 @@
 import time
 from collections.abc import Callable
 
-from wavemdp.core.arguments import Seed
+from wavemdp.core.arguments import Seed, generator
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
 from wavemdp.core.support.errors import ConvergenceError, ModelError, number
 from wavemdp.planning.exact import LONG, is_quick, plan_exactly
 from wavemdp.planning.request import Request
 from wavemdp.planning.result import Plan
-from wavemdp.sampling.stages import generator
 from wavemdp.solvers.budgets.generation import Budgets, read_bounds
 from wavemdp.solvers.exact import chosen_criterion
 
@@ -25,16 +24,20 @@ def plan(
     gap: float | None = None,
     seed: Seed = None,
 ) -> Plan:
-    """A policy, what it achieves, and a proved bound that no policy beats.
+    """Find a policy, and a proved bound that no policy beats, where `solve` is out of reach.
 
-    The plan is exact where that is quick. Otherwise the work ends when the relative `gap` is
-    certified or `seconds` are up, and by default within a minute. Without `seconds`, a `seed`
-    makes the result reproducible. The criteria and `subject_to` are those of `solve`.
+    Use it for many users, for hidden states, and for nodes that decide alone. A model that is
+    quick to solve is solved exactly. The `Plan` holds the policy, what it achieves, and the bound.
+
+    `discount`, `criterion` and `subject_to` are those of `solve`. The work ends when the policy is
+    shown to be within `gap` of the bound, as a share of it, or when `seconds` are up. By default it
+    ends within a minute. Without `seconds`, a `seed` gives the same plan on any machine.
 
     >>> import wavemdp as wm
-    >>> result = wm.plan(wm.models.multi_access(combine="sum"))
-    >>> result.method, round(result.achieved, 4), result.gap < 1e-5
-    ('exact', 1.4004, True)
+    >>> model = wm.models.multi_access(transmitters=50, combine="sum")
+    >>> result = wm.plan(model, gap=0.05, seed=0)
+    >>> result.method, result.gap < 0.05
+    ('relaxation', True)
     """
     began, model = time.perf_counter(), as_model(model).frozen()
     if discount is None and model.discount is None and criterion == "discounted":

@@ -69,6 +69,10 @@ class Request:
         else:
             achieved, metrics = float(figures[0]), dict(figures[1])
             interval, intervals = (achieved, achieved), {k: (x, x) for k, x in metrics.items()}
+        certified = max(relative_gap(end, bound) for end in interval)
+        if self.gap is not None and certified > self.gap:
+            missed = f"The gap of {self.gap:.3g} was not reached: {certified:.3g} is certified."
+            notes = missed, *notes
         if not self.history or self.history[-1][1:] != (achieved, bound):
             self.record(achieved, bound)
         return Plan(

@@ -1,6 +1,5 @@
 """What `plan` returns."""
 
-import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.support import storage
-from wavemdp.core.support.display import html_table, written
+from wavemdp.core.support.display import html_table, text_table, written
 from wavemdp.core.support.files import PathLike
 from wavemdp.sampling.monte_carlo import shown_measures
 
@@ -27,7 +26,7 @@ def relative_gap(achieved: float, bound: float) -> float:
 @storage.saved("plan")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Plan:
-    """A policy, what it achieves, and a proved bound that no policy beats.
+    """The result of `plan`: a `policy`, what it `achieved`, and a `bound` that no policy beats.
 
     `achieved` and `bound` are start values or gains, in the model's own sign. The optimum may lie
     anywhere between them. Intervals have 95% confidence, and are one point where the figure is
@@ -35,6 +34,11 @@ class Plan:
     or budget is worth to the bound, per slot. `at_last` is the share of time that each queue or age
     spends at its last value, where a long run was simulated. Each row of `history` holds the
     seconds since the call began, and the `achieved` and `bound` known by then.
+
+    >>> import wavemdp as wm
+    >>> result = wm.plan(wm.models.multi_access(combine="sum"))  # small enough to solve
+    >>> result.method, round(result.achieved, 4), result.gap < 1e-5
+    ('exact', 1.4004, True)
     """
 
     policy: BasePolicy
@@ -87,9 +91,7 @@ class Plan:
         return facts | {"gap": f"{100 * self.gap:.3g}%"}
 
     def __repr__(self) -> str:
-        lines = [f"{name}: {text}" for name, text in self._facts().items()]
-        return "\n  ".join(["Plan", *lines, *self.notes])
+        return text_table("Plan", self._facts(), self.notes)
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
-        return html_table("Plan", self._facts()) + notes
+        return html_table("Plan", self._facts(), self.notes)

@@ -1,12 +1,12 @@
 """Drawing the tables of many parts at once.
 
-Tables that do the same job in different parts, and do not read each other, form a batch. A batch is
-drawn in a few passes over its tables, which the vector units run. On 1,000 users this is several
+Tables that have the same role in different parts, and do not read each other, form a batch. A batch
+is drawn in a few passes over its tables, which the vector units run. On 1,000 users this is several
 times as fast as drawing `Stages` one by one, and nothing has to be merged beforehand.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from wavemdp.core.factors.tables import Conditionals, Table
 from wavemdp.core.language.totals import Total
 from wavemdp.core.support.compiling import kernel
+from wavemdp.core.support.dispatch import piece
 from wavemdp.core.support.flat import ArrayPool, add_parent, read_column
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 from wavemdp.sampling.stages import GOLDEN, RANDOM, indices, scrambled
@@ -30,7 +31,7 @@ _NUMBERS = re.compile(r"\d+")
 class Batches(NamedTuple):
     """A batch has columns, with an entry for each of its tables.
 
-    They are the first row, and a `read_column` for the register written and for each parent.
+    They are the first row, a `read_column` for each parent, and one for the register written.
     """
 
     plan: np.ndarray  # (batches, 5): what it does, tables, parents, first column, comparisons
@@ -39,8 +40,11 @@ class Batches(NamedTuple):
     aliases: Aliases
 
 
-def job(name: str) -> str:
-    """What the same quantity of different parts has in common. This affects only the speed."""
+def role(name: str) -> str:
+    """A name without its numbers, which the same quantity of different parts shares.
+
+    Quantities are grouped by it. That affects only the speed.
+    """
     return _NUMBERS.sub("", name)
 
 
@@ -50,7 +54,7 @@ def in_batches(nodes: Mapping[str, Node]) -> list[list[str]]:
     found: dict[tuple[int, str, int, int], list[str]] = {}
     for name, node in nodes.items():
         depths[name] = depth = 1 + max([depths.get(each, 0) for each in node.parents], default=0)
-        kind = name if isinstance(node, Total) else job(name)
+        kind = name if isinstance(node, Total) else role(name)
         found.setdefault((depth, kind, _operation(node), len(node.parents)), []).append(name)
     return [found[key] for key in sorted(found, key=lambda key: key[0])]
 
@@ -89,16 +93,30 @@ def compile_batches(
             conditionals, rows, firsts = _joined(tables)
             firsts += aliases.add(conditionals, np.arange(conditionals.outcomes.max() + 1), rows)
         plan.append((operation, len(names), shapes.shape[1], sum(map(len, columns)), comparisons))
-        columns += [firsts, read_column([registers[name] for name in names], 0 * firsts)]
-        for place, read in enumerate(zip(*parents, strict=True)):
-            steps = shapes[:, place + 1 :].prod(axis=1) * comparisons
-            columns.append(read_column([registers[name] for name in read], steps))
+        columns += [firsts, *parent_columns(parents, shapes, registers, comparisons)]
+        columns.append(read_column([registers[name] for name in names], 0 * firsts))
     return Batches(
         np.array(plan, np.int64).reshape(-1, 5),
         indices(np.concatenate(columns)),
         entries.joined(np.int32),
         aliases.finished(),
     )
+
+
+def parent_columns(
+    parents: Sequence[Sequence[str]],
+    shapes: np.ndarray,
+    registers: Mapping[str, int],
+    width: int = 1,
+) -> list[np.ndarray]:
+    """A `read_column` for each parent of some tables, whose rows have `width` entries each.
+
+    `parents` and `shapes` have shape (tables, parents).
+    """
+    return [
+        read_column([registers[name] for name in read], shapes[:, place + 1 :].prod(axis=1) * width)
+        for place, read in enumerate(zip(*parents, strict=True))
+    ]
 
 
 def _joined(tables: list[Table]) -> tuple[Conditionals, np.ndarray, np.ndarray]:
@@ -132,19 +150,29 @@ def _cuts(conditionals: Conditionals, count: int) -> np.ndarray:
     return (cumulative[:, :-1] / cumulative[:, -1:] * _SCALE).round().astype(np.int64) - 1
 
 
+@piece
+def find_rows(rows: np.ndarray, columns: np.ndarray, parents: int, registers: np.ndarray) -> None:
+    """Find each table's current row. `columns` are their first rows, and their `parent_columns`."""
+    count = len(rows)
+    for table in range(count):
+        rows[table] = columns[table]
+    for parent in range(parents):
+        add_parent(rows, columns[count + parent * (2 * count + 1) :], registers)
+
+
 @kernel
 def draw_batches(batches: Batches, registers: np.ndarray, scratch: np.ndarray) -> None:
     """Draw every batch once. `scratch` has three rows, with an entry for each table of a batch."""
     plan, entries, drawn, values = batches.plan, batches.entries, scratch[1], scratch[2]
     for batch in range(len(plan)):
-        operation, count = plan[batch, 0], plan[batch, 1]
+        operation, count, parents = plan[batch, 0], plan[batch, 1], plan[batch, 2]
         columns, rows = batches.columns[plan[batch, 3] :], scratch[0][:count]
-        written, counter = columns[count:], np.uint64(registers[RANDOM])
+        written, counter = (
+            columns[count + parents * (2 * count + 1) :],
+            np.uint64(registers[RANDOM]),
+        )
         registers[RANDOM] = np.int64(counter + GOLDEN * np.uint64(count))
-        for table in range(count):
-            rows[table] = columns[table]
-        for parent in range(plan[batch, 2]):
-            add_parent(rows, written[(parent + 1) * (2 * count + 1) :], registers)
+        find_rows(rows, columns, parents, registers)
         if operation == _COMPARE:
             half = (count + 1) // 2  # 64 random bits serve two tables
             second = drawn[count - half :]

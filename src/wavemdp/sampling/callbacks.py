@@ -69,10 +69,10 @@ class Callback:
         self, registers: np.ndarray, names: Mapping[str, int]
     ) -> Callable[[Iterator[float], int, bool], None]:
         """A call `drive(slots, count, finishing)` that acts before each of `count` slots."""
-        states, cells = self._network.states, registers.data
+        states, view = self._network.states, registers.data
         order = [names[name] for name in states.names]
-        state_bytes = cells[STATE:][: len(order)].tobytes
-        written = cells[STATE + 2 * len(order) :][: len(self._network.actions.names)]
+        state_bytes = view[STATE:][: len(order)].tobytes
+        written = view[STATE + 2 * len(order) :][: len(self._network.actions.names)]
         arguments, act = self._state_arguments, rules.positional(self._act)
         if not arguments and _takes_keywords(self._act):  # it is given every visible state
             visible = self._network.visible
@@ -91,7 +91,7 @@ class Callback:
 
         def drive(slots: Iterator[float], count: int, finishing: bool) -> None:
             for _ in range(count):
-                if finishing and not cells[AGE]:
+                if finishing and not view[AGE]:
                     return
                 try:
                     result = act(*given(state_bytes()))
@@ -108,7 +108,7 @@ class Callback:
                     return
                 if observe:
                     observe(*read_events())
-                if reset and not cells[AGE]:
+                if reset and not view[AGE]:
                     reset()
 
         return drive
@@ -161,14 +161,14 @@ def _reader(
     arguments: Sequence[rules.Argument], registers: np.ndarray, names: Mapping[str, int]
 ) -> Callable[[], list[object]]:
     """A call that gives the arguments' current values."""
-    cells = registers.data
+    view = registers.data
 
     def getter(argument: rules.Argument) -> Callable[[], object]:
         lists, gather = list(argument.variables.values()), argument.gather
         places = np.array([names[name] for name in argument.variables])
         if gather is None:
             place, values = int(places[0]), lists[0]
-            return lambda: values[cells[place]]
+            return lambda: values[view[place]]
         starts: dict[int, int] = {}  # like copies share one list of values
         pooled: list[object] = []
         for each in {id(each): each for each in lists}.values():

@@ -9,11 +9,11 @@ from wavemdp.core.policies.constraints import Constraints, all_hold
 from wavemdp.core.policies.greedy import KEYS, Greedy, choose, read_keys
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece
-from wavemdp.core.support.flat import add_parent
 from wavemdp.sampling.aliases import below, fraction
 from wavemdp.sampling.batches import Batches, draw_batches
 from wavemdp.sampling.sampler import AGE, ENDED, PHASE, STATE, begin_from, enter, is_over, measure
 from wavemdp.sampling.stages import Stages, bits, draw, uniform
+from wavemdp.sampling.terms import Terms, add_terms
 
 # A run's tallies: the weight of its next slot, the episodes that it has finished, how many of those
 # a deadline cut short, and whether it stopped at a forbidden action. Its sums follow.
@@ -30,8 +30,7 @@ class Dynamics(NamedTuple):
     factors: np.ndarray  # these three give measures that are recorded and summed, as in `Sampler`
     measures: np.ndarray
     values: np.ndarray
-    term_starts: np.ndarray  # of the tables that are only summed: where their values begin
-    term_reads: np.ndarray  # and their `read_column`
+    terms: Terms  # the tables that are only summed
 
 
 class Actor(NamedTuple):
@@ -44,7 +43,7 @@ class Actor(NamedTuple):
     checked: Constraints  # what its actions are still to be checked against
 
 
-class Memory(NamedTuple):
+class RunStates(NamedTuple):
     """All that changes, with a leading axis over the runs."""
 
     registers: np.ndarray
@@ -149,7 +148,7 @@ def advance(
     policy: Actor,
     random: Actor | None,
     course: Course,
-    memory: Memory,
+    runs: RunStates,
     tape: Tape,
 ) -> None:
     """Take runs `low` to `high` through slots `first` to `last`, ends excluded.
@@ -162,10 +161,9 @@ def advance(
         len(dynamics.measures) - 1,
         len(tape.states) > 0,
     )
-    starts = dynamics.term_starts
     for run in range(low, high):
-        registers, tallies = memory.registers[run], memory.tallies[run]
-        work, totals = memory.work[run], memory.totals[run]
+        registers, tallies = runs.registers[run], runs.tallies[run]
+        work, totals = runs.work[run], runs.totals[run]
         states, actions = registers[STATE:], registers[STATE + 2 * count :]
         sums, term_sums, weight = tallies[SUMS:], tallies[SUMS + measures :], tallies[WEIGHT]
         for slot in range(first, last):
@@ -185,12 +183,7 @@ def advance(
                 sums[which] += weight * value
                 if recording:
                     tape.measures[which, slot] = value
-            entries = work[KEYS][: len(starts)]
-            for term in range(len(starts)):
-                entries[term] = starts[term]
-            add_parent(entries, dynamics.term_reads, registers)
-            for term in range(len(starts)):
-                term_sums[term] += weight * dynamics.values[entries[term]]
+            add_terms(dynamics.terms, registers, weight, work[KEYS], term_sums)
             if recording:
                 row = np.uint64(slot)
                 for variable in range(count):
@@ -215,13 +208,13 @@ def advance(
 
 @kernel
 def slot_by_slot(
-    first: int, dynamics: Dynamics, policy: Actor, course: Course, memory: Memory, tape: Tape
+    first: int, dynamics: Dynamics, policy: Actor, course: Course, runs: RunStates, tape: Tape
 ) -> Iterator[float]:
     """`advance` the first run by a slot at each `next`, which gives whether it was stopped.
 
     Resuming a generator takes a hundredth of the time of passing all these arrays to a kernel.
     """
     while True:
-        advance(0, 1, first, first + 1, False, dynamics, policy, None, course, memory, tape)
+        advance(0, 1, first, first + 1, False, dynamics, policy, None, course, runs, tape)
         first += 1
-        yield memory.tallies[0, BREACHED]
+        yield runs.tallies[0, BREACHED]

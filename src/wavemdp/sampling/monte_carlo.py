@@ -1,13 +1,12 @@
 """`monte_carlo`: what a policy achieves, with confidence intervals, from independent runs."""
 
-import html
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from wavemdp.core.arguments import PolicyLike, Seed, resolve_discount
+from wavemdp.core.arguments import PolicyLike, Seed, generator, is_average, resolve_discount
 from wavemdp.core.language import caps
 from wavemdp.core.language.durations import killed
 from wavemdp.core.language.model import Model, as_model
@@ -15,13 +14,12 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support import storage
 from wavemdp.core.support.display import aligned, html_table
-from wavemdp.core.support.errors import ModelError, choose, whole
+from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.core.support.files import PathLike
 from wavemdp.sampling import intervals
 from wavemdp.sampling.actors import fit_policy
 from wavemdp.sampling.loop import CUT, EPISODES
 from wavemdp.sampling.runs import Runner, runner_for
-from wavemdp.sampling.stages import generator
 
 _SEGMENTS, _WARM_UP = 10, 2  # a run is cut into segments, and the first ones are dropped
 _UNSETTLED = "The runs have not settled"  # begins each note that says so
@@ -40,6 +38,12 @@ class Simulated:
     `achieved` is the gain or the start value, in the model's own sign. `metrics` are in the units
     of a solution's, and hold each copy's own figures too; `shown` names all but those.
     `at_last` is the long-run share of time that each queue or age spends at its last value.
+
+    >>> import wavemdp as wm
+    >>> result = wm.monte_carlo(wm.models.arq(), None, steps=10_000, seed=0)
+    >>> low, high = result.intervals["throughput"]
+    >>> result.criterion, low < result.metrics["throughput"] < high, result.settled
+    ('average', True, True)
     """
 
     achieved: float
@@ -78,8 +82,8 @@ class Simulated:
         return [(name, f"{x:.6g}", f"{low:.6g} to {high:.6g}") for name, x, (low, high) in rows]
 
     def _title(self) -> str:
-        discount = "" if self.discount is None else f", at discount {self.discount}"
-        return f"{self.runs:,} runs of {self.steps:,} slots{discount}"
+        what = "in the long run" if self.discount is None else f"at discount {self.discount}"
+        return f"{self.runs:,} runs of {self.steps:,} slots, {what}"
 
     def __repr__(self) -> str:
         table = aligned([("", "mean", "95% interval"), *self._rows()], right=[1])
@@ -87,8 +91,7 @@ class Simulated:
 
     def _repr_html_(self) -> str:
         facts = {name: f"{mean} ({interval})" for name, mean, interval in self._rows()}
-        notes = "".join(f"<div>{html.escape(note)}</div>" for note in self.notes)
-        return html_table(self._title(), facts) + notes
+        return html_table(self._title(), facts, self.notes)
 
 
 def monte_carlo(
@@ -103,11 +106,17 @@ def monte_carlo(
 ) -> Simulated:
     """Estimate what any policy achieves on any model, from `runs` runs of `steps` slots.
 
-    By default that is the long-run cost per slot, and the first fifth of each run is dropped as a
-    warm-up. With a `discount`, or `criterion="discounted"` for the model's own, it is the expected
-    discounted sum from the start: each run then holds as many whole episodes as it takes to fill
-    `steps`. Memory does not grow with `steps`, and the number of cores changes no result. With
-    a duration, figures are per unit of time, and `steps` still counts slots.
+    The `policy` is a result, a plan, a `priority` rule, a function, a controller, or None for
+    random allowed actions. The result holds the estimate, `achieved`, with its 95% interval, and
+    the same for every cost and metric.
+
+    By default `achieved` is the gain: the long-run cost per slot, after the first fifth of each run
+    is dropped as a warm-up. That holds even if the model or the policy has a discount. To estimate
+    the start value instead, which is the expected discounted sum from the start, give a `discount`,
+    or `criterion="discounted"` for the model's own. Each run then holds as many whole episodes as
+    it takes to fill `steps`. With a duration, figures are per unit of time.
+
+    Memory does not grow with `steps`. A `seed` gives the same result on any number of cores.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(transmitters=3, arrival=0.2, combine="sum")
@@ -118,8 +127,7 @@ def monte_carlo(
     """
     network, rng = as_model(model).network, generator(seed)
     steps, runs = whole("steps", steps), whole("runs", runs, 2, 10**6)
-    discounted = choose("criterion", criterion, {"average": False, "discounted": True})
-    if discounted or discount is not None:
+    if not is_average(criterion) or discount is not None:
         discount = resolve_discount({"discount": discount}, model)
     seeds = rng.integers(1 << 63, size=runs)
     fitted = fit_policy(policy, network, rng)
@@ -132,6 +140,11 @@ def monte_carlo(
         means, shares, notes = _long_run(runner, seeds, steps, shown)
         weights, at_last = np.ones(runs), dict(zip(capped, shares.tolist(), strict=True))
         notes += [_RESTARTED] * network.can_stop
+        if 0 < (own := getattr(policy, "discount", 0) or 0) < 1:
+            notes.append(
+                f"The gain is a long-run mean, but the policy was made for discount {own}. To "
+                f"estimate its start value, pass discount={own} (--discount {own})."
+            )
     else:
         even, per_slot = network, discount
         if network.duration and discount < 1:
@@ -222,7 +235,7 @@ def _episodes(
         runner.advance(steps, (low / len(seeds), middle))
         runner.advance(deadline, (middle, high / len(seeds)), finishing=True)
         sums.append(runner.take_sums())
-        tallies.append(runner.memory.tallies[:, [EPISODES, CUT]])
+        tallies.append(runner.runs.tallies[:, [EPISODES, CUT]])
     found, (episodes, cut) = np.vstack(sums), np.vstack(tallies).T
     notes = []
     if runner.horizon:  # metrics are then weighted means per slot, as those of a solution are

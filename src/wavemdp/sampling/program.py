@@ -1,18 +1,20 @@
 """A model compiled for the stepping loop."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from wavemdp.core.factors.tables import closure
+from wavemdp.core.factors.tables import Table, closure
+from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.network import Network
-from wavemdp.core.support.flat import read_column
+from wavemdp.core.language.totals import Total
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.actors import compile_actor
-from wavemdp.sampling.batches import Batches, compile_batches, in_batches, job
+from wavemdp.sampling.batches import Batches, compile_batches, in_batches, role
 from wavemdp.sampling.loop import Actor, Dynamics
-from wavemdp.sampling.stages import Stages, compile_stages, indices
+from wavemdp.sampling.stages import Stages, compile_stages
+from wavemdp.sampling.terms import compile_terms
 
 _WIDE = 6  # from this many tables per batch on average, a slot is drawn in batches
 
@@ -44,40 +46,34 @@ class Program:
         measures += [[(1.0, (name, *clock))] for name in capped]
         self.columns = len(measures)
         terms = dict.fromkeys(term for each in measures for _, term in each)
-        needed = {*network.outputs, *events, *(key for term in terms for key in term)}
-        self.names, slot, batches = _compile_slot(network, needed, recorded)
         # The loop's sums: first those that it works out as measures, then single tables.
         products = [term for term in terms if len(term) > 1]
-        singles = [] if recorded else [term for term in terms if len(term) == 1]
-        singles.sort(key=lambda term: (term[0] in network.states.variables, self.names[term[0]]))
         worked_out = measures if recorded else [[(1.0, term)] for term in products]
-        sums = worked_out + [[(1.0, term)] for term in singles]
-        factors, bounds, values = slots.compile_measures(network, sums, self.names)
-        registers, starts, _ = factors[len(factors) - len(singles) :].astype(np.int64).T
+        singles = [] if recorded else [term[0] for term in terms if len(term) == 1]
+        needed = {*network.outputs, *events}
+        needed.update(key for each in worked_out for _, term in each for key in term)
+        self.names, slot, batches = _compile_slot(network, needed, singles, recorded)
+        groups = _grouped(network, singles, self.names, batches is not None)
+        summed = compile_terms([list(group.values()) for group in groups], self.names)
         self.watching = Dynamics(
             slot,
             batches,
             compile_stages(network.derived(slots.start_blocks, anywhere), self.names),
             len(network.states.names),
-            factors,
-            bounds[: len(worked_out) + 1],
-            values,
-            indices(starts),
-            read_column(registers, np.ones_like(registers)),
+            *slots.compile_measures(network, worked_out, self.names),
+            summed,
         )
-        usual = sum(term[0] not in network.states.variables for term in singles)
-        self.dynamics = self.watching._replace(
-            term_starts=indices(starts[:usual]),
-            term_reads=read_column(registers[:usual], np.ones_like(registers[:usual])),
-        )
+        usual = sum(group.keys().isdisjoint(capped) for group in groups)
+        self.dynamics = self.watching._replace(terms=summed._replace(plan=summed.plan[:usual]))
         self.state = np.array([self.names[name] for name in network.states.names], np.int64)
         self.action = np.array([self.names[name] for name in network.actions.names], np.int64)
-        self.sums = len(sums)
+        self.sums = len(worked_out) + len(singles)
         self.scratch = max(
             len(self.action), self.sums, int(batches.plan[:, 1].max()) if batches else 0
         )
         # The sparse matrix that makes measures of the sums of terms.
-        places = {term: place for place, term in enumerate(products + singles)}
+        in_order = products + [(key,) for group in groups for key in group]
+        places = {term: place for place, term in enumerate(in_order)}
         entries = [
             (row, places[term], weight)
             for row, each in enumerate([] if recorded else measures)
@@ -98,17 +94,40 @@ class Program:
 
 
 def _compile_slot(
-    network: Network, needed: Collection[str], in_order: bool
+    network: Network, needed: set[str], summed: Sequence[str], in_order: bool
 ) -> tuple[dict[str, int], Stages, Batches | None]:
-    """The registers, and what draws the `needed` tables: merged stages, or else batches.
+    """The registers, and what draws the `needed` and `summed` tables: merged stages, or batches.
 
-    Batches are fastest with like states side by side, so those are moved unless `in_order`.
+    Batches leave out a deterministic table that is only summed, since its value can be looked up
+    from its parents. They are fastest with like states side by side, so those are moved unless
+    `in_order`.
     """
-    used = closure(network.nodes, needed)
+    used = closure(network.nodes, [*needed, *summed])
     nodes = {key: node for key, node in network.nodes.items() if key in used}
     batches = in_batches(nodes)
     if len(nodes) < _WIDE * len(batches):
-        return slots.register_names(network), slots.compile_slot(network, needed), None
-    states = None if in_order else sorted(network.states.names, key=job)
+        return slots.register_names(network), slots.compile_slot(network, {*needed, *summed}), None
+    drawn = needed.union(*(node.parents for node in nodes.values()))
+    drawn.update(k for k, n in nodes.items() if isinstance(n, Total) or n.conditionals is not None)
+    batches = [own for batch in batches if (own := [key for key in batch if key in drawn])]
+    states = None if in_order else sorted(network.states.names, key=role)
     names = slots.register_names(network, [key for batch in batches for key in batch], states)
     return names, compile_stages([], names), compile_batches(batches, nodes, names)
+
+
+def _grouped(
+    network: Network, keys: Sequence[str], drawn: Collection[str], by_role: bool
+) -> list[dict[str, Tensor]]:
+    """Each key's value as a table over what is `drawn`, in groups. Those of states come last."""
+    groups: dict[tuple[bool, str, int], dict[str, Tensor]] = {}
+    known: dict[tuple[int, int], np.ndarray] = {}  # copies share their arrays
+    for key in keys:
+        node = network.nodes.get(key)
+        if key in drawn or not isinstance(node, Table):
+            term = Tensor((key,), slots.numbers(network, key))
+        else:
+            if (arrays := (id(node.values), id(node.rows.data))) not in known:
+                known[arrays] = np.asarray(slots.numbers(network, key)[node.rows.data])
+            term = Tensor(node.parents, known[arrays])
+        groups.setdefault((node is None, role(key) * by_role, len(term.axes)), {})[key] = term
+    return [groups[kind] for kind in sorted(groups)]

@@ -14,7 +14,7 @@ from wavemdp.sampling import loop
 from wavemdp.sampling import sampler as slots
 from wavemdp.sampling.actors import Fitted, compile_actor, with_memory
 from wavemdp.sampling.callbacks import Callback
-from wavemdp.sampling.loop import BREACHED, SUMS, WEIGHT, Course, Memory, Tape
+from wavemdp.sampling.loop import BREACHED, SUMS, WEIGHT, Course, RunStates, Tape
 from wavemdp.sampling.program import Program
 from wavemdp.sampling.sampler import AGE, TRAJECTORY
 from wavemdp.sampling.stages import RANDOM
@@ -83,13 +83,13 @@ class Runner:
     def resume(self, registers: np.ndarray) -> None:
         """Go on from the states in `(runs, registers)`, which are then changed in place."""
         runs = len(registers)
-        self.memory = Memory(
+        self.runs = RunStates(
             registers,
             np.zeros((runs, SUMS + self.program.sums + _PADDING)),
             workspace(runs, max(self.program.scratch, self._moves)),
             np.zeros((runs, 2, self._constraints + _PADDING)),
         )
-        self.memory.tallies[:, WEIGHT] = 1
+        self.runs.tallies[:, WEIGHT] = 1
         self.slot = 0
         if isinstance(self._policy, Callback):
             self._drive = self._policy.driver(registers[0], self.program.names)
@@ -109,12 +109,12 @@ class Runner:
         `Program`.
         """
         dynamics = self.program.watching if watching else self.program.dynamics
-        registers = self.memory.registers
+        registers = self.runs.registers
         work = len(registers) * (_SLOT + _QUANTITY * len(self.program.names) + _MOVE * self._moves)
         piece = max(
             int(_CALL / (_PYTHON * work if isinstance(self._policy, Callback) else work)), 1
         )
-        rest = self._course, self.memory, tape
+        rest = self._course, self.runs, tape
         for done in range(0, count, piece):
             if finishing and not registers[:, AGE].any():
                 return
@@ -125,13 +125,13 @@ class Runner:
             else:
                 given = first, self.slot, finishing, dynamics, self._actor, self._random, *rest
                 compiling.spread(loop.advance, len(registers), work * (self.slot - first), *given)
-            if (stopped := self.memory.tallies[:, BREACHED]).any():
+            if (stopped := self.runs.tallies[:, BREACHED]).any():
                 raise self._breach(registers[stopped.argmax()])
             progress.report("Simulating", span[0] + (span[1] - span[0]) * done / count, 1)
 
     def take_sums(self) -> np.ndarray:
         """The `(runs, measures)` sums since they were last taken."""
-        sums = self.memory.tallies[:, SUMS : SUMS + self.program.sums]
+        sums = self.runs.tallies[:, SUMS : SUMS + self.program.sums]
         found = self.program.measures(sums)
         sums[:] = 0
         return found

@@ -22,7 +22,7 @@ from wavemdp.sampling.stages import Stages, compile_stages, draw, indices
 # variables and the rest.
 AGE, DEADLINE, TRAJECTORY, ENDED, PHASE, STATE = range(1, 7)
 TIME, PHASE_NAME = "#time", "#phase"  # what a policy's table calls AGE and PHASE
-_MOST_CELLS = 1 << 12  # of a merged stage, which then stays in the first-level cache
+_MOST_ENTRIES = 1 << 12  # of a merged stage, which then stays in the first-level cache
 Measure = list[tuple[float, tuple[str, ...]]]  # a sum of weights times products of tables
 
 
@@ -96,14 +96,14 @@ def compile_measures(
     for each in measures:
         for weight, term in each:
             for place, key in enumerate(term, start=1):
-                numbers = _numbers(network, key)
-                first = values.add(numbers * weight if place == 1 and weight != 1 else numbers)
+                own = numbers(network, key)
+                first = values.add(own * weight if place == 1 and weight != 1 else own)
                 factors.append((registers[key], first, place == len(term)))
         bounds.append(len(factors))
     return indices(factors).reshape(-1, 3), indices(bounds), values.joined(np.float64)
 
 
-def _numbers(network: Network, key: str) -> np.ndarray:
+def numbers(network: Network, key: str) -> np.ndarray:
     """What each value of a factor counts for. A state counts as 1 at its last value, else 0."""
     if key in network.nodes:
         return np.asarray(network.nodes[key].values, np.float64)
@@ -133,7 +133,7 @@ def start_blocks(network: Network, anywhere: bool) -> list[Block]:
             fixed.update(zip(names, axis.rows[used[0]].tolist(), strict=True))
             continue
         rows, chances = axis.rows[used], chances[used] / chances.sum()
-        if len(runs[-1][1]) * len(rows) <= _MOST_CELLS:
+        if len(runs[-1][1]) * len(rows) <= _MOST_ENTRIES:
             old_names, old_rows, old_chances = runs.pop()
             old, new = np.divmod(np.arange(len(old_rows) * len(rows)), len(rows))
             names, rows = old_names + names, np.hstack([old_rows[old], rows[new]])
@@ -152,24 +152,24 @@ def merged(tables: Mapping[str, Table], needed: set[str]) -> list[Block]:
     runs: list[dict[str, Table]] = [{}]
     for name, table in tables.items():
         run = runs[-1] | {name: table}
-        if _cells(run) <= _MOST_CELLS:
+        if _entries(run) <= _MOST_ENTRIES:
             runs[-1] = run
             continue
         # A table takes along the events that only it reads, so its draw need not wait for theirs.
         own = ancestry(run, [name])
         rest = {other: each for other, each in run.items() if other not in own}
-        apart = _cells(own) <= _MOST_CELLS and own.keys().isdisjoint(inputs(rest))
+        apart = _entries(own) <= _MOST_ENTRIES and own.keys().isdisjoint(inputs(rest))
         runs[-1:] = [rest, own] if apart else [runs[-1], {name: table}]
     blocks, needed = [], set(needed)
     for run in filter(None, reversed(runs)):
-        block = merge(run, [name for name in run if name in needed], _MOST_CELLS)
+        block = merge(run, [name for name in run if name in needed], _MOST_ENTRIES)
         assert block is not None
         blocks.append(block)
         needed.update(inputs(run))
     return blocks[::-1]
 
 
-def _cells(tables: Mapping[str, Table]) -> int:
+def _entries(tables: Mapping[str, Table]) -> int:
     """A bound on the size of the block that the tables would merge into."""
     branches = (
         int(t.conditionals.counts.max()) for t in tables.values() if t.conditionals is not None

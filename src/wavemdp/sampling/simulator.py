@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wavemdp.core.arguments import PolicyLike, Seed
+from wavemdp.core.arguments import PolicyLike, Seed, generator
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.log import Log
 from wavemdp.core.support import memory
@@ -15,7 +15,7 @@ from wavemdp.sampling.loop import Tape
 from wavemdp.sampling.program import Program
 from wavemdp.sampling.runs import Runner, runner_for
 from wavemdp.sampling.sampler import DEADLINE, TRAJECTORY
-from wavemdp.sampling.stages import generator, new_registers
+from wavemdp.sampling.stages import new_registers
 
 CHUNK = 1 << 19  # steps in one call of a learner's kernel, which Ctrl-C has to wait for
 
@@ -61,11 +61,12 @@ class Simulator:
 def simulate(
     model: Model, policy: PolicyLike | None = None, *, steps: int, seed: Seed = None
 ) -> Log:
-    """Follow one path from the start, and begin again whenever an episode ends.
+    """Run a policy for `steps` slots, and return a `Log` of every state, action, cost and metric.
 
-    A function is called in every slot, so it may keep memory or draw random numbers. With no
-    policy, actions are drawn at random from the allowed ones. The log holds every cost and metric
-    of every slot; for their means alone, use `monte_carlo`.
+    The run begins at the model's start, and again there whenever an episode ends. The `policy` is
+    any that `monte_carlo` takes. A function is called in every slot, so it may keep memory or draw
+    random numbers. With no policy, actions are drawn at random from the allowed ones. A `seed`
+    repeats the run. For means alone, use `monte_carlo`, which stores no log.
 
     >>> import wavemdp as wm
     >>> log = wm.simulate(wm.models.arq(), steps=100_000, seed=1)

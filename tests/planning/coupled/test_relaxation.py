@@ -48,7 +48,7 @@ def test_the_bound_holds_for_any_values_and_prices(discount):
         prices = found.optimum.prices + noise * rng.normal(size=found.split.rows)
         for solver in found.search.solvers:
             solver.iterate.values[:] += noise * rng.normal(size=solver.iterate.values.shape)
-        floor = sum(solver.floor(prices) for solver in found.search.solvers)
+        floor = sum(solver.lower_bound(prices) for solver in found.search.solvers)
         assert floor / (1 - (discount or 0)) < best
 
 

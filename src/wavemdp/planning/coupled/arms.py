@@ -12,7 +12,7 @@ Adelman and Mersereau 2008).
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -25,6 +25,7 @@ from wavemdp.core.language.declarations import NEXT, shown
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.totals import Total
 from wavemdp.core.support.errors import ModelError, count
+from wavemdp.core.support.reach import reachable
 from wavemdp.planning.coupled.cliques import tightened_limits
 from wavemdp.solvers.budgets.generation import Bound
 
@@ -53,7 +54,7 @@ class Coupling:
     total: str | None = None
     arms: list["Arm"] = field(default_factory=list)
     context: tuple[str, ...] = ()
-    rows: range = range(0)  # its places among all prices
+    rows: range = range(0)  # its constraints among those of all couplings; each has a price
 
 
 @dataclass(eq=False)
@@ -82,7 +83,7 @@ class Split:
     """A network's `arms` and `couplings`.
 
     `classes[total]` gives each of a total's values a class. Neighbouring values share one if no
-    arm but the hub can tell them apart. A total is `settled` if state and action decide it.
+    arm but the hub can tell them apart. A total is `deterministic` if state and action decide it.
     """
 
     def __init__(self, network: Network, budgets: Sequence[Bound] = ()) -> None:
@@ -96,7 +97,7 @@ class Split:
         ]
         sums = self._limits_and_budgets(budgets)
         terms = [*costs, *(term for _, term in sums), *([rule] for rule in network.allow_rules)]
-        needed = _reach([key for term in terms for key in _read(term)], self._parents)
+        needed = reachable([key for term in terms for key in _read(term)], self._parents)
         totals = {k: n for k, n in network.nodes.items() if isinstance(n, Total) and k in needed}
         for key, total in totals.items():
             self.couplings.append(coupling := Coupling(total.label, "sum", total=key))
@@ -114,7 +115,7 @@ class Split:
             next(home).allow_rules.append(rule)
         for arm in self.arms:
             self._complete(arm)
-        self.classes, self.settled = dict[str, np.ndarray](), set[str]()
+        self.classes, self.deterministic = dict[str, np.ndarray](), set[str]()
         for coupling in list(self.couplings):
             if coupling.total:
                 self._agree(coupling, coupling.total)
@@ -190,7 +191,7 @@ class Split:
         return sums
 
     def _gather(
-        self, needed: set[str], terms: Sequence[Term]
+        self, needed: Collection[str], terms: Sequence[Term]
     ) -> tuple[list[Arm], list[Arm], dict[str, Arm]]:
         """The arms, the arm of each term, and the hub of each total."""
         network, totals = self.network, self.totals
@@ -198,7 +199,7 @@ class Split:
         for key in needed:
             for parent in self._parents(key):
                 children.setdefault(parent, []).append(key)
-        moved = _reach([*network.declared.actions, *totals], lambda key: children.get(key, ()))
+        moved = reachable([*network.declared.actions, *totals], lambda key: children.get(key, ()))
         controlled = [key for key in network.declared.states if key in moved]
         controlled += network.declared.actions
         leaders = {key: key for key in (*controlled, *totals)}  # union-find
@@ -236,7 +237,7 @@ class Split:
 
     def _within_arm(self, keys: Iterable[str]) -> set[str]:
         """All that `keys` follow from, in any slot, without looking inside totals."""
-        return _reach(keys, lambda key: () if key in self.totals else self._parents(key))
+        return set(reachable(keys, lambda key: () if key in self.totals else self._parents(key)))
 
     def _complete(self, arm: Arm, more: Iterable[str] = ()) -> None:
         """Find the variables and tables that an arm's terms need, and `more`."""
@@ -263,7 +264,7 @@ class Split:
         sources = closure(self.network.nodes, [key]).items()
         random = {name for name, node in sources if getattr(node, "conditionals", None)}
         if not random:
-            self.settled.add(key)
+            self.deterministic.add(key)
         elif readers or not random.isdisjoint(hub.tables):
             raise InseparableError(
                 f"plan cannot bound {key!r}, a total of random events that parts read. "
@@ -305,18 +306,6 @@ class Split:
 
 def _read(term: Term) -> list[str]:
     return [key for factor in term for key in factor.axes]
-
-
-def _reach(seeds: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
-    """The seeds, and all that `following` leads to from them."""
-    found = set(seeds)
-    waiting = list(found)
-    while waiting:
-        for key in following(waiting.pop()):
-            if key not in found:
-                found.add(key)
-                waiting.append(key)
-    return found
 
 
 def _classes(total: str, size: int, readers: Iterable[Arm]) -> np.ndarray:

@@ -83,7 +83,7 @@ class Batch:
         """An array over the pairs, shaped (kinds, states, own actions, choices of totals)."""
         return array.reshape(*self.shape[:2], self.own_actions, -1)
 
-    def minds(self, agreement: Coupling) -> bool:
+    def depends_on_class(self, agreement: Coupling) -> bool:
         """Whether a total's class can matter to an arm in a slot in which it adds nothing to it.
 
         Transitions are compared by the mean of random numbers. A miss only loosens the bound.
@@ -112,7 +112,7 @@ class Batch:
             classes = split.classes[key_of_total]
             chosen = classes[self._pairs[key_of_total]]
             offsets = offsets * (classes[-1] + 1) + chosen
-            if coupling.kind == "sum" and key_of_total in split.settled:
+            if coupling.kind == "sum" and key_of_total in split.deterministic:
                 highest = classes.searchsorted(chosen, "right") - 1  # the arm's own term must fit
                 self._banned |= (amounts.reshape(len(arms), -1) > highest).T
         numbers = np.array([(c.sign, c.level / len(c.arms), c.rows.start) for c in couplings])

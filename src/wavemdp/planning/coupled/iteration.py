@@ -48,7 +48,7 @@ class Iterate(NamedTuple):
     rounds: np.ndarray  # made at this price; negative once the policy has stopped changing
 
 
-class Solver:
+class BatchSolver:
     """Solves a batch at one price after another, each time from its last `iterate`.
 
     `work` counts about the nanoseconds that it has taken.
@@ -104,8 +104,8 @@ class Solver:
         mean, size, h = mean.reshape(batch.shape), size.reshape(batch.shape), h[:, :, None]
         return (1 - leak) * mean - leak * h, ROUNDING * (size + leak * abs(h))
 
-    def floor(self, prices: np.ndarray) -> float:
-        """A proved floor under the arms' priced cost per slot, whatever `iterate` holds.
+    def lower_bound(self, prices: np.ndarray) -> float:
+        """A proved lower bound on the arms' priced cost per slot, whatever `iterate` holds.
 
         Let r = T h - h, and g(s) be the least r among the states that s can reach. No move lowers
         g, so no policy has a gain under g (Odoni 1969), or a value under h + g / leak.

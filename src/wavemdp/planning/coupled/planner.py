@@ -83,7 +83,7 @@ def _choose(request: Request, relaxation: Relaxation, trials: Trials) -> _Candid
     """The best policy in short simulations: of each style, and then at higher prices.
 
     The relaxation overlooks that parts wait for each other within a slot. Where they often do,
-    they are best served as if the limits were dearer.
+    they are best served as if the limits had higher prices.
     """
     sign, seed, end = request.model.network.sign, trials.seed(), trials.work + _CHOOSING
     prices = relaxation.optimum.prices / (1 - (request.discount or 0))
@@ -143,8 +143,6 @@ def _unsure(request: Request, found: Simulated) -> bool:
 
 def _notes(request: Request, relaxation: Relaxation, found: Simulated) -> Iterator[str]:
     gap = max(relative_gap(end, relaxation.bound) for end in found.interval)
-    if request.gap is not None and gap > request.gap:
-        yield f"The gap of {request.gap:.3g} was not reached: {gap:.3g} is certified."
     sign, (low, high) = request.model.network.sign, found.interval
     if sign * (relaxation.bound - found.achieved) > high - low + _SHARPEST * abs(relaxation.bound):
         yield (

@@ -16,7 +16,7 @@ from wavemdp.core.support import progress
 from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.planning.coupled.arms import Split
 from wavemdp.planning.coupled.batches import Batch
-from wavemdp.planning.coupled.iteration import Solver
+from wavemdp.planning.coupled.iteration import BatchSolver
 
 # Kinds that use the same rows fall into this many groups, and one more for each row. More groups
 # need fewer solves, and make a larger programme.
@@ -67,7 +67,7 @@ class Search:
     `groups` gives each solver's kinds their groups, and `tried` lists all prices that were solved.
     """
 
-    def __init__(self, split: Split, solvers: Sequence[Solver]) -> None:
+    def __init__(self, split: Split, solvers: Sequence[BatchSolver]) -> None:
         self.solvers, self.tried, self._work = solvers, list[np.ndarray](), 0.0
         self.groups, self._count = list[np.ndarray](), 0
         batches, self._ceiling = [solver.batch for solver in solvers], 0.0
@@ -77,9 +77,9 @@ class Search:
             numbers = np.unique(keys, axis=1, return_inverse=True)[1].reshape(-1)
             self.groups.append(self._count + numbers)
             self._count += int(numbers.max()) + 1
-            dearest = np.where(np.isfinite(batch.costs), batch.costs, -np.inf).max(axis=(1, 2))
-            self._ceiling += float(batch.counts @ dearest)
-        self._units, self._ranges, self._leaning = _describe_rows(split, batches)
+            highest = np.where(np.isfinite(batch.costs), batch.costs, -np.inf).max(axis=(1, 2))
+            self._ceiling += float(batch.counts @ highest)
+        self._units, self._ranges, self._tie_breaks = _describe_rows(split, batches)
         self._planes = first = self._solve(np.zeros(split.rows))
         total = float(abs(first.costs).sum()) or abs(self._ceiling) or 1.0
         self._scale = total / len(split.arms)
@@ -159,7 +159,7 @@ class Search:
         usage = _matrix(entries, (self._count, len(prices)))
         return Planes(np.arange(self._count), costs, usage, steps)
 
-    def _every_choice(self, hub: Solver, group: int) -> Planes:
+    def _every_choice(self, hub: BatchSolver, group: int) -> Planes:
         """A hub's plane for each value of its total, which would otherwise take a step each."""
         batch, weights = hub.batch, hub.iterate.occupancy[0, :, None]  # no choice moves its states
         choices = np.arange(batch.shape[2])
@@ -184,7 +184,7 @@ class Search:
         matrix = sparse.hstack([planes.usage / -self._units, heights], format="csr")
         room = (self._ranges - centre[:, None]) / unit[:, None]
         found = linprog(
-            np.append(slack / self._units - self._leaning, -np.ones(self._count)),
+            np.append(slack / self._units - self._tie_breaks, -np.ones(self._count)),
             matrix,
             (planes.costs + planes.usage @ centre) / self._scale,
             bounds=np.vstack([room.clip(-radius, radius), [[-np.inf, np.inf]] * self._count]),
@@ -193,7 +193,7 @@ class Search:
             raise ConvergenceError(f"The search for prices failed: {found.message}")
         self._work += _STEP + _PIVOT * found.nit * sum(matrix.shape)
         pressures = abs(np.stack([found.lower.marginals, found.upper.marginals], axis=1)[:rows])
-        boxed = (pressures * (abs(room) > radius) > 2 * self._leaning[:, None] + 1e-9).any()
+        boxed = (pressures * (abs(room) > radius) > 2 * self._tie_breaks[:, None] + 1e-9).any()
         prices = (centre + found.x[:rows] * unit).clip(*self._ranges.T)
         shares = np.maximum(-found.ineqlin.marginals, 0)
         return prices, found.x[rows:] * self._scale, shares, bool(boxed)
@@ -202,20 +202,25 @@ class Search:
 def _describe_rows(
     split: Split, batches: Sequence[Batch]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's unit of use, the (rows, 2) range of its price, and how that price leans.
+    """Each row's unit of use, the (rows, 2) range of its price, and a weight that breaks ties.
 
-    Of prices for a total's classes that seem equally good, the highest are tried. The arms would
-    otherwise find the cheap ones out, one class in each step. Arms need not agree on the class
-    if it matters to them only while they add to the total.
+    Where several prices for a total's classes seem equally good, the weight picks the highest.
+    Otherwise the arms would move to one underpriced class after another, and each takes a step.
+    Arms need not agree on the class if it matters to them only while they add to the total, so
+    the price of that agreement stays at zero.
     """
-    units, ranges, leaning = np.zeros(split.rows), np.zeros((split.rows, 2)), np.zeros(split.rows)
+    units, ranges, tie_breaks = (
+        np.zeros(split.rows),
+        np.zeros((split.rows, 2)),
+        np.zeros(split.rows),
+    )
     for batch in batches:
         for use in batch.uses:
             rows, coupling = use.firsts + use.offsets, use.coupling
             if not batch.arm.hub_of:
                 np.maximum.at(units, rows, abs(use.amounts))
             if coupling.kind != "agreement" or (
-                coupling.total not in batch.arm.hub_of and batch.minds(coupling)
+                coupling.total not in batch.arm.hub_of and batch.depends_on_class(coupling)
             ):
                 ranges[rows] = -np.inf if coupling.total else 0, np.inf
     for coupling in split.couplings:
@@ -223,8 +228,8 @@ def _describe_rows(
         share = abs(coupling.level) / len(coupling.arms) if coupling.kind == "budget" else 0
         units[own] = share or units[own].max() or 1
         if coupling.total and split.classes[coupling.total][-1]:
-            leaning[own] = _NEGLIGIBLE
-    return units, ranges, leaning
+            tie_breaks[own] = _NEGLIGIBLE
+    return units, ranges, tie_breaks
 
 
 def _matrix(

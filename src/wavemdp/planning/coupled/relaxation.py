@@ -11,7 +11,7 @@ from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support.errors import ModelError
 from wavemdp.planning.coupled.arms import InseparableError, Split
 from wavemdp.planning.coupled.batches import in_batches
-from wavemdp.planning.coupled.iteration import Solver
+from wavemdp.planning.coupled.iteration import BatchSolver
 from wavemdp.planning.coupled.prices import Search
 from wavemdp.planning.coupled.schedulers import Schedulers
 from wavemdp.solvers.budgets.generation import Bound
@@ -36,7 +36,7 @@ class Relaxation:
         self.split = Split(network, budgets)
         if discount == 1:
             raise InseparableError('plan needs a discount below 1 here, or criterion="average".')
-        solvers = [Solver(self.split, batch, discount) for batch in in_batches(self.split)]
+        solvers = [BatchSolver(self.split, batch, discount) for batch in in_batches(self.split)]
         self.search = Search(self.split, solvers)
         zeros = np.zeros(self.split.rows)
         stop = stop or self.search.allowance(_WORK)
@@ -47,7 +47,7 @@ class Relaxation:
         for solver in solvers:
             solver.solve(prices)
         slots = 1 if discount is None else 1 / (1 - discount)
-        self.bound = network.sign * slots * sum(each.floor(prices) for each in solvers) + 0.0
+        self.bound = network.sign * slots * sum(each.lower_bound(prices) for each in solvers) + 0.0
 
     @property
     def prices(self) -> dict[str, float]:
@@ -74,8 +74,8 @@ class Relaxation:
 
     def marked_up(self, markup: float) -> Schedulers:
         """The same at higher prices, for upper limits and for adding to a total."""
-        dear = (c for c in self.split.couplings if c.kind in ("limit", "sum") and c.sign > 0)
-        rows = np.array([row for coupling in dear for row in coupling.rows], np.int64)
+        raised = (c for c in self.split.couplings if c.kind in ("limit", "sum") and c.sign > 0)
+        rows = np.array([row for coupling in raised for row in coupling.rows], np.int64)
         prices = self.search.marked_up(self.optimum.prices, rows, markup)
         return Schedulers(self.search, self.split, self.optimum._replace(prices=prices))
 

@@ -22,7 +22,7 @@ from wavemdp.planning.coupled.prices import Optimum, Search
 _NOISE = 1e-11  # of a state's Q-values; a smaller gain is rounding
 # Under budgets, parts follow the policies of the relaxation's mixture, which tie at its prices.
 # Each part's prices move by this share towards those at which its policy was found.
-_LEAN = 0.05
+_SHIFT = 0.05
 _LEAST_PRICE = 0.05  # a markup under which even a limit that is slack on average ranks the steps
 _CLASS_GROWTH = 1.25  # from one class of a total that the policy tries to the next
 _UNUSED = 1e-3  # of a total's mean; a class that holds less of it is not used
@@ -41,7 +41,7 @@ class Style(NamedTuple):
     totals: Literal["best", "capped", "priced"]
 
 
-class _Table(NamedTuple):
+class _QValues(NamedTuple):
     """A batch's Q-values without this slot's prices, and each arm that follows them, by kind."""
 
     batch: Batch
@@ -58,7 +58,7 @@ class Schedulers:
         self._batches = [solver.batch for solver in search.solvers]
         self._acting = [batch for batch in self._batches if batch.arm.actions]
         self._has_levels = any(batch.own_actions > 2 for batch in self._acting)
-        self._tables = list(self._q_values(search, optimum))
+        self._q_tables = list(self._q_values(search, optimum))
         upper = [row for c in split.couplings if c.kind == "limit" and c.sign > 0 for row in c.rows]
         self._floored = search.marked_up(optimum.prices, np.array(upper, np.int64), _LEAST_PRICE)
         used = optimum.shares @ optimum.planes.usage.maximum(0)
@@ -76,9 +76,9 @@ class Schedulers:
         simple = len(limits) == len(sizes) == 1 and not self._has_levels
         charges = [0.0] if simple or not limits else [None, 1.0, 0.0]
         styles = list[Style]()
-        if len(split.totals) == len(split.settled) == 1:
+        if len(split.totals) == len(split.deterministic) == 1:
             styles += [Style(charge, "best") for charge in charges if charge in (0, 1)]
-        if split.settled and self._can_rest():
+        if split.deterministic and self._can_rest():
             styles += [Style(charge, "capped") for charge in dict.fromkeys([*charges, 1.0])]
         return styles + [Style(charge, "priced") for charge in charges]
 
@@ -90,21 +90,24 @@ class Schedulers:
             scores, total = self._by_class(style.charge or 0.0)
         else:
             scores = []
-            for table in self._tables:
+            for table in self._q_tables:
                 if table.batch.arm.actions:
                     gains = list(self._gains(table, style))
                     scores += [
                         Tensor((*a.states, *a.actions), gains[k]) for k, a in table.followers
                     ]
         if style.totals == "capped":
-            limits = [*limits, *(self._cap(k) for k in self._weights if k in self._split.settled)]
+            limits = [
+                *limits,
+                *(self._cap(k) for k in self._weights if k in self._split.deterministic),
+            ]
         # In the order of the actions, one count is served without sorting.
         places = {key: place for place, key in enumerate(network.actions.names)}
         scores.sort(key=lambda each: min(places.get(key, len(places)) for key in each.axes))
         given = network.states, network.actions, scores, network.allow_rules, limits, total
         return ScorePolicy(*given, upgrades=style.charge is None and self._has_levels)
 
-    def _gains(self, table: _Table, style: Style) -> np.ndarray:
+    def _gains(self, table: _QValues, style: Style) -> np.ndarray:
         """Each kind's scores: 0 at rest, and above 0 for every action that gains.
 
         Totals are taken to be in their usual class.
@@ -121,9 +124,9 @@ class Schedulers:
         gain, price = np.take_along_axis(q, rest, 2) - q, price - np.take_along_axis(price, rest, 2)
         gain[abs(gain) < _NOISE * abs(q)] = 0
         if style.charge is None:
-            gain = _slopes(gain, price, self._dearest)
+            gain = _slopes(gain, price, self._largest_charge)
         elif style.charge:  # ranked by what is left, yet still taken whenever there is room
-            gain += np.sign(gain) * 2 * self._dearest - style.charge * price * (gain != 0)
+            gain += np.sign(gain) * 2 * self._largest_charge - style.charge * price * (gain != 0)
         return gain.reshape(len(q), *batch.own_sizes)
 
     def _by_class(self, charge: float) -> tuple[list[Tensor], TotalChoice]:
@@ -135,13 +138,13 @@ class Schedulers:
             tried.append(min(max(int(tried[-1] * _CLASS_GROWTH), tried[-1] + 1), last))
         chosen = np.union1d(tried, [self._usual(key)])
         found = []
-        for batch, q, _ in self._tables:
+        for batch, q, _ in self._q_tables:
             q = _finite(q + self._charged(batch, "budget") + charge * self._charged(batch, "limit"))
             q = (q.min(axis=2, keepdims=True) - q).reshape(len(q), *batch.sizes.values())
             found.append(q[..., chosen] if batch.arm.totals and not batch.arm.hub_of else q)
         unit = 2.0 ** (np.frexp(max(abs(each).max() for each in found))[1] - _SCORE_BITS)
         scores = []
-        for (batch, _, followers), each in zip(self._tables, found, strict=True):
+        for (batch, _, followers), each in zip(self._q_tables, found, strict=True):
             tables = list((each / unit).round() * unit)
             if batch.arm.hub_of:
                 payoff = Tensor((*batch.arm.states, key), tables[0])
@@ -186,7 +189,9 @@ class Schedulers:
         for batch in self._batches:
             rest = self._rest(batch)[..., None]
             for use in () if batch.arm.hub_of else batch.uses:
-                adds = use.coupling.kind == "sum" and use.coupling.total in self._split.settled
+                adds = (
+                    use.coupling.kind == "sum" and use.coupling.total in self._split.deterministic
+                )
                 if adds and np.take_along_axis(batch.by_totals(use.amounts), rest, 2).any():
                     return False
         return True
@@ -201,7 +206,7 @@ class Schedulers:
         return order[allowed[..., order].argmax(axis=2)][..., None]
 
     @cached_property
-    def _dearest(self) -> float:
+    def _largest_charge(self) -> float:
         """No less than any action pays, over another, for limits and totals."""
         kinds = "limit", "sum"
         return max(sum(float(np.ptp(self._charged(b, k))) for k in kinds) for b in self._acting)
@@ -212,7 +217,7 @@ class Schedulers:
         paid = (use.paid(prices) for use in batch.uses if use.coupling.kind == kind)
         return sum(paid, np.zeros(batch.shape))
 
-    def _q_values(self, search: Search, optimum: Optimum) -> Iterator[_Table]:
+    def _q_values(self, search: Search, optimum: Optimum) -> Iterator[_QValues]:
         """One table for each batch or, where a budget binds, for each policy that it mixes."""
         prices, planes = optimum.prices, optimum.planes
         mixed = any(c.kind == "budget" and prices[c.rows.start] for c in self._split.couplings)
@@ -226,9 +231,9 @@ class Schedulers:
                 for step, arm in zip(steps.tolist(), arms, strict=True):
                     followers.setdefault(step if mixed else 0, []).append(arm)
             for step, arms in followers.items():
-                lean = _LEAN * mixed * (search.tried[step] - prices)
-                solver.solve(prices + lean)
-                yield _Table(batch, batch.priced(lean) + solver.ahead()[0], arms)
+                shift = _SHIFT * mixed * (search.tried[step] - prices)
+                solver.solve(prices + shift)
+                yield _QValues(batch, batch.priced(shift) + solver.ahead()[0], arms)
 
 
 def _slopes(gains: np.ndarray, prices: np.ndarray, unit: float) -> np.ndarray:

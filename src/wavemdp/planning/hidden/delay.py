@@ -18,7 +18,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from wavemdp.core.factors.tensor import ranges
-from wavemdp.planning.hidden.pomdp import Pomdp, Step, grouped
+from wavemdp.planning.hidden.pomdp import Finding, Pomdp, grouped
 
 _MOST_ENTRIES = 1 << 24  # of Q, which then takes 130 MB
 _GROWTH = 0.5  # the share of paths that a round adds
@@ -145,13 +145,13 @@ def _add_rows(total: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
         np.add.at(total, rows, values)
 
 
-def delay_bounds(pomdp: Pomdp, discount: float) -> Iterator[Step]:
+def delay_bounds(pomdp: Pomdp, discount: float) -> Iterator[Finding]:
     """The bound after each backup, as the paths grow. Discount 1 is the average criterion."""
     paths, before = Paths(pomdp, discount), -np.inf
     while True:
         work = 2 * _FLOWS * paths.work  # of growing
         for coming in [paths.work] * (_SWEEPS - 1) + [work]:
-            yield Step(paths.work, coming, bound := paths.sweep())
+            yield Finding(paths.work, coming, bound := paths.sweep())
         if not paths.grow(paths.flow(_FLOWS)) and math.isclose(bound, before):
             return
-        yield Step(work, paths.work, before := bound)
+        yield Finding(work, paths.work, before := bound)

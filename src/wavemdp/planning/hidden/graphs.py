@@ -17,13 +17,11 @@ from wavemdp.planning.hidden.pomdp import Pomdp, grouped
 MEMORY = "@memory"  # no user can declare a state of this name
 _MOST_ENTRIES = 1 << 22  # of a memory's table, past which no larger controller is sought
 _ALMOST_ONE = 1 - 1e-7  # a discount that ranks controllers as their gains do
-_TOLERANCE, _MOST_ITERATIONS = (
-    1e-7,
-    1000,
-)  # of the Krylov solver, whose figures only guide the search
+# Of the Krylov solver, whose figures only guide the search.
+_TOLERANCE, _MOST_ITERATIONS = 1e-7, 1000
 
 
-class Graph:
+class PolicyGraph:
     """Node n takes `choice[n]`. Each of its signals has one of the `successors`, node after node.
 
     `begin` holds the first node for each visible value, those of the openings first. With the
@@ -89,14 +87,16 @@ class Graph:
         """The long-run cost per slot, nearly."""
         return self.values(_ALMOST_ONE, self.costs)[0] * (1 - _ALMOST_ONE)
 
-    def reachable(self) -> tuple["Graph", np.ndarray]:
+    def reachable(self) -> tuple["PolicyGraph", np.ndarray]:
         """The graph of the nodes that can be reached, and their old numbers."""
         (nodes, _), count = self.edges, len(self.choice)
         ends = np.r_[nodes, np.full(len(self.begin), count)], np.r_[self.successors, self.begin]
         links = sparse.csr_array((np.ones(len(ends[0])), ends), (count + 1, count + 1))
         kept = np.sort(csgraph.breadth_first_order(links, count, return_predecessors=False)[1:])
         successors = kept.searchsorted(self.successors[np.isin(nodes, kept)])
-        return Graph(self.pomdp, self.choice[kept], successors, kept.searchsorted(self.begin)), kept
+        return PolicyGraph(
+            self.pomdp, self.choice[kept], successors, kept.searchsorted(self.begin)
+        ), kept
 
     def is_large(self) -> bool:
         """Whether the table of its memory is as large as is sought."""

@@ -16,7 +16,7 @@ from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.space import Space
 from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.planning.hidden.graphs import every_number
-from wavemdp.planning.hidden.pomdp import Pomdp, Step
+from wavemdp.planning.hidden.pomdp import Finding, Pomdp
 from wavemdp.solvers.exact import solve
 
 POINT = "@point"  # the state of a grid's MDP, under a name that no user can declare
@@ -134,7 +134,7 @@ def reachable_grid(pomdp: Pomdp, divisions: int, most: int = _MOST_ENTRIES) -> G
     return Grid(pomdp, visible, cells.beliefs(ranks), start, matrix, np.hstack(nearest), work)
 
 
-def grid_bounds(pomdp: Pomdp, discount: float) -> Iterator[Step]:
+def grid_bounds(pomdp: Pomdp, discount: float) -> Iterator[Finding]:
     """The bounds of ever finer grids, while those fit. Discount 1 is the average criterion."""
     divisions, flat = 2, Space({"action": range(pomdp.actions)})
     before = math.inf
@@ -146,9 +146,8 @@ def grid_bounds(pomdp: Pomdp, discount: float) -> Iterator[Step]:
             found = solve(builder.model, discount=discount, criterion=criterion)
         except ConvergenceError:
             return
-        optimum = found.start_value if found.start_gain is None else found.start_gain
         divisions *= 2
-        bound = optimum - found.error_bound - pomdp.rounding(np.asarray(found.values), discount)
+        error = found.error_bound + pomdp.rounding(np.asarray(found.values), discount)
         work = grid.work * (_LONG_RUN if discount == 1 else 1)
-        yield Step(work, work * max(work / before, 2), bound)
+        yield Finding(work, work * max(work / before, 2), found.achieved - error)
         before = work

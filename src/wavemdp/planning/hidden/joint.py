@@ -10,7 +10,7 @@ from wavemdp.planning.hidden.delay import delay_bounds
 from wavemdp.planning.hidden.grid import grid_bounds
 from wavemdp.planning.hidden.parts import entangled, relaxed_bounds
 from wavemdp.planning.hidden.points import controllers
-from wavemdp.planning.hidden.pomdp import Pomdp, Step
+from wavemdp.planning.hidden.pomdp import Finding, Pomdp
 from wavemdp.planning.request import Request
 from wavemdp.planning.result import Plan
 from wavemdp.solvers.certificate import largest
@@ -32,7 +32,7 @@ class _Method:
     """A method under way: all the work that it has done, and that which its next result takes."""
 
     name: str
-    steps: Iterator[Step]
+    steps: Iterator[Finding]
     work: float = 0.0
     coming: float = 0.0
     seconds: float = 1e-6  # that its work took; never zero, since it divides
@@ -53,7 +53,7 @@ class _Turns:
             self._methods.append(_Method("belief-grid bound", grid_bounds(pomdp, discount)))
         if len(pomdp.network.parts) > 1 and not entangled(pomdp.network):
             self._methods.append(_Method("relaxation bound", relaxed_bounds(request)))
-        self.best, self.bound, self._work = Step(0, 0), -math.inf, 0.0
+        self.best, self.bound, self._work = Finding(0, 0), -math.inf, 0.0
 
     def following(self) -> _Method | None:
         """The method whose turn it is; None when the gap is met, or no step can be afforded."""
@@ -109,10 +109,9 @@ def plan_jointly(request: Request) -> Plan:
         raise ConvergenceError("No controller could be evaluated: the model mixes too slowly.")
     controller = turns.best.policy()
     exact = evaluate(request.model, controller, discount=discount, criterion=request.criterion)
-    value = exact.start_value if exact.start_gain is None else exact.start_gain
     name = f"{turns.search.name}, {turns.leader.name}"
     # Where no slot costs less than nothing, a bound needs no allowance below zero.
     bound = max(turns.bound, 0.0) if pomdp.costs.min() >= 0 else turns.bound
-    bound = min(bound, network.sign * value)  # the evaluation's own error could cross it
-    figures = value, exact.metrics
+    bound = min(bound, network.sign * exact.achieved)  # the evaluation's own error could cross it
+    figures = exact.achieved, exact.metrics
     return request.plan(name, controller, figures, network.sign * bound + 0.0, exact.notes)

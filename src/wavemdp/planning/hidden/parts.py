@@ -25,7 +25,7 @@ from wavemdp.core.support.errors import ConvergenceError, ModelError
 from wavemdp.planning.coupled import Relaxation, relax
 from wavemdp.planning.hidden.graphs import MEMORY, by_memory, memory_of, told
 from wavemdp.planning.hidden.grid import POINT, Grid, reachable_grid
-from wavemdp.planning.hidden.pomdp import Pomdp, Step
+from wavemdp.planning.hidden.pomdp import Finding, Pomdp
 from wavemdp.planning.request import Request
 from wavemdp.planning.result import Plan
 from wavemdp.sampling.monte_carlo import Simulated, monte_carlo
@@ -117,12 +117,12 @@ def plan_by_parts(request: Request) -> Plan:
     return request.plan("relaxation on belief grids", policy, found, signed, (), relaxation.prices)
 
 
-def relaxed_bounds(request: Request) -> Iterator[Step]:
+def relaxed_bounds(request: Request) -> Iterator[Finding]:
     """The bound of the first round, for a model that is planned jointly."""
     kinds = _kinds(request.model.network)
     with suppress(ModelError, ConvergenceError):  # the joint plan has other bounds
         _, bound = _relaxed(request, kinds, *_ROUNDS[0])
-        yield Step(sum(kind.grid.work for kind in kinds), 0, bound)
+        yield Finding(sum(kind.grid.work for kind in kinds), 0, bound)
 
 
 def _relaxed(

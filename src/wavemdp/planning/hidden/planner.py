@@ -1,7 +1,5 @@
 """Choosing between one belief over all hidden states, and one for each part."""
 
-from dataclasses import replace
-
 from wavemdp.core.language.knowledge import require_first_belief
 from wavemdp.core.support.errors import ModelError
 from wavemdp.planning.hidden.joint import plan_jointly
@@ -38,8 +36,4 @@ def plan_hidden(request: Request) -> Plan:
         hidden_values(network) <= _FEW_HIDDEN
         and network.states.size * network.actions.size <= _FEW_PAIRS
     )
-    found = (plan_jointly if tie or small or len(network.parts) == 1 else plan_by_parts)(request)
-    if request.gap is None or found.certified_gap <= request.gap:
-        return found
-    note = f"The gap of {request.gap:.3g} was not reached: {found.certified_gap:.3g} is certified."
-    return replace(found, notes=(*found.notes, note))
+    return (plan_jointly if tie or small or len(network.parts) == 1 else plan_by_parts)(request)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.planning.hidden.graphs import Graph
-from wavemdp.planning.hidden.pomdp import Pomdp, Step, grouped
+from wavemdp.planning.hidden.graphs import PolicyGraph
+from wavemdp.planning.hidden.pomdp import Finding, Pomdp, grouped
 
 _FAR_SIGHTED = 0.999  # the discount of the search under the average criterion
 _NEW_POINTS, _GROWTH = 32, 0.4  # a round adds so many beliefs, and this share of the last round's
@@ -83,14 +83,14 @@ class _Search:
         ahead = np.bincount(self._owners * pomdp.actions + self._actions, ahead, self._costs.size)
         actions = (self._costs + self.discount * ahead.reshape(self._costs.shape)).argmin(axis=1)
         choices, taken = visible * pomdp.actions + actions, actions[self._owners] == self._actions
-        vectors = self._swept(Graph(pomdp, choices, best[taken], best[:0]), old.vectors)
+        vectors = self._swept(PolicyGraph(pomdp, choices, best[taken], best[:0]), old.vectors)
         new = self._kept(_Nodes(beliefs, choices, vectors), old)
         graph, vectors = self._wired(new), new.vectors
         for _ in range(_SWEEPS):
             vectors = self._swept(graph, vectors)
         self.nodes = self._kept(new._replace(vectors=vectors), new)
 
-    def controller(self, count: int) -> tuple[Graph, float]:
+    def controller(self, count: int) -> tuple[PolicyGraph, float]:
         """A controller and its value. Its nodes join the others, with their true vectors.
 
         It has a node for each of up to `count` beliefs that the best nodes lead to. A node moves
@@ -127,14 +127,14 @@ class _Search:
         nodes = _Nodes(*map(np.concatenate, zip(*sets, strict=True)))
         return nodes.picked(np.unique(self._best(nodes, self.points)))
 
-    def _wired(self, nodes: _Nodes) -> Graph:
+    def _wired(self, nodes: _Nodes) -> PolicyGraph:
         """The controller in which each node moves to those that are best after its own belief."""
         owners, signals = self.pomdp.signals_of(nodes.choice)
         after, _ = self.pomdp.posteriors(nodes.beliefs[owners], signals)
         successors = self._best(nodes, _Points(self.pomdp.target[signals], after))
-        return Graph(self.pomdp, nodes.choice, successors, self._best(nodes, self._first))
+        return PolicyGraph(self.pomdp, nodes.choice, successors, self._best(nodes, self._first))
 
-    def _swept(self, graph: Graph, vectors: np.ndarray) -> np.ndarray:
+    def _swept(self, graph: PolicyGraph, vectors: np.ndarray) -> np.ndarray:
         swept = graph.costs + self.discount * graph.ahead(vectors)
         self.work += graph.spent()
         return swept
@@ -155,9 +155,8 @@ class _Search:
             )
             owners, signals = pomdp.signals_of(choices)
             after, chances = pomdp.posteriors(now.beliefs[owners], signals)
-            spots = np.arange(runs) + rng.uniform(
-                1e-9, 1 - 1e-9, runs
-            )  # each run's chances sum to 1
+            # Each run's chances sum to 1, so run i has the cumulative sums from i to i + 1.
+            spots = np.arange(runs) + rng.uniform(1e-9, 1 - 1e-9, runs)
             drawn = chances.cumsum().searchsorted(spots)
             met.append(now := _Points(pomdp.target[signals[drawn]], after[drawn]))
             self.work += pomdp.work(len(signals), 6 + min(len(signals), len(pomdp.matrices)))
@@ -168,7 +167,7 @@ class _Search:
         return _Points(visible[kept], beliefs[kept])
 
 
-def controllers(pomdp: Pomdp, discount: float, rng: np.random.Generator) -> Iterator[Step]:
+def controllers(pomdp: Pomdp, discount: float, rng: np.random.Generator) -> Iterator[Finding]:
     """The work of each backup and, after each round, a controller with its value.
 
     Discount 1 is the average criterion: the search is then far-sighted, and the value is the gain.
@@ -181,10 +180,10 @@ def controllers(pomdp: Pomdp, discount: float, rng: np.random.Generator) -> Iter
         for left in reversed(range(_BACKUPS)):  # a round is of use only if it is finished
             search.improve()
             work, search.work = search.work, 0
-            yield Step(work, left * work + 2 * last)
+            yield Finding(work, left * work + 2 * last)
         graph, value = search.controller(count)
         value = graph.gain() if discount == 1 else value
         last, search.work = search.work + graph.spent(), 0
-        yield Step(last, 2 * (_BACKUPS * work + last), achieved=value, policy=graph.controller)
+        yield Finding(last, 2 * (_BACKUPS * work + last), achieved=value, policy=graph.controller)
         if search.full or graph.is_large() or count > _MOST_ENTRIES // _SLOTS:
             return

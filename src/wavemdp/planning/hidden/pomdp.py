@@ -30,8 +30,11 @@ _TOO_MANY_ENTRIES = (
 )
 
 
-class Step(NamedTuple):
-    """A method's step: about its nanoseconds and those to its next result, and what it found."""
+class Finding(NamedTuple):
+    """What one step of a search or a bound found, in costs.
+
+    `work` is about the nanoseconds that it took, and `coming` those until the next result.
+    """
 
     work: float
     coming: float

@@ -19,7 +19,7 @@ from scipy.linalg import blas
 from wavemdp.core.support.compiling import inlined, kernel
 from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.core.support.progress import report
-from wavemdp.planning.indices.tableau import Arm, SeveralClassesError, tableau
+from wavemdp.planning.indices.tableau import ArmMatrices, SeveralClassesError, tableau
 
 _BLOCK = 48  # pivots in one matrix product
 _MOST_PIVOTS = 50  # for each state; an indexable arm without ties takes one
@@ -47,7 +47,7 @@ class _Basis(NamedTuple):
     rows: np.ndarray
 
 
-def follow(arm: Arm, discount: float, price: float, direction: int = 1) -> Path:
+def follow(arm: ArmMatrices, discount: float, price: float, direction: int = 1) -> Path:
     """Every change from being active wherever that is allowed, from a `price` of -inf or 0 upward.
 
     With `direction` -1, the price is paid to the arm instead. At discount 1, `SeveralClassesError`
@@ -77,7 +77,7 @@ def follow(arm: Arm, discount: float, price: float, direction: int = 1) -> Path:
     raise ConvergenceError("Rounding hides this arm's best action. Use a smaller discount.")
 
 
-def _basis(arm: Arm, discount: float, signs: np.ndarray, direction: int) -> _Basis:
+def _basis(arm: ArmMatrices, discount: float, signs: np.ndarray, direction: int) -> _Basis:
     active = (signs > 0) | np.isinf(arm.costs[0])
     columns = tableau(arm, discount, active)
     passive_costs, active_costs = np.where(np.isfinite(arm.costs), arm.costs, 0)

@@ -18,7 +18,7 @@ _QUICK = 1500  # states, up to which any factorisation ends before a user would 
 Solver = Callable[[np.ndarray], None]  # overwrites each column b of a C-ordered array
 
 
-class Arm(NamedTuple):
+class ArmMatrices(NamedTuple):
     """Row `a * states + s` of `moves` is P(. | s, a), where action 0 is passive and 1 is active.
 
     `costs` has shape (2, states), and is infinite where the action is not allowed. The rows of
@@ -34,7 +34,7 @@ class SeveralClassesError(ArithmeticError):
     """Without a discount, a policy's relative values do not settle the choice."""
 
 
-def tableau(arm: Arm, discount: float, active: np.ndarray) -> np.ndarray:
+def tableau(arm: ArmMatrices, discount: float, active: np.ndarray) -> np.ndarray:
     """The transpose of X = discount (P1 - P0) (I - discount P)^-1, shaped (states, states).
 
     P is the chain of the policy that is `active` in those states. X[i, s] is what a unit of cost

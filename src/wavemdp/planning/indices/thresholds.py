@@ -7,7 +7,7 @@ import numpy as np
 
 from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.planning.indices.pivoting import Path, follow
-from wavemdp.planning.indices.tableau import Arm, SeveralClassesError
+from wavemdp.planning.indices.tableau import ArmMatrices, SeveralClassesError
 
 _RATIO = 8  # of one value of 1 - discount to the next
 _LEAKS = float(_RATIO) ** -np.arange(3, 12)  # 1 - discount, from 2e-3 to 1e-10
@@ -15,8 +15,8 @@ _SETTLED = 1e-9  # the relative error of a limit at which no larger discount is 
 _DIVERGES = 0.01  # how nearly an infinite index must grow as 1 / (1 - discount)
 
 
-class Thresholds(NamedTuple):
-    """For each state, the price that best parts those at which it is active from the rest.
+class Crossings(NamedTuple):
+    """For each state, the price that best separates those at which it is active from the rest.
 
     `misfits` are the lengths of the prices that still lie on the wrong side: all zero if the arm is
     indexable. `errors` estimate what extrapolation leaves. `path` is the last that was followed.
@@ -28,19 +28,20 @@ class Thresholds(NamedTuple):
     path: Path
 
 
-def thresholds(arm: Arm, discount: float) -> Thresholds:
+def thresholds(arm: ArmMatrices, discount: float) -> Crossings:
     """The thresholds at a discount. Those at discount 1 are the limits of the discounted ones."""
     with suppress(SeveralClassesError):
         return _at(arm, discount)
     return _vanishing_discount(arm)
 
 
-def _at(arm: Arm, discount: float, reach: float = np.inf) -> Thresholds:
+def _at(arm: ArmMatrices, discount: float, reach: float = np.inf) -> Crossings:
     """The thresholds on one path. Misfits count the prices from -`reach` to `reach`."""
-    # An arm that is paid to be active may hoard its chances, if `allow` or `stop` can take them
-    # away. No limit of "at most" pays it, so such an arm is tested from price zero only.
-    can_hoard = arm.can_stop or np.isinf(arm.costs).any()
-    path = follow(arm, discount, 0.0 if can_hoard else -np.inf)
+    # At a negative price, a user who may send only when it has a packet keeps packets back, to be
+    # paid for them later. That can happen under any `allow` or `stop` rule. A limit of "at most"
+    # never has a negative price, so such an arm is tested from price zero only.
+    from_zero = arm.can_stop or np.isinf(arm.costs).any()
+    path = follow(arm, discount, 0.0 if from_zero else -np.inf)
     prices = np.where(np.isfinite(arm.costs[1]), np.inf, -np.inf)
     prices[path.states] = path.prices
     misfits = np.zeros(len(prices))
@@ -53,16 +54,16 @@ def _at(arm: Arm, discount: float, reach: float = np.inf) -> Thresholds:
         active_above = np.append(lengths[1::2][::-1].cumsum()[::-1], 0)
         best = (passive_below + active_above).argmin()
         prices[state], misfits[state] = changes[2 * best], passive_below[best] + active_above[best]
-    if can_hoard and (unwanted := np.flatnonzero(prices == 0)).size:
+    if from_zero and (unwanted := np.flatnonzero(prices == 0)).size:
         paid = follow(arm, discount, 0.0, direction=-1)
         for state in unwanted:  # the least pay at which it is active
             changes = np.append(paid.prices[paid.states == state], np.inf)
             if (at_zero := np.count_nonzero(changes == 0)) % 2:
                 prices[state] = -changes[at_zero]
-    return Thresholds(prices, misfits, np.zeros(len(prices)), path)
+    return Crossings(prices, misfits, np.zeros(len(prices)), path)
 
 
-def _vanishing_discount(arm: Arm) -> Thresholds:
+def _vanishing_discount(arm: ArmMatrices) -> Crossings:
     """The limit of the thresholds as e = 1 - discount falls to zero.
 
     Near zero, each is a rational function of e. If its limit is finite, two rounds of Richardson's
@@ -95,4 +96,4 @@ def _vanishing_discount(arm: Arm) -> Thresholds:
         earlier = row
         if (errors < np.where(np.isinf(best[0]), _SETTLED**0.5, _SETTLED)).all():
             break
-    return Thresholds(best[0], best[1], errors, found.path)
+    return Crossings(best[0], best[1], errors, found.path)

@@ -12,8 +12,8 @@ from wavemdp.core.language.network import Network
 from wavemdp.core.operator import Operator
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ConvergenceError, ModelError, count
-from wavemdp.planning.indices.tableau import Arm
-from wavemdp.planning.indices.thresholds import Thresholds, thresholds
+from wavemdp.planning.indices.tableau import ArmMatrices
+from wavemdp.planning.indices.thresholds import Crossings, thresholds
 from wavemdp.solvers.criteria.discounted import Discounted
 from wavemdp.solvers.exact import chosen_criterion
 
@@ -25,7 +25,11 @@ _ROUGHEST = 1e-4  # the relative error of an extrapolated index past which it is
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Index(Dense):
-    """Whittle's index of every state: an array, a function of the state, and a `priority` rule."""
+    """Whittle's index of every state: an array, a function of the state, and a `priority` rule.
+
+    For the result `index` of `whittle`, write `np.asarray(index)`, `index(age=3)` or
+    `wm.priority(index)`.
+    """
 
     def __call__(self, /, **state: object) -> float:
         """The index of one state, given by its values."""
@@ -42,13 +46,15 @@ class Index(Dense):
 
 
 def whittle(arm: Model, *, discount: float | None = None, criterion: str = "discounted") -> Index:
-    """The price of the second action at which, in each state, both actions are equally good.
+    """Find Whittle's index of each state: the price at which acting is just as good as waiting.
 
     `arm` has one action variable of two values: passive, then active. The price is paid in each
     active slot, in the units of the costs or rewards, and below it the active action is better.
     Where `allow` leaves only the passive action the index is -inf, and only the active one, inf.
     An arm in which a higher price can make a state active again has no index: `ModelError`.
-    Long-run indices are the limits of the discounted ones, so several closed classes may occur.
+
+    `discount` replaces the arm's own, and `criterion="average"` asks for the long run. Long-run
+    indices are the limits of the discounted ones, so several closed classes may occur.
 
     >>> import wavemdp as wm
     >>> user = wm.Model()
@@ -77,7 +83,7 @@ def whittle(arm: Model, *, discount: float | None = None, criterion: str = "disc
     costs = costs - (0 if network.can_stop else np.median(costs[np.isfinite(costs)]))
     unit = float(np.abs(costs[np.isfinite(costs)]).max()) or 1.0
     moves = operator.program.select(operator.rows.reshape(-1)).matrix()
-    found = thresholds(Arm(moves, costs / unit, network.can_stop), factor)
+    found = thresholds(ArmMatrices(moves, costs / unit, network.can_stop), factor)
     _require_indices(network, found, unit)
     return Index(network.states, found.prices * unit + 0.0)
 
@@ -104,7 +110,7 @@ def _require_an_arm(network: Network) -> None:
     memory.require(8 * _COPIES * size**2, f"Indexing {size:,} states", "Use fewer levels.")
 
 
-def _require_indices(network: Network, found: Thresholds, unit: float) -> None:
+def _require_indices(network: Network, found: Crossings, unit: float) -> None:
     def named(state: int) -> str:
         return network.states.describe(network.states.multi_indices([state])[0])
 

@@ -11,7 +11,7 @@ A keeps its sign and shrinks when it turns (Rprop; Riedmiller and Braun 1993).
 
 import numpy as np
 
-from wavemdp.planning.local.nodes import Nodes, Tables
+from wavemdp.planning.local.nodes import Nodes, PerGroup
 
 FEWEST_STEPS = 20  # of the first descent, even if time is up: they do most of the good
 _FIRST_STEP, _LONGEST_STEP, _GROWTH, _SHRINKAGE = 0.25, 1.0, 1.2, 0.5
@@ -23,19 +23,19 @@ _DECIMALS = 5  # enough for one node in 10,000 to send
 class Descent:
     """The logits of every table, and their steps."""
 
-    def __init__(self, nodes: Nodes, logits: Tables, shortest_step: float = 0.0) -> None:
+    def __init__(self, nodes: Nodes, logits: PerGroup, shortest_step: float = 0.0) -> None:
         self._shortest = shortest_step
         self._allowed = [group.allowed for group in nodes.groups]
         self.logits = [self._bounded(*each) for each in zip(logits, self._allowed, strict=True)]
         self._steps = [np.full(each.shape, _FIRST_STEP) for each in logits]
         self._last = [np.zeros(each.shape) for each in logits]
 
-    def chances(self) -> Tables:
+    def chances(self) -> PerGroup:
         """The probabilities."""
         weights = [np.exp(x) * ok for x, ok in zip(self.logits, self._allowed, strict=True)]
         return [each / each.sum(axis=1, keepdims=True) for each in weights]
 
-    def step(self, signs: Tables) -> None:
+    def step(self, signs: PerGroup) -> None:
         """Move against the advantages' `signs`, which lie between -1 and 1 where unsure."""
         for i, sign in enumerate(signs):
             turn = np.sign(sign * self._last[i]).astype(np.int64)
@@ -50,7 +50,7 @@ class Descent:
         return np.maximum(logits - logits.max(axis=1, keepdims=True), -_DEEPEST)
 
 
-def rounded(chances: Tables, floor: float) -> Tables:
+def rounded(chances: PerGroup, floor: float) -> PerGroup:
     """The probabilities to a few digits, less those under `floor` times their view's largest."""
     tables = []
     for each in chances:

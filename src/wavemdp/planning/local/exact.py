@@ -12,7 +12,7 @@ from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support import progress
 from wavemdp.planning.local.descent import FEWEST_STEPS, Descent, advantages, rounded
-from wavemdp.planning.local.nodes import Nodes, Tables
+from wavemdp.planning.local.nodes import Nodes, PerGroup
 from wavemdp.planning.request import Request
 from wavemdp.solvers.chains.long_run import long_run
 from wavemdp.solvers.criteria.criterion import Criterion
@@ -34,11 +34,6 @@ def evaluated(model: Model, criterion: Criterion, policy: LocalPolicy) -> Soluti
 def _tabulated(model: Model, policy: LocalPolicy) -> Policy:
     network = model.network
     return Policy(Dense(network.states, policy.table(network.states)), network.actions)
-
-
-def figure(found: Solution) -> float:
-    """The gain or the start value."""
-    return found.start_value if found.start_gain is None else found.start_gain
 
 
 def search(critic: "Critic", request: Request, bound: float) -> LocalPolicy:
@@ -89,15 +84,15 @@ class Critic:
         self._views = [each.entries(states.names, states.multi_indices()) for each in nodes.groups]
         self._taken = [g.entries(actions.names, actions.multi_indices()) for g in nodes.groups]
 
-    def judge(self, chances: Tables) -> tuple[float, Tables]:
+    def judge(self, chances: PerGroup) -> tuple[float, PerGroup]:
         """The cost, to be minimised, and the signs of the advantages."""
         table = _tabulated(self._model, self.nodes.policy(chances))
         joint = self._criterion.choices(table)
         long = self._criterion.discount is None
-        cost, visits, q = self._in_the_long_run(joint) if long else self._from_the_start(table)
+        cost, occupancy, q = self._in_the_long_run(joint) if long else self._from_the_start(table)
         q = np.where(joint > 0, q, 0.0)
         q -= (joint * q).sum(axis=1, keepdims=True)
-        weights, noise = visits.clip(0)[:, None] * joint, _NOISE * abs(q[joint > 0]).max()
+        weights, noise = occupancy.clip(0)[:, None] * joint, _NOISE * abs(q[joint > 0]).max()
         signs = []
         for group, views, taken in zip(self.nodes.groups, self._views, self._taken, strict=True):
             sums = np.zeros((2, group.allowed.size))
@@ -118,8 +113,8 @@ class Critic:
             criterion.operator(self._model),
         )
         slots = criterion.occupancy(operator, criterion.choices(table))
-        visits = np.sum([each.everywhere(operator) for each in slots], axis=0)
-        return sign * found.start_value, visits, sign * np.asarray(found.q)
+        occupancy = np.sum([each.everywhere(operator) for each in slots], axis=0)
+        return sign * found.start_value, occupancy, sign * np.asarray(found.q)
 
     def _in_the_long_run(self, joint: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The same from one uncertified solve, which takes a fraction of `evaluate`'s time."""

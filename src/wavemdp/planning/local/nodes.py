@@ -15,11 +15,11 @@ from wavemdp.core.support.errors import ModelError, count
 
 MOST_ENTRIES = 100_000  # of one node's table; a search has no hope of settling more
 _RARER = 3  # from one blind start to the next
-Tables = list[np.ndarray]  # one for each group, shaped (views, actions)
+PerGroup = list[np.ndarray]  # logits, probabilities or signs, each shaped (views, actions)
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class NodeGroup:
     """Action variables that share a table. A *view* is a setting of the states that one sees."""
 
     axes: list[tuple[str, ...]]  # for each: the states that it sees, and then its own name
@@ -33,7 +33,8 @@ class Group:
         """
         place, found = {name: i for i, name in enumerate(names)}, np.zeros((1, 1), np.int64)
         for size, axis in zip(self.shape, zip(*self.axes, strict=True), strict=True):
-            found = found * size + (rows[:, [place[n] for n in axis]] if axis[0] in place else 0)
+            own = rows.take([place[name] for name in axis], axis=1) if axis[0] in place else 0
+            found = found * size + own
         return np.broadcast_to(found, (len(rows), len(self.axes)))
 
 
@@ -47,15 +48,15 @@ class Nodes:
             for place, name in (each for names in copies for each in enumerate(names)):
                 roles.get(name, []).append((number, place))
         leaders = {action: alike[0] for alike in linked(roles) for action in alike}
-        groups: dict[Hashable, Group] = {}
+        groups: dict[Hashable, NodeGroup] = {}
         for action, allowed in _allowed(network).items():
             data = allowed.data
             key = leaders[action], data.shape, data.tobytes()
-            new = Group([], data.shape, data.reshape(-1, data.shape[-1]))
+            new = NodeGroup([], data.shape, data.reshape(-1, data.shape[-1]))
             groups.setdefault(key, new).axes.append(allowed.axes)
         self.groups = list(groups.values())
 
-    def blind(self) -> Iterator[Tables]:
+    def blind(self) -> Iterator[PerGroup]:
         """Logits under which nodes ignore what they see, and leave one action ever more rarely.
 
         Among many nodes, only a rare attempt gets through, so these are where searches begin.
@@ -69,7 +70,7 @@ class Nodes:
                     each[:, usual] = power * math.log(_RARER)
                 yield logits
 
-    def policy(self, chances: Tables) -> LocalPolicy:
+    def policy(self, chances: PerGroup) -> LocalPolicy:
         """The policy that has these probabilities."""
         tensors: dict[str, Tensor] = {}
         for group, table in zip(self.groups, chances, strict=True):

@@ -40,14 +40,14 @@ def plan_locally(request: Request) -> Plan:
         return request.plan("local", policy, runs, bound, [_BOUND, *notes])
     criterion = chosen_criterion(model, request.discount, request.criterion, None)
     best = criterion.solve(model, None)
-    bound = exact.figure(best) - network.sign * best.error_bound
+    bound = best.achieved - network.sign * best.error_bound
     if network.states.size * network.actions.size <= exact.MOST_PAIRS:
         policy, notes = exact.search(exact.Critic(model, criterion, nodes), request, bound), []
     else:
         critic = simulated.Critic(model, nodes, request.discount, request.rng)
         policy, notes = simulated.search(critic, request)
     found = exact.evaluated(model, criterion, policy)
-    figures = exact.figure(found), found.metrics
+    figures = found.achieved, found.metrics
     return request.plan("local", policy, figures, bound, [_BOUND, *notes, *found.remarks])
 
 

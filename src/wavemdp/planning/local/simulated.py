@@ -14,7 +14,7 @@ from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.support import memory, progress
 from wavemdp.core.support.errors import ModelError
 from wavemdp.planning.local.descent import FEWEST_STEPS, Descent, advantages, rounded
-from wavemdp.planning.local.nodes import Nodes, Tables
+from wavemdp.planning.local.nodes import Nodes, PerGroup
 from wavemdp.planning.request import Request
 from wavemdp.sampling.loop import Tape
 from wavemdp.sampling.monte_carlo import Simulated, monte_carlo
@@ -40,7 +40,8 @@ def search(critic: "Critic", request: Request) -> tuple[LocalPolicy, list[str]]:
     path = [list(descent.logits)]
     most = _STEPS if request.seconds is None else _MOST_STEPS
     while len(path) <= (FEWEST_STEPS if request.out_of_time(_DESCENDING) else most):
-        descent.step(critic.judge(descent.chances(), afresh=len(path) % _RESTART == 1)[1])
+        critic.simulate(descent.chances(), afresh=len(path) % _RESTART == 1)
+        descent.step(critic.signs())
         path.append(list(descent.logits))
         progress.report("Improving the nodes' choices", len(path), most)
     # A descent can overshoot to where the channel jams now and then, so its whole path competes.
@@ -65,12 +66,12 @@ def runs(critic: "Critic", policy: LocalPolicy, request: Request) -> Simulated:
     )
 
 
-def _best(critic: "Critic", candidates: list[Tables], request: Request, batches: int) -> Tables:
+def _best(critic: "Critic", candidates: list[PerGroup], request: Request, batches: int) -> PerGroup:
     """The first of the logits that are not clearly worse than the best, over some batches."""
     costs = []
     for logits in candidates:
         chances = Descent(critic.nodes, logits).chances()
-        costs.append([critic.judge(chances, afresh=not i)[0] for i in range(batches)])
+        costs.append([critic.simulate(chances, afresh=not i) for i in range(batches)])
         if batches > 1 and request.out_of_time(_CHOOSING):
             break
     means = np.mean(costs, axis=1)
@@ -108,8 +109,8 @@ class Critic:
         self._tape = Tape.empty(self.slots, states, actions, 1 + len(durations))
         self._registers = np.empty(0)
 
-    def judge(self, chances: Tables, afresh: bool) -> tuple[float, Tables]:
-        """The cost, to be minimised, and the signs of the advantages, smaller where unsure."""
+    def simulate(self, chances: PerGroup, afresh: bool) -> float:
+        """Draw a batch, and return its cost, which is to be minimised."""
         runner, tape = Runner(self._program, self.nodes.policy(chances)), self._tape
         if afresh or self._episode:
             runner.start(self._rng.integers(1 << 63, size=1), self._episode)
@@ -117,8 +118,13 @@ class Critic:
             runner.resume(self._registers)
         with progress.watching(None):
             runner.advance(self.slots, tape=tape)
-        self._registers = runner.memory.registers
-        cost, returns, weights = self._returns(*tape.measures)
+        self._registers = runner.runs.registers
+        return self._cost(*tape.measures)
+
+    def signs(self) -> PerGroup:
+        """The signs of the advantages in the last batch, made smaller where they are unsure."""
+        tape = self._tape
+        returns, weights = self._returns(*tape.measures)
         spread, signs = math.sqrt(np.average(returns**2, weights=weights)), []
         for group in self.nodes.groups:
             entries = group.entries(self._network.states.names, tape.states)
@@ -134,26 +140,31 @@ class Critic:
                 errors = spread * np.sqrt(1 / counts - 1 / totals)
                 scores = advantages(sums, counts) / errors
             signs.append(np.nan_to_num(scores / _SURE).clip(-1, 1))
-        return cost, signs
+        return signs
+
+    def _cost(self, costs: np.ndarray, durations: np.ndarray | None = None) -> float:
+        """The mean discounted sum of an episode, or else the cost per unit of time."""
+        if self._episode:
+            weights = self._discount ** np.arange(self._episode)
+            return float(costs.reshape(-1, self._episode).mean(axis=0) @ weights)
+        return float(costs.sum() / (len(costs) if durations is None else durations.sum()))
 
     def _returns(
         self, costs: np.ndarray, durations: np.ndarray | None = None
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """The batch's cost, and each slot's return and weight."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each slot's return and weight."""
         if self._episode:
             decay, costs = self._discount, costs.reshape(-1, self._episode)
-            weights = decay ** np.arange(self._episode)
-            cost, excess = float(costs.mean(axis=0) @ weights), costs - costs.mean(axis=0)
+            weights, excess = decay ** np.arange(self._episode), costs - costs.mean(axis=0)
         else:
-            durations = np.ones(len(costs)) if durations is None else durations
-            cost, weights = float(costs.sum() / durations.sum()), np.ones(1)
-            excess = (costs - cost * durations)[None]
+            usual = self._cost(costs, durations) * (1 if durations is None else durations)
+            weights, excess = np.ones(1), (costs - usual)[None]
             decay = 1 - 1 / _memory(excess[0])
         returns = _correlated(excess, decay ** np.arange(excess.shape[1])).ravel()
         # What the last slot's cost foretells owes nothing to this slot's actions.
         before = np.append(0, excess.ravel()[:-1])
         returns = returns - before * (returns * before).sum() / ((before * before).sum() or 1)
-        return cost, returns, np.broadcast_to(weights, excess.shape).ravel()
+        return returns, np.broadcast_to(weights, excess.shape).ravel()
 
 
 def _correlated(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
