@@ -143,6 +143,11 @@ class Solution(Result):
     are relative to the first state. The gain is one number, or an array over the states if it
     depends on where one starts. If slots have a duration, the gain and the metrics are per unit of
     time.
+
+    >>> import wavemdp as wm
+    >>> result = wm.solve(wm.models.multi_access(transmitters=1))
+    >>> result.policy(buffer_0=9, channel_0=0), np.asarray(result.q).shape
+    (1, (60, 2))
     """
 
     error_bound: float
@@ -161,6 +166,7 @@ class Solution(Result):
 
     @property
     def horizon(self) -> int | None:
+        """The number of slots whose costs count, or None if there is no horizon."""
         return self.solved_under.horizon
 
     @cached_property
@@ -243,6 +249,7 @@ class Solution(Result):
         """A row for each state: its variables, its action and its `value`.
 
         Where the policy randomises, each action that it takes has a row, with its `probability`.
+        `time` is the slot to show, under a horizon.
         """
         from wavemdp.core.analysis.readings import frame
 
@@ -282,6 +289,11 @@ class Learned(Result):
     `samples` counts the real transitions that `method` used. `model` is the fitted model, for the
     methods that fit one. `notes` say in words what was found. Each further attribute exists only
     for the methods and options that report it.
+
+    >>> import wavemdp as wm
+    >>> result = wm.learn(wm.models.multi_access(transmitters=1), method="q", samples=100, seed=0)
+    >>> result.samples, result.table_cells
+    (100, 120)
     """
 
     method: str
@@ -363,6 +375,11 @@ class Score:
 
     `policy_error` is the share of states in which it takes no optimal action. `cost_gap` is its
     extra cost from the start, relative to the optimal cost.
+
+    >>> import wavemdp as wm
+    >>> model = wm.models.multi_access(transmitters=1)
+    >>> wm.score(model, wm.solve(model))
+    Score(policy_error=0.0, cost_gap=0.0)
     """
 
     policy_error: float

@@ -108,6 +108,7 @@ class Structure(Decisions):
 
     @property
     def can_stop(self) -> bool:
+        """Whether episodes can end."""
         return STOP in self.nodes
 
     @cached_property

@@ -32,6 +32,8 @@ class Coherence(NamedTuple):
 def natural_walk(graph: Matrix) -> NDArray[np.float64]:
     """The chain that takes each possible transition with equal probability (equation 12).
 
+    `graph` is a matrix whose non-zero entries are the possible transitions.
+
     >>> natural_walk([[1, 1], [0, 1]]).tolist()
     [[0.5, 0.5], [0.0, 1.0]]
     """
@@ -115,8 +117,9 @@ def random_signs(rng: np.random.Generator, rows: int, columns: int) -> NDArray[n
 def sample_bound(states: int, sparsity: int, delta: float, *, c1: float = 0.0) -> int:
     """The rows K that Theorem 2, corrected, asks for an isometry constant of `delta`.
 
-    K^2 >= 192 n S^2 log(n) / (delta^2 - 64 c1); a larger `c1` buys a smaller chance of failure.
-    The bound falls below the number of states only for very large networks.
+    With n `states` and the `sparsity` S, that is K^2 >= 192 n S^2 log(n) / (delta^2 - 64 c1). A
+    larger `c1` buys a smaller chance of failure. The bound falls below the number of states only
+    for very large networks.
 
     >>> sample_bound(1681, 15, 0.5)
     46448
@@ -155,6 +158,8 @@ def support_thresholds(
 
 def support_changes(supports: Iterable[Iterable[int]]) -> NDArray[np.float64]:
     """From each support to the next, the share of their atoms that entered or left.
+
+    `supports` lists the `support` of each estimate in turn.
 
     >>> support_changes([[0, 1, 2], [0, 1, 2], [0, 1, 3]]).tolist()
     [0.0, 0.5]

@@ -40,9 +40,11 @@ class Basis(Protocol):
 
 
 class GraphBasis:
-    """The coarsest `atoms` wavelets of one graph, whose nodes are `states`.
+    """The coarsest `atoms` wavelets of one graph, as a basis for `estimate`.
 
-    On any other state, all atoms but the constant are zero.
+    `tree` holds the graph's wavelets. `states` has a row of value indices for each node, and
+    `sizes` gives each variable's number of values. On any other state, all atoms but the constant
+    are zero.
 
     >>> path = np.eye(5, k=1) + np.eye(5)
     >>> GraphBasis(DiffusionWavelets(path), np.arange(5)[:, None], (5,), atoms=3)
@@ -89,8 +91,9 @@ class GraphBasis:
 class ProductBasis:
     """The Kronecker product of the wavelets of each variable's own graph. It is never built.
 
-    Of its atoms the `atoms` simplest are selected: those that couple few variables, each through
-    a coarse wavelet. `ranks[k, v]` is the wavelet of variable `v` in atom `k`, with 0 the constant.
+    `graphs` has a square matrix of possible moves for each variable. Of the product's atoms, the
+    `atoms` simplest are selected: those that couple few variables, each through a coarse wavelet.
+    `ranks[k, v]` is the wavelet of variable `v` in atom `k`, with 0 the constant.
 
     >>> path = np.eye(10, k=1) + np.eye(10)
     >>> basis = ProductBasis([path] * 12)  # 10 ** 12 states

@@ -100,6 +100,8 @@ def _draw(ax: Axes, line: "pd.DataFrame", x: str, y: str, label: str, number: in
 def panels(table: "pd.DataFrame", x: str | None = None, *ys: str) -> Figure:
     """Plot `curves` side by side, one for each of the columns `ys`; by default, the main ones.
 
+    `table` and `x` are as in `curves`.
+
     >>> import wavemdp as wm
     >>> table = wm.sweep(wm.models.arq, {"terminals": 1, "arrival": [0.1, 0.2]}, jobs=1)
     >>> len(panels(table, "arrival", "mean_throughput", "mean_backlog").axes)

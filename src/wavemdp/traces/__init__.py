@@ -1,1 +1,1 @@
-"""Users' files: measured traces in, policies out."""
+"""Measured traces and logs: reading them, fitting chains to them, and replaying them."""

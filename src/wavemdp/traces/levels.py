@@ -9,7 +9,7 @@ import numpy as np
 from wavemdp.core.support.errors import DataError
 from wavemdp.core.support.storage import saved
 from wavemdp.traces.reading.measurements import Measurements
-from wavemdp.traces.reading.names import folded, value_key
+from wavemdp.traces.reading.names import caseless, value_key
 
 MOST_LEVELS = 1000
 MOST_UNBINNED = 32  # distinct numbers that a channel may have without bins
@@ -122,7 +122,7 @@ def _own_levels(column: Measurements, most: int) -> Levels:
                 f"Column {column.name!r} has {len(column.labels):,} different texts; the limit "
                 f"is {max(most, MOST_LEVELS):,} levels."
             )
-        truths = {folded(label) for label in column.labels} == {"false", "true"}
+        truths = {caseless(label) for label in column.labels} == {"false", "true"}
         return Levels((False, True) if truths else column.labels)
     distinct = pd.unique(column.values)
     distinct = np.sort(distinct[~np.isnan(distinct)])

@@ -10,7 +10,7 @@ import pytest
 import wavemdp as wm
 from wavemdp.traces.chains import likelihood
 from wavemdp.traces.chains.fitted import origins
-from wavemdp.traces.chains.likelihood import Parameters, Sequence
+from wavemdp.traces.chains.likelihood import LevelSequence, Parameters
 
 MATRIX, LOSS = np.array([[0.98, 0.02], [0.1, 0.9]]), np.array([0.02, 0.6])
 
@@ -47,7 +47,7 @@ def test_likelihood_and_gradient_are_those_of_all_paths(monkeypatch):
             for run in runs
         )  # fmt: skip
 
-    recursion = likelihood._Recursion(Sequence.of(np.concatenate(runs), np.arange(6) != 3), 3)
+    recursion = likelihood._Recursion(LevelSequence.of(np.concatenate(runs), np.arange(6) != 3), 3)
     assert recursion.forward(at) == pytest.approx(enumerated(*at))
     step = [1e-7 * (rng.dirichlet(np.ones(len(each.T)), 3) - each) for each in at]
     rise = enumerated(*(a + b for a, b in zip(at, step, strict=True))) - enumerated(*at)

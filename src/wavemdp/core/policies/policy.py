@@ -137,14 +137,17 @@ class Policy(BasePolicy):
 
     @property
     def states(self) -> Space:
+        """The state variables and their values."""
         return self.choices.states
 
     @property
     def horizon(self) -> int | None:
+        """The number of slots, if the table changes with time, and otherwise None."""
         return self.choices.horizon
 
     @property
     def randomised(self) -> bool:
+        """Whether the table holds probabilities, and not one action for each state."""
         return len(self.choices.shape) == (2 if self.horizon is None else 3)
 
     def distribution(self, state: np.ndarray, time: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -182,6 +185,8 @@ class Policy(BasePolicy):
 
     def thresholds(self, time: int = 0) -> "thresholds.Thresholds":
         """The policy in words, such as "send when queue >= 3"; or else empty, with a `reason`.
+
+        `time` is the slot to describe, of a policy for a finite horizon.
 
         >>> import wavemdp as wm
         >>> model = wm.models.multi_access(transmitters=1)

@@ -12,12 +12,12 @@ from wavemdp.traces.chains.evidence import THIN
 from wavemdp.traces.chains.fitted import FittedChain, Origin, declare_chain
 from wavemdp.traces.chains.held_out import checksum, held_out_rows
 from wavemdp.traces.chains.hidden import FittedHiddenChain, fit_hidden, hidden_check
-from wavemdp.traces.chains.likelihood import MOST_STATES, Sequence
+from wavemdp.traces.chains.likelihood import MOST_STATES, LevelSequence
 from wavemdp.traces.levels import MOST_UNBINNED, Bins, Levels, find_levels
 from wavemdp.traces.reading.arrange import find_clock, read_runs
 from wavemdp.traces.reading.clock import time_columns
 from wavemdp.traces.reading.measurements import Measurements
-from wavemdp.traces.reading.names import listed
+from wavemdp.traces.reading.names import column_names
 from wavemdp.traces.reading.options import Reading, given, is_off
 from wavemdp.traces.reading.records import Records, open_records
 from wavemdp.traces.reading.runs import Runs
@@ -91,7 +91,7 @@ def fit_chain(
     """
     holdout, reading = number("holdout", holdout, 0, 0.95), given(reading)
     hidden = None if hidden is None else whole("hidden", hidden, 2, MOST_STATES)
-    with open_records(source, listed(column), reading) as records:
+    with open_records(source, column_names(column), reading) as records:
         chosen = _only_column(records, reading) if column is None else records.find(column)
         (values,), runs = read_runs(records, [chosen], reading)
         in_blocks = None if "by" in reading else _in_blocks(records, chosen, runs)
@@ -139,7 +139,7 @@ def fit_chain(
         return chain
     if len(levels) == 1:
         raise DataError(f"Column {values.name!r} has one value only, which shows no hidden state.")
-    sequence = Sequence.of(index, runs.linked).only(fitted)
+    sequence = LevelSequence.of(index, runs.linked).only(fitted)
     compared = scores and hidden_check(sequence, later[fitted], (hidden, len(levels)), *scores)
     return fit_hidden(chain, sequence, hidden, compared, runs.notes)
 
@@ -174,7 +174,7 @@ def _in_blocks(records: Records, chosen: int, runs: Runs) -> Runs | None:
 
 
 def _refuse_a_clock(column: Measurements, runs: Runs) -> None:
-    """The times of packets only ever rise, and a chain of them would say nothing."""
+    """Refuse a column that only rises, like the times of packets. Its chain would say nothing."""
     top = column.values[:PREVIEW]
     steps = np.diff(top)[runs.linked[: PREVIEW - 1]]
     rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
@@ -223,7 +223,7 @@ def _origin(
     return Origin(
         column,
         levels,
-        () if isinstance(by, bool) or is_off(by) else tuple(listed(by)),
+        () if isinstance(by, bool) or is_off(by) else tuple(column_names(by)),
         reading.get("time"),
         reading.get("step"),
         holdout,

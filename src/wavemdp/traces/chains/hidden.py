@@ -13,8 +13,8 @@ from wavemdp.core.support.storage import saved
 from wavemdp.traces.chains.evidence import THIN, Check, difference
 from wavemdp.traces.chains.fitted import FittedChain, MeasuredTable, Origin
 from wavemdp.traces.chains.likelihood import (
+    LevelSequence,
     Parameters,
-    Sequence,
     likeliest,
     predictions,
     stationary,
@@ -62,6 +62,11 @@ class FittedHiddenChain(Model):
 
     The state moves by `matrix`, and `emissions[i, j]` is the chance of level j in state i. `plain`
     is the ordinary chain of the same rows, which also tells what was found in the trace.
+
+    >>> import wavemdp as wm
+    >>> chain = wm.fit_chain({"lost": [0, 0, 0, 0, 1, 1, 0, 1] * 20}, "lost", hidden=2)
+    >>> chain.event_name, chain.emissions.shape
+    ('channel_level', (2, 2))
     """
 
     matrix: np.ndarray
@@ -135,7 +140,7 @@ class FittedHiddenChain(Model):
 
 def fit_hidden(
     plain: FittedChain,
-    sequence: Sequence,
+    sequence: LevelSequence,
     states: int,
     check: HiddenCheck | None,
     notes: tuple[str, ...],
@@ -159,7 +164,11 @@ def fit_hidden(
 
 
 def hidden_check(
-    sequence: Sequence, later: np.ndarray, shape: tuple[int, int], plain: Check, bits: np.ndarray
+    sequence: LevelSequence,
+    later: np.ndarray,
+    shape: tuple[int, int],
+    plain: Check,
+    bits: np.ndarray,
 ) -> HiddenCheck:
     """Score a hidden chain of `shape` (states, levels) on the pairs that gave the `plain` check.
 

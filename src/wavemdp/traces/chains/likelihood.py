@@ -29,19 +29,19 @@ _FLOOR = 1e-10  # under each probability, so that no sequence is impossible
 _PIECE = 50_000_000  # multiplications between two looks at Ctrl-C
 
 
-class Sequence(NamedTuple):
+class LevelSequence(NamedTuple):
     """Each row's level, or -1 if it is missing, and whether the row begins a run."""
 
     levels: np.ndarray
     begins: np.ndarray
 
     @classmethod
-    def of(cls, index: np.ndarray, linked: np.ndarray) -> "Sequence":
+    def of(cls, index: np.ndarray, linked: np.ndarray) -> "LevelSequence":
         return cls(index.astype(np.int16), np.append(True, ~linked))
 
-    def only(self, rows: np.ndarray) -> "Sequence":
+    def only(self, rows: np.ndarray) -> "LevelSequence":
         """The rows of a mask. A run begins after each row that is left out."""
-        return Sequence(self.levels[rows], (self.begins | ~np.roll(rows, 1))[rows])
+        return LevelSequence(self.levels[rows], (self.begins | ~np.roll(rows, 1))[rows])
 
 
 class Parameters(NamedTuple):
@@ -54,7 +54,7 @@ def stationary(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.solve((np.eye(len(matrix)) - matrix + 1).T, np.ones(len(matrix)))
 
 
-def likeliest(sequence: Sequence, states: int, levels: int) -> Parameters:
+def likeliest(sequence: LevelSequence, states: int, levels: int) -> Parameters:
     """The best local optimum found, with its states in the order of their mean level.
 
     The starts are random but always the same, so a trace has one fit.
@@ -78,14 +78,14 @@ def likeliest(sequence: Sequence, states: int, levels: int) -> Parameters:
     return Parameters(matrix[np.ix_(order, order)], emissions[order])
 
 
-def predictions(sequence: Sequence, parameters: Parameters) -> np.ndarray:
+def predictions(sequence: LevelSequence, parameters: Parameters) -> np.ndarray:
     """The probability of each row's level, given the earlier rows of its run; 1 if missing."""
     recursion = _Recursion(sequence, len(parameters.matrix))
     recursion.forward(parameters)
     return recursion.chances
 
 
-def _line_up(sequence: Sequence, levels: int) -> tuple[np.ndarray, np.ndarray]:
+def _line_up(sequence: LevelSequence, levels: int) -> tuple[np.ndarray, np.ndarray]:
     """Each level's share, and its quantile when levels that lead to the same ones are neighbours.
 
     The order is that of the function of the level whose correlation over one step is strongest.
@@ -120,7 +120,7 @@ def _start(
     return Parameters(matrix, emissions / emissions.sum(axis=1, keepdims=True))
 
 
-def _climb(sequence: Sequence, start: Parameters, steps: int) -> tuple[float, Parameters]:
+def _climb(sequence: LevelSequence, start: Parameters, steps: int) -> tuple[float, Parameters]:
     """A log-likelihood at least that of `start`, and its parameters.
 
     Each row of probabilities is r^2 / sum(r^2) for free roots r. The curvature in r is about the
@@ -155,7 +155,7 @@ def _climb(sequence: Sequence, start: Parameters, steps: int) -> tuple[float, Pa
 class _Recursion:
     """`beliefs[t]` is P(x_t | y up to t), and `chances[t]` is P(y_t | y before t)."""
 
-    def __init__(self, sequence: Sequence, states: int) -> None:
+    def __init__(self, sequence: LevelSequence, states: int) -> None:
         rows = len(sequence.levels)
         self.sequence, self.beliefs, self.chances = (
             sequence,
@@ -199,7 +199,12 @@ class _Tables(NamedTuple):
 
 @kernel
 def _forward(
-    low: int, high: int, rows: Sequence, tables: _Tables, beliefs: np.ndarray, chances: np.ndarray
+    low: int,
+    high: int,
+    rows: LevelSequence,
+    tables: _Tables,
+    beliefs: np.ndarray,
+    chances: np.ndarray,
 ) -> float:
     start, matrix, shown = tables
     total, product = 0.0, 1.0
@@ -227,7 +232,7 @@ def _forward(
 def _backward(
     low: int,
     high: int,
-    rows: Sequence,
+    rows: LevelSequence,
     tables: _Tables,
     beliefs: np.ndarray,
     chances: np.ndarray,

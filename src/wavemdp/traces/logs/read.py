@@ -20,7 +20,7 @@ from wavemdp.traces.reading.arrange import read_runs
 from wavemdp.traces.reading.cells import Kind
 from wavemdp.traces.reading.files import WORKBOOKS, suffix
 from wavemdp.traces.reading.measurements import Measurements
-from wavemdp.traces.reading.names import listed, matches
+from wavemdp.traces.reading.names import column_names, matches
 from wavemdp.traces.reading.options import Names, Reading, given, is_off
 from wavemdp.traces.reading.records import Records, open_records
 from wavemdp.traces.reading.runs import Runs
@@ -28,7 +28,7 @@ from wavemdp.traces.reading.runs import Runs
 
 @dataclass(frozen=True)
 class _Roles:
-    """The positions of the columns that play each part."""
+    """The positions of the columns that hold the states, the actions, the costs, and so on."""
 
     states: list[int]
     nexts: list[int]
@@ -40,7 +40,7 @@ class _Roles:
     rewards: bool
 
     def kinds(self, records: Records, binned: Collection[int], modelled: bool) -> dict[int, Kind]:
-        """The columns whose kind follows from their part."""
+        """The columns whose role settles whether they hold numbers or text."""
         numbers = [*self.totals, *self.ends, *self.truncations, *self.metrics]
         kinds: dict[int, Kind] = dict.fromkeys(numbers, "number")
         # A word among numbers is a value, such as "off", in an action or where a model can tell.
@@ -50,7 +50,7 @@ class _Roles:
         return kinds
 
     def per_slot(self, state: str) -> dict[int, str]:
-        """How each column is gathered into a slot. `state` is the way of the state columns."""
+        """How each column is gathered into a slot. `state` says how the state columns are."""
         return (
             dict.fromkeys([*self.totals, *self.metrics, *self.ends, *self.truncations], "sum")
             | dict.fromkeys(self.actions, "first")
@@ -102,7 +102,7 @@ def read_log(
         if reading.keys() & {"where", "slot"}:
             raise DataError(f"{source} is a saved log, read whole. Save it as .csv to select rows.")
         return saved
-    named = [part for name in listed(state) for part in name.split(",")]
+    named = [part for name in column_names(state) for part in name.split(",")]
     with open_records(source, named, reading) as records:
         roles = _roles(records, state, next_state, action, cost, reward, terminated)
         binned = {records.find(name): each for name, each in _bins_by_name(bins).items()}
@@ -194,7 +194,7 @@ def _roles(
     reward: Names,
     terminated: Names,
 ) -> _Roles:
-    """The columns named, or else those that are called as their part is."""
+    """The columns that the user named, or else those with a usual name, such as "cost"."""
     if cost is not None and reward is not None:
         raise DataError("Name the costs or the rewards, not both.")
     states, nexts = _state_columns(records, state, next_state)
@@ -253,7 +253,7 @@ def _action_columns(
 def _bins_by_name(bins: Mapping[str, Bins] | Names) -> Mapping[str, Bins]:
     if isinstance(bins, Mapping):
         return bins
-    parts = [text.rpartition("=") for text in listed(bins)]
+    parts = [text.rpartition("=") for text in column_names(bins)]
     if not all(name for name, _, _ in parts):
         raise DataError(f"Say which column the bins are for, as in cqi=7,11, not {bins!r}.")
     return {name: each for name, _, each in parts}

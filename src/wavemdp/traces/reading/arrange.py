@@ -155,7 +155,7 @@ def _refuse_interleaving(
     keep: np.ndarray | None,
     strict: bool,
 ) -> Runs:
-    """Pairing the rows of users who take turns would invent a channel that nobody has."""
+    """Refuse rows in which users take turns. Pairing them would give a channel that nobody has."""
     masks = None if keep is None else np.split(keep, np.cumsum(extent.sizes)[:-1])
     if not (found := interleaved_columns(records, columns if strict else (), clock, masks)):
         several = [

@@ -11,7 +11,7 @@ import numpy as np
 
 from wavemdp.core.support.frames import literal
 from wavemdp.traces.reading import dates
-from wavemdp.traces.reading.names import folded
+from wavemdp.traces.reading.names import caseless
 
 Kind = Literal["number", "time", "text", "empty"]
 
@@ -36,7 +36,7 @@ def is_value(cell: str) -> bool:
 def present(cells: Iterable[str | None]) -> list[str]:
     """The cells that are not missing."""
     # No mark of a missing value ends in a digit, and that is far quicker to test.
-    return [x.strip() for x in cells if x and (x[-1].isdigit() or folded(x) not in MISSING)]
+    return [x.strip() for x in cells if x and (x[-1].isdigit() or caseless(x) not in MISSING)]
 
 
 def kind_of(cells: Sequence[str]) -> Kind:

@@ -7,7 +7,7 @@ import numpy as np
 from wavemdp.core.support.errors import DataError
 from wavemdp.traces.reading.cells import rises
 from wavemdp.traces.reading.measurements import Measurements
-from wavemdp.traces.reading.names import folded, unitless
+from wavemdp.traces.reading.names import caseless, unitless
 from wavemdp.traces.reading.options import Duration, Reading, is_off
 from wavemdp.traces.reading.records import Records
 
@@ -71,7 +71,7 @@ def seconds_per_unit(clock: Measurements) -> float | None:
     """From the column's kind, its name, or the size that Unix times have in each unit."""
     if clock.kind == "time":
         return 1.0
-    if named := re.search(rf"[\W_]({'|'.join(_UNITS)})\W*$", folded(clock.name)):
+    if named := re.search(rf"[\W_]({'|'.join(_UNITS)})\W*$", caseless(clock.name)):
         return _UNITS[named[1]]
     latest, (low, high) = np.fmax.reduce(clock.values[:1000]), _UNIX_SECONDS
     return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if low < latest * unit < high), None)
@@ -80,7 +80,7 @@ def seconds_per_unit(clock: Measurements) -> float | None:
 def duration(option: str, given: Duration) -> tuple[float, bool]:
     """The number in a step or a slot such as 0.25 or "250ms", and whether it is in seconds."""
     pattern = rf"(\d*[.,]?\d+(?:e[-+]?\d+)?) ?({'|'.join(_UNITS)})?"
-    parts = re.fullmatch(pattern, folded(str(given)))
+    parts = re.fullmatch(pattern, caseless(str(given)))
     if not parts or not (size := float(parts[1].replace(",", "."))):
         raise DataError(f"A {option} is a positive number or a time such as 250ms, not {given!r}.")
     return size * _UNITS.get(parts[2], 1), bool(parts[2])

@@ -75,9 +75,10 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 def _header(
     rows: list[list[str]], lines: list[str], wanted: Sequence[str]
 ) -> tuple[tuple[int, ...], int | None]:
-    """The row with the `wanted` names, or else the fullest row of words as wide as the data.
+    """Find the row with the `wanted` names, or else the fullest row of words as wide as the data.
 
-    Before it come two truths by which separators are compared: it has the names; it is as wide.
+    Returns how good it is, and its number. Separators are compared by the first, which is a pair:
+    whether the row has the names, and whether it is as wide as the data.
     """
     width, usual = (median_high(map(size, _body(rows))) for size in (len, _filled))
     data = [_has_value(row) and _filled(row) >= usual for row in rows]

@@ -113,7 +113,7 @@ def _flattened(request: Request, rows: str) -> tuple[list[str], str]:
 
 
 def _workbook(request: Request, path: Path) -> Relation:
-    """A sheet goes the way of a text file, since it too may have titles, units and totals."""
+    """Open a sheet as a text file, since it too may have titles, units and totals."""
     import pandas as pd
 
     with _library_errors(path), warnings.catch_warnings():
@@ -121,7 +121,7 @@ def _workbook(request: Request, path: Path) -> Relation:
         warnings.filterwarnings("ignore", ".*load_merged_cells", DeprecationWarning)
         sheets = pd.read_excel(path, None, header=None, engine="calamine", na_filter=False)
     filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
-    if "sheet" not in request.reading:  # a sheet of words alone, such as notes, is no rival
+    if "sheet" not in request.reading:  # a sheet of words alone, such as notes, is passed over
         cells = {name: sheet[:HEAD].to_numpy().ravel() for name, sheet in filled.items()}
         numeric = [name for name in filled if any(is_value(str(cell)) for cell in cells[name])]
         filled = {name: filled[name] for name in numeric or filled}

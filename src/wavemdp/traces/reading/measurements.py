@@ -28,7 +28,8 @@ class Measurements:
 def clear_placeholders(values: np.ndarray, exact: bool) -> int:
     """Turn placeholders into NaN, in place, and count them.
 
-    In `exact` columns, such as costs, an outlier is meant, and only long types' limits count.
+    In an `exact` column, such as a cost, a value like 255 is taken to be real. Only the limits of
+    32-bit and 64-bit integers are placeholders there.
     """
     limits = _LONG_LIMITS if exact else _LONG_LIMITS | _SHORT_LIMITS | {np.inf, -np.inf}
     cleared = 0

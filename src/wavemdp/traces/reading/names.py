@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from wavemdp.traces.reading.options import Names
 
 
-def listed(names: Names) -> list[str]:
+def column_names(names: Names) -> list[str]:
     """Column names as a list."""
     if names is None:
         return []
     return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
 
 
-def folded(text: str) -> str:
+def caseless(text: str) -> str:
     """`text` without differences of letter case, width, accent encoding or spacing."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
@@ -25,7 +25,7 @@ def squeezed(name: str) -> str:
     >>> squeezed("Radio Type") == squeezed("radio_type")
     True
     """
-    return re.sub(r"[\W_]", "", folded(name))
+    return re.sub(r"[\W_]", "", caseless(name))
 
 
 def unitless(name: str) -> str:
@@ -62,7 +62,7 @@ def natural_order(text: str) -> list[int | str]:
 
 def value_key(value: object) -> float | str:
     """One key for True, 1, 1.0, "1" and "TRUE"."""
-    text = folded(str(value))
+    text = caseless(str(value))
     try:
         return float({"true": "1", "false": "0"}.get(text, text))
     except ValueError:

@@ -15,7 +15,7 @@ from wavemdp.traces.reading import cells
 from wavemdp.traces.reading.files import find_files
 from wavemdp.traces.reading.formats import open_file, open_frame
 from wavemdp.traces.reading.measurements import Measurements, clear_placeholders
-from wavemdp.traces.reading.names import folded, listed, matches, natural_order
+from wavemdp.traces.reading.names import caseless, column_names, matches, natural_order
 from wavemdp.traces.reading.options import Names, Reading, given
 from wavemdp.traces.reading.relation import Relation, Request
 
@@ -82,7 +82,9 @@ class Records:
 
     def find_all(self, names: Names) -> list[int]:
         """The positions of some columns. One text may name several, parted by commas."""
-        split = [[name] if matches(name, self.names) else name.split(",") for name in listed(names)]
+        split = [
+            [name] if matches(name, self.names) else name.split(",") for name in column_names(names)
+        ]
         return [self.find(name) for each in split for name in each]
 
     def sample(self, i: int, search: bool = False) -> list[str]:
@@ -197,7 +199,7 @@ class Records:
                     found = file.query(f"{distinct_only} hash(c{j}), c{j}::VARCHAR", rest)
                     spelling |= {key: file.text(text or "") for key, text in found}
         texts = [spelling[each].strip("\0").strip() for each in distinct.tolist()]
-        keys = ["" if key in cells.MISSING else key.rstrip(".") for key in map(folded, texts)]
+        keys = ["" if key in cells.MISSING else key.rstrip(".") for key in map(caseless, texts)]
         # Spellings that differ in letter case or a full stop are one label: the commonest.
         label_of: dict[str, str] = {}
         for code in np.argsort(-np.bincount(codes), kind="stable"):

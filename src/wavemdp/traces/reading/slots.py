@@ -13,7 +13,8 @@ from wavemdp.traces.reading.runs import Runs, rounding
 
 MOST_SLOTS = 50_000_000  # about 2 GB while they are counted
 LATE = 0.01  # of the trace's span; a clock that goes back further has restarted
-COUNT = "count"  # the way of the time column itself
+# The ways to gather a column's values in a slot. The time column itself becomes a count of rows.
+COUNT = "count"
 WAYS = ("mean", "sum", "min", "max", "first", "last")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from wavemdp.traces.reading.measurements import Measurements
-from wavemdp.traces.reading.names import folded, innermost, unitless
+from wavemdp.traces.reading.names import caseless, innermost, unitless
 from wavemdp.traces.reading.records import Records
 
 _USER_NAME = re.compile(
@@ -108,7 +108,7 @@ def _take_turns(
     cycles = len(np.unique(users[:-1] * (count + 1) + users[1:])) <= 1.5 * count < count**2
     cycles = cycles and changed.mean() > 0.9
     few_at_once = share_times and count <= 2 / max(1 - at_once.mean(), 1 / rows)
-    if not (cycles or few_at_once or _LABEL_NAME.fullmatch(unitless(folded(name)))):
+    if not (cycles or few_at_once or _LABEL_NAME.fullmatch(unitless(caseless(name)))):
         return False
     order = user_order(users)
     same = np.diff(users[order]) == 0

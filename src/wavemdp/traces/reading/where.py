@@ -8,7 +8,7 @@ import numpy as np
 
 from wavemdp.core.support.errors import DataError
 from wavemdp.traces.reading.measurements import Measurements
-from wavemdp.traces.reading.names import listed, value_key
+from wavemdp.traces.reading.names import column_names, value_key
 from wavemdp.traces.reading.options import Where, is_off
 from wavemdp.traces.reading.records import Records
 
@@ -27,7 +27,7 @@ def conditions(where: Where) -> list[Condition]:
     if isinstance(where, Mapping):
         return [(str(name), "=", _texts(values)) for name, values in where.items()]
     found = []
-    for text in [] if is_off(where) else listed(where):
+    for text in [] if is_off(where) else column_names(where):
         if not (parts := _CONDITION.fullmatch(text.strip())):
             raise DataError(f"A condition is written like mode=LTE or speed>30, not {text!r}.")
         values = [each.strip(" '\"") for each in parts[3].split(",")]
