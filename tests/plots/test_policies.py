@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import wavemdp as wm
+from wavemdp.learning.parts.values import SimulatedValues
 
 
 @pytest.fixture(scope="module")
@@ -47,3 +48,11 @@ def test_random_choices_give_their_probability(model):
     written = [(text.get_position(), text.get_text()) for text in ax.texts]
     assert written == [((1, 0), "30%"), ((1, 1), "30%")]
     assert ax.get_xticks().tolist() == [0, 1, 2]
+
+
+def test_few_values_are_drawn_where_each_takes_a_simulation(monkeypatch):
+    model = wm.models.multi_access(transmitters=3)
+    values = SimulatedValues(model, None, 0.9, 0)
+    monkeypatch.setattr(SimulatedValues, "_from", lambda _, state, discount: sum(state))
+    result = wm.Learned(values=values, method="auto", samples=1)
+    assert len(wm.plots.sorted_values(result).axes[0].lines[0].get_ydata()) <= 20

@@ -29,7 +29,7 @@ _STEPS = 20_000  # shows a probability of 0.1 that should be 0.12, in about 0.2 
 _SURPRISE = 25  # a true table is this many nats off with a chance under 3e-11 (Chernoff's bound)
 # A mean reward may be off by this many standard errors. It is judged from 30 samples on.
 _STANDARD_ERRORS, _FEWEST_NOISY = 6, 30
-_REWARD_TOLERANCE = 1e-6  # relative, which allows for rewards of 32 bits
+_ROUNDING = 1e-6  # relative, which allows for rewards of 32 bits
 
 
 def departure(env: gymnasium.Env[Any, Any]) -> str | None:
@@ -149,7 +149,7 @@ def _wrong_reward(errors: dict[float, list[float]], noisy: bool) -> str | None:
         if noisy:  # a rare reward may not have come up, so the widest spread stands for all
             spread = widest / math.sqrt(len(each))
             slack = _STANDARD_ERRORS * spread if len(each) >= _FEWEST_NOISY else math.inf
-        if not abs(error) <= slack + _REWARD_TOLERANCE * abs(listed):
+        if not abs(error) <= slack + _ROUNDING * abs(listed):
             return f"a reward that is listed as {listed:g} is {listed + error:g}"
     return None
 

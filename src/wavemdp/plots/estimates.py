@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from wavemdp.core.results import Learned, Result, Solution
 from wavemdp.core.support.errors import ModelError, instance
 from wavemdp.estimation.accuracy import side_by_side
+from wavemdp.learning.parts.values import SimulatedValues
 from wavemdp.plots.style import axes, panel_grid, plain, sample_axis
 
 _MOST_POINTS = 3000  # more would not show, and would bloat a PDF
+_MOST_SIMULATED = 12  # states, where the value of each takes a simulation of its own
 
 
 def against_truth(
@@ -80,11 +82,12 @@ def sorted_values(result: Learned, *, ax: Axes | None = None) -> Figure:
     >>> figure = sorted_values(wm.evaluate(chain))
     """
     space = instance("result", result, Result, "a result").values.states
-    if space.size <= _MOST_POINTS:
+    most = _MOST_SIMULATED if isinstance(result.values, SimulatedValues) else _MOST_POINTS
+    if space.size <= most:
         multi_indices = space.multi_indices()
     else:
         rng = np.random.default_rng(0)
-        multi_indices = np.hstack([rng.choice(axis.rows, _MOST_POINTS) for axis in space.axes])
+        multi_indices = np.hstack([rng.choice(axis.rows, most) for axis in space.axes])
     figure, ax = axes(ax)
     ax.plot(np.linspace(0, 1, len(multi_indices)), np.sort(result.values.at(multi_indices)))
     ax.set(xlabel="Share of states", ylabel="Estimated cost-to-go")

@@ -19,7 +19,7 @@ MOST_ACTIONS = 1 << 16  # joint actions that may be numbered; tables store them 
 _MOST_PARTIAL_ACTIONS = 4 * MOST_ACTIONS
 # Bounds are widened by this share, so that 0.1 + 0.2 is at most 0.3. A sum of 10,000 terms is
 # rounded by no more than 1e-12.
-_LIMIT_TOLERANCE = 1e-11
+_ROUNDING = 1e-11
 
 
 class TooManyActionsError(ModelError):
@@ -49,12 +49,12 @@ class Constraint:
     @cached_property
     def low(self) -> float:
         """`at_least`, widened for rounding."""
-        return self.at_least - _LIMIT_TOLERANCE * max(abs(self.at_least), self._largest)
+        return self.at_least - _ROUNDING * max(abs(self.at_least), self._largest)
 
     @cached_property
     def high(self) -> float:
         """`at_most`, widened for rounding."""
-        return self.at_most + _LIMIT_TOLERANCE * max(abs(self.at_most), self._largest)
+        return self.at_most + _ROUNDING * max(abs(self.at_most), self._largest)
 
     @cached_property
     def _largest(self) -> float:
