@@ -1,7 +1,8 @@
 """The calls that are timed. A job makes its arguments from the `Inputs`, and returns the call.
 
 A call that works until it is good enough is given a fixed gap. Where a call has two sizes, such as
-users and slots, both grow only if its work should be their sum.
+users and slots, both grow only if its work should be their sum. `reproduce` is left out, since its
+sizes are those of the papers.
 """
 
 import sys
@@ -156,6 +157,7 @@ PLANNING: dict[str, Job] = {
     "`plan`, unlike users, long run": lambda i: partial(
         wm.plan, i.unlike, gap=0.1, seed=0, **AVERAGE
     ),
+    "`plan`, default effort": lambda i: partial(wm.plan, i.unlike, seed=0),
     "`plan` within a budget": lambda i: partial(
         wm.plan, i.unlike, subject_to={"airtime": 0.15 * i.users}, gap=0.1, seed=0
     ),
@@ -235,6 +237,10 @@ LEARNING: dict[str, Job] = {
     ),
     "`OnlineEstimator`": lambda i: partial(estimate_online, i.checked, i.log),
     "`approximate`": lambda i: partial(wm.approximate, i.checked, rule),
+    "`graphs.wavelet_basis`": lambda i: partial(wm.graphs.wavelet_basis, i.checked),
+    "`graphs.DiffusionWavelets`": lambda i: partial(
+        wm.graphs.DiffusionWavelets, np.eye(i.users) + np.eye(i.users, k=1)
+    ),
     "`compare` and `summarise`": lambda i: (
         lambda model=i.checked: wm.summarise(
             wm.compare(model, ["q", "link"], samples=i.samples, seeds=2)
@@ -257,6 +263,9 @@ FILES: dict[str, Job] = {
     "`export`, priorities": lambda i: partial(wm.export, i.plan, "policy.h"),
     "`export`, a controller": lambda i: partial(wm.export, i.hidden_plan, "policy.h"),
     "`policy_map`": lambda i: lambda best=i.best: wm.plots.save(wm.plots.policy_map(best), "a.png"),
+    "`plots.priorities`": lambda i: (
+        lambda plan=i.plan: wm.plots.save(wm.plots.priorities(plan), "a.png")
+    ),
 }
 
 COMMANDS: dict[str, Callable[[Inputs], str]] = {
