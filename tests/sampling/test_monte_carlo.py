@@ -194,3 +194,21 @@ def test_a_long_run_of_a_discounted_result_says_that_it_is_one():
     assert "in the long run" in printed
     assert "pass discount=0.9" in printed
     assert not wm.monte_carlo(model, result, steps=1000, discount=0.9, seed=0).notes
+
+
+def test_each_unlike_users_costs_are_summed_in_its_own_units():
+    def user(weight):
+        m = wm.Model()
+        m.state("turn", range(4))
+        m.next("turn", lambda turn: (turn + 1) % 4)
+        m.cost("linear", lambda turn: -weight * turn)
+        m.cost("curved", lambda turn: weight * turn**0.5)
+        m.metric("nothing", lambda: 0)
+        return m
+
+    weights, model = np.linspace(0.1, 7, 20), wm.Model()
+    model.add([user(weight) for weight in weights.tolist()])
+    found = wm.monte_carlo(model, None, steps=40, runs=2, seed=0).metrics
+    assert [found[f"linear_{i}"] for i in range(20)] == pytest.approx(-1.5 * weights)
+    assert found["curved"] == pytest.approx(weights.sum() * np.sqrt(range(4)).mean())
+    assert found["nothing"] == 0

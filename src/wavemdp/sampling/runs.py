@@ -21,8 +21,8 @@ from wavemdp.sampling.stages import RANDOM
 
 _PADDING = 16  # entries after each run's row, so that no two threads write to one cache line
 _CALL = 2e8  # nanoseconds of work in one call, which Ctrl-C and the progress bar wait for
-# Upper estimates of a slot's work, in nanoseconds: in itself, for each quantity, for each move of
-# a score policy, and as a factor where Python acts.
+# Upper estimates of a slot's work, in nanoseconds: in itself, for each quantity, for each move that
+# a score policy has to sort, and as a factor where Python acts.
 _SLOT, _QUANTITY, _MOVE, _PYTHON = 50, 3, 40, 20
 _MOST_AT_ONCE = 256  # runs; more are made in turn, in the same memory
 _NO_TAPE = Tape.empty(0, 0, 0, 0)
@@ -47,6 +47,8 @@ class Runner:
         self._random = program.random if epsilon else None
         greedy = [each.greedy for each in (self._actor, self._random) if each and each.greedy]
         self._moves = max((len(each.firsts) for each in greedy), default=0)
+        sorted_moves = self._moves * any(each.most < 0 for each in greedy)
+        self._slot_work = _SLOT + _QUANTITY * len(program.names) + _MOVE * sorted_moves
         self._constraints = len(self._actor.checked.bounds) + sum(
             len(each.constraints.bounds) for each in greedy
         )
@@ -110,7 +112,7 @@ class Runner:
         """
         dynamics = self.program.watching if watching else self.program.dynamics
         registers = self.runs.registers
-        work = len(registers) * (_SLOT + _QUANTITY * len(self.program.names) + _MOVE * self._moves)
+        work = len(registers) * self._slot_work
         piece = max(
             int(_CALL / (_PYTHON * work if isinstance(self._policy, Callback) else work)), 1
         )
