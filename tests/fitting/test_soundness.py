@@ -96,3 +96,15 @@ def test_drift_is_noticed():
     (note,) = doubts(replace(log, costs=log.costs + noise))
     assert note.startswith("the samples drift")
     assert note.endswith("in the cost")
+
+
+def test_a_gradual_effect_is_fitted_as_a_trend():
+    m = wm.Model()
+    m.state("queue", range(12))
+    m.chain("channel", np.eye(16))
+    m.event("sent", lambda channel: wm.bernoulli(0.35 + 0.015 * channel))
+    m.next("queue", lambda queue, sent: max(queue - sent, 0))
+    m.cost("delay", lambda queue: queue)
+    (found, _), (true, _) = fitted(m, 3000)
+    # A frequency for each channel would be off by about 0.027.
+    assert abs(found[0].diagonal() - true[0].diagonal()).mean() < 0.016

@@ -1,7 +1,7 @@
 """Stepwise regression on gated monomials: forward selection, then backward elimination.
 
-A term stays if its F statistic exceeds 2 log(candidates), which is about the largest that noise
-gives among so many (the risk inflation criterion of Foster and George 1994).
+A term stays if its F statistic exceeds 2 log(candidates / _FALSE_TERMS), which noise seldom gives
+among so many (Bonferroni's form of the risk inflation criterion of Foster and George 1994).
 """
 
 import itertools
@@ -23,6 +23,7 @@ _BATCH = 48  # terms added in one forward pass
 _EXACT_PASSES = 3  # a cost that needs more is no short polynomial
 _EXACT_PROGRESS = 4  # nor is one whose squared error a pass does not divide by this
 
+_FALSE_TERMS = 0.1  # at most, on average; at 1, about one noisy cost in ten gained a false term
 _ROWS_PER_TERM = 3  # with fewer, the residuals say too little about the noise
 _FEWEST_ROWS = 4  # rows on which a gain must rest; the F-test trusts a single rare spike
 _TIE = 1e-9  # a relative difference that is only rounding
@@ -50,7 +51,7 @@ class StepwiseRegression:
         self._gates, self._gated = _gates(actions, joint)
         self._by_action = sparse.csc_array((np.ones(len(rows)), ranks, np.arange(len(rows) + 1)))
         self._norms = self._gated @ (self._by_action @ self._values**2)  # squared
-        self._critical = 2 * math.log(self._norms.size + 1)
+        self._critical = 2 * math.log(self._norms.size / _FALSE_TERMS)
 
     def exact(self, target: np.ndarray) -> list[Monomial] | None:
         """A few terms that leave no error, if there are such. Chance cannot give that."""

@@ -77,7 +77,7 @@ class BayesianNetwork:
             if len(varying) > 1:
                 self._try_joint_node(rows, tables, revisited)
             self.tabular = (len(varying) <= 1 and not self._structure.known) or (
-                revisited and any(varying <= local.parents for local in self.learned.values())
+                revisited and any(varying <= local.apart for local in self.learned.values())
             )
         return [tables[node] for node in self.learned]
 

@@ -12,6 +12,7 @@ from wavemdp.core.language.declarations import shown
 from wavemdp.fitting.dataset import COPY, Dataset
 from wavemdp.fitting.dynamics.pooling import NodeData, Pooling
 from wavemdp.fitting.dynamics.search import LocalStructure, Refinement
+from wavemdp.fitting.dynamics.trends import with_trends
 
 
 def fit_tables(data: NodeData, local: LocalStructure) -> dict[str, Table]:
@@ -61,7 +62,14 @@ def _estimates(
         contexts = contexts.split(rows, [local.features[each] for each in refinement.features])
         everywhere, of_row, coarse = contexts
         layer = sparse.csr_array((rows.weights, (of_row, pooling.outcomes)), (len(coarse), width))
-        if refinement.concentration:
+        if refinement.trends:
+            members = np.empty(len(coarse), np.int64)  # one row of each context
+            members[of_row] = np.arange(len(rows))
+            trending = (local.features[each] for each in refinement.trends)
+            x = np.array([rows.read(each)[members] / each.data.max() for each in trending])
+            variances = np.array(list(refinement.trends.values()))
+            layer += refinement.concentration * with_trends(layer, coarse, x, variances)
+        elif refinement.concentration:
             layer += refinement.concentration * layers[-1][coarse]
         totals = np.bincount(of_row, rows.weights) + refinement.concentration
         layer.data /= totals.repeat(np.diff(layer.indptr))

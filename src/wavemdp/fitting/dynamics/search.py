@@ -5,22 +5,31 @@ An *exception* is a single context that differs from its like: service fails at 
 A *weak parent* shifts the distribution a little, as the hour shifts the arrivals. Its contexts
 start from the distribution without it, and move away as their samples grow.
 
-The contexts of the strong parents start likewise from the leaves of a tree; see `trees`.
+The contexts of the strong parents start likewise from the leaves of a tree, each with its
+trends; see `trees` and `trends`.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
+from scipy import sparse
 
 from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.fitting.dataset import MOST_CELLS
-from wavemdp.fitting.dynamics.likelihood import PARENT_PENALTY, Observations, Parents, tags_of
+from wavemdp.fitting.dynamics.likelihood import (
+    PARENT_PENALTY,
+    Grouping,
+    Observations,
+    Parents,
+    tags_of,
+)
 from wavemdp.fitting.dynamics.pooling import NodeData, Pooling
 from wavemdp.fitting.dynamics.trees import MOST_OUTCOMES, Tree
+from wavemdp.fitting.dynamics.trends import slope_prior, with_trends
 
 _EXCEPTION_ROUNDS = 3  # each finds all the exceptions over one set of features
 _CONCENTRATIONS = 4.0 ** np.arange(5, -5, -1)  # of a weak parent's prior: 1,024 samples to none
@@ -32,10 +41,12 @@ class Refinement:
     """Features that split each context so far into finer ones.
 
     A fine context's prior is worth `concentration` samples of the coarse context's distribution.
+    That distribution follows `trends` in some features, each with the prior variance of its slope.
     """
 
     features: tuple[int, ...]
     concentration: float = 0.0
+    trends: Mapping[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,19 +61,21 @@ class LocalStructure:
     refinements: Sequence[Refinement]  # from the strongest to the weakest
     score: float
     strong: frozenset[str]  # the variables among the strong parents
-    parents: frozenset[str]  # those, the weak parents, and what exceptions and the tree read
+    apart: frozenset[str]  # those whose values have their own counts: weak ones and exceptions too
+    parents: frozenset[str]  # those, and what the tree and its trends read
 
 
 def learn_local_structure(data: NodeData) -> LocalStructure:
-    """The better of the structures found under each pooling."""
-    by_value = _Search(data, data.by_value)
-    found = by_value.run(start=Parents(range(len(data.variables))))
+    """The structure under the pooling that suits the node."""
+    by_value, everything = _Search(data, data.by_value), Parents(range(len(data.variables)))
     if data.by_increment is None:
-        return found
+        return by_value.run(everything)
     by_increment, none = _Search(data, data.by_increment), Parents()
-    if not data.node.declared and by_increment.seen.score(none) < by_value.seen.score(none):
-        return found  # the increments are harder to predict than the values themselves
-    return max(found, by_increment.run(start=by_value.strong), key=lambda each: each.score)
+    if data.node.declared:
+        found = by_value.run(everything)
+        return max(found, by_increment.run(by_value.strong), key=lambda each: each.score)
+    # Increments that are easier to predict than the values also carry over to the levels not seen.
+    return max(by_increment, by_value, key=lambda each: each.seen.score(none)).run(everything)
 
 
 class _Search:
@@ -93,16 +106,17 @@ class _Search:
         refinements = [
             Refinement((each,)) for each in (*strongest_first, *sorted(parents - strong))
         ]
-        score = seen.score(parents)
+        score, apart = seen.score(parents), read
         if tree := self._tree(parents):
             coarse = parents - strong | {self._add_leaves(tree)}
             refinements = [Refinement((each,)) for each in sorted(coarse, reverse=True)]
-            refinements.append(Refinement(tuple(strongest_first), self._prior(coarse, strong)))
-            parents, read, score = parents | coarse, read | tree.read, max(score, tree.score)
+            refinements.append(last := self._table(coarse, strongest_first, read | tree.read))
+            parents, score = parents.union(coarse, last.trends), max(score, tree.score)
+            read = read.union(tree.read, last.trends)
         weak, gain = self._weak_parents(parents)
-        read = read.union(*(each.features for each in weak))
+        apart = apart.union(*(each.features for each in weak))
         increments = self.pooling is self.data.by_increment
-        names = self._names(strong), self._names(read)
+        names = self._names(strong), self._names(apart), self._names(apart | read)
         return LocalStructure(increments, self.features, refinements + weak, score + gain, *names)
 
     def _climb(self, sample: Observations, parents: Parents) -> Parents:
@@ -143,14 +157,39 @@ class _Search:
         seen.tags.append(tags_of(of_row.filled({"row": len(seen.weights)}), place))
         return place
 
-    def _prior(self, coarse: Parents, more: Parents) -> float:
-        """The concentration under which the finer contexts are likeliest (empirical Bayes).
+    def _table(self, coarse: Parents, strong: Sequence[int], read: Parents) -> Refinement:
+        """The step from the tree's leaves to the table's contexts, with trends if those help.
+
+        A variable that is not `read` yet must pay for a parent and for the number tried.
+        """
+        seen, count = self.seen, len(self.data.variables)
+        plain = seen.grouped(coarse.union(strong))
+        score, concentration = self._prior(plain, seen.posterior_means(coarse))
+        leaves = seen.grouped(coarse).contexts.of_row
+        x = np.array([seen.values[each] / self.features[each].data.max() for each in range(count)])
+        variances, gains = slope_prior(leaves, seen.weights, seen.outcomes, x)
+        trends: dict[int, float] = {}
+        for each in np.argsort(-gains, kind="stable").tolist():
+            price = 0 if each in read else PARENT_PENALTY + math.log(count)
+            if gains[each] > price and self._affordable(coarse.union(strong, trends, [each])):
+                trends[each] = float(variances[each])
+        if trends:
+            fine, places = seen.grouped(coarse.union(strong, trends)), list(trends)
+            entries, firsts = (fine.contexts.of_row, seen.outcomes), fine.contexts.first_rows
+            counts = sparse.csr_array((seen.weights, entries))
+            prior = with_trends(counts, leaves[firsts], x[places][:, firsts], variances[places])
+            if (found := self._prior(fine, prior[entries]))[0] > score and found[1]:
+                return Refinement(tuple(dict.fromkeys([*strong, *trends])), found[1], trends)
+        return Refinement(tuple(strong), concentration)
+
+    def _prior(self, fine: Grouping, means: np.ndarray) -> tuple[float, float]:
+        """The greatest likelihood of some contexts, and its concentration (empirical Bayes).
 
         Bare frequencies would let a planner seek out the contexts that were lucky.
         """
-        fine, means = self.seen.grouped(coarse | more), self.seen.posterior_means(coarse)
         scores = [self.seen.centred_likelihood(fine, means, each) for each in _PRIORS]
-        return float(_PRIORS[best]) if (best := np.argmax(np.round(scores, 6))) else 0.0
+        best = np.argmax(np.round(scores, 6))
+        return scores[best], float(_PRIORS[best]) if best else 0.0
 
     def _exceptions(self, parents: Parents) -> tuple[Parents, np.ndarray]:
         """Some features, and the sorted tags of their contexts that need a distribution each.
