@@ -237,3 +237,12 @@ def test_fifteen_product_atoms_represent_arq(arq):
     result = wm.approximate(arq, sparsity=15)
     assert np.count_nonzero(result.coefficients) == 15
     assert result.error < 0.2
+
+
+@pytest.mark.parametrize("goal", [{"criterion": "average"}, {"horizon": 4}])
+def test_the_error_is_defined_under_every_criterion(goal):
+    model = wm.models.arq(terminals=1)
+    result, exact = wm.estimate(model, samples=5000, seed=0, **goal), wm.evaluate(model, **goal)
+    assert 0 < wm.estimation_error(result, exact) < 0.3
+    with pytest.raises(wm.ModelError):
+        wm.estimation_error(result, wm.evaluate(model))

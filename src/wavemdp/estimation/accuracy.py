@@ -36,9 +36,11 @@ def side_by_side(
     """The estimated values, the exact ones and the stationary distribution, in one order."""
     if not isinstance(exact, Solution):
         raise ModelError(f"exact must be a result of evaluate, not {exact!r:.80}.")
-    space = exact.values.states
+    space, average = exact.values.states, exact.criterion == "average"
     if isinstance(estimate, Result):
-        if estimate.discount != exact.discount:
+        if ("gain" in getattr(estimate, "details", ()) or estimate.discount is None) != average:
+            raise ModelError('Only one of the two results has criterion="average".')
+        if not average and estimate.discount != exact.discount:
             raise ModelError(f"The discounts differ: {estimate.discount} and {exact.discount}.")
         own = estimate.values.states
         if own.size == space.size and (
@@ -49,7 +51,11 @@ def side_by_side(
             estimate = estimate.values.at(own.adopt(space.multi_indices(), space))
         else:
             raise ModelError(f"The estimate is over {own}, and the exact values over {space}.")
-    guess = finite_array("estimate", estimate)
-    if guess.shape != (space.size,):
-        raise ModelError(f"estimate must have shape ({space.size},), not {guess.shape}.")
-    return guess, np.asarray(exact.values), exact.stationary
+    guess, truth = finite_array("estimate", estimate), np.asarray(exact.values)
+    if guess.shape != truth.shape:
+        raise ModelError(f"estimate must have shape {truth.shape}, not {guess.shape}.")
+    if exact.horizon is not None:
+        guess, truth = guess[0], truth[0]
+    if average:  # a bias is defined only up to a constant
+        guess = guess + exact.stationary @ (truth - guess)
+    return guess, truth, exact.stationary

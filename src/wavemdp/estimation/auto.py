@@ -12,7 +12,6 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support.errors import ModelError
 from wavemdp.estimation.estimator import Estimator, Problem
 from wavemdp.estimation.moments import TransitionMoments
-from wavemdp.fitting.evidence import THIN
 from wavemdp.fitting.fit import Fitter
 from wavemdp.fitting.history import History
 from wavemdp.fitting.notes import evidence_notes
@@ -68,13 +67,7 @@ class ModelBased(Estimator):
             log = replace(log, actions=None)
         fit = self._fitter.fit(log, weights, discount=self.problem.discount)
         solution = evaluate(fit.model, policy, **self._criterion)
-        states = fit.evidence.sample_states()
-        evidence = fit.evidence.at(states)  # (states, actions)
-        if policy is not None:  # only the actions that it takes need evidence
-            choices, actions = policy.choices.at(states), np.arange(evidence.shape[1])
-            taken = choices > 0 if choices.ndim > 1 else choices[:, None] == actions
-            evidence = np.where(taken, evidence, np.inf)
-        thin = float((evidence < THIN).any(axis=1).mean())
+        thin = fit.evidence.thin_share(policy)
         gain = {} if solution.gain is None else {"gain": solution.gain}
         ordered = residual_notes(fit, log) if weights is None else []  # weighted rows have no order
         return replace(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wavemdp.core.results import Learned
-from wavemdp.core.support.errors import ModelError, number, whole
+from wavemdp.core.support.errors import instance, number, whole
 from wavemdp.estimation.bellman import BellmanRegression
 from wavemdp.estimation.estimator import ChainEstimator, Problem
 from wavemdp.graphs.basis import Basis
@@ -37,9 +37,7 @@ class Lasso(ChainEstimator):
         refit: bool = True,
     ) -> None:
         super().__init__(problem)
-        if not isinstance(refit, bool):
-            raise ModelError(f"refit must be True or False, not {refit!r}.")
-        self._refit = refit
+        self._refit = instance("refit", refit, bool, "True or False")
         self._penalty = number("penalty", penalty, 0)
         self._rows = None if rows is None else whole("rows", rows)
         self._basis = basis_for(problem.structure, problem.log, basis, atoms)

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wavemdp.core.arguments import Seed, criterion_among, resolve_discount
+from wavemdp.core.arguments import Seed, criterion_among, generator, resolve_discount
+from wavemdp.core.arrays import spelled_out
 from wavemdp.core.language.model import MOST_VALUES, Model
 from wavemdp.core.language.space import Space
 from wavemdp.core.log import Log
@@ -18,7 +19,6 @@ from wavemdp.core.support.errors import DataError, ModelError, number, whole
 from wavemdp.estimation.estimator import Estimator, Problem
 from wavemdp.estimation.statistics import LARGEST_COST, Transitions
 from wavemdp.methods import ESTIMATORS, check_options, find
-from wavemdp.sampling.stages import generator
 
 StateLike: TypeAlias = Mapping[str, object] | ArrayLike  # values by name, or value indices
 _MultiIndex: TypeAlias = tuple[int, ...]
@@ -166,7 +166,7 @@ class OnlineEstimator:
 
 def _structure(given: Model | Sequence[int]) -> Structure:
     if isinstance(given, Model):
-        given.network.check_supported("Estimator")
+        given.network.check_supported("OnlineEstimator")
         return Structure.of(given)
     if not isinstance(given, list | tuple | np.ndarray) or not np.size(given):
         raise ModelError(f"structure must be a Model or a list of sizes, not {given!r:.80}.")
@@ -177,7 +177,7 @@ def _structure(given: Model | Sequence[int]) -> Structure:
 
 def _indices(space: Space, state: StateLike) -> _MultiIndex:
     if isinstance(state, Mapping):
-        return tuple(space.encode(state).tolist())
+        return tuple(space.encode(spelled_out(space, state)).tolist())
     indices = np.array(state, object).ravel()
     if not all(isinstance(index, numbers.Real | np.bool_) for index in indices):
         raise DataError(

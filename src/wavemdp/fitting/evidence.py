@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wavemdp.core.factors.tensor import Tensor, combine, distinct_rows, sizes_of
+from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.policies.decisions import Decisions
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support.errors import DataError
-from wavemdp.fitting.dataset import MOST_CELLS, Dataset
+from wavemdp.fitting.dataset import ENDED, MOST_CELLS, Dataset
 
 THIN = 5  # fewer samples than this are thin evidence, as in the rule for a chi-squared test
 _MOST_MASK_CELLS = 1 << 25  # of a table of allowed pairs: 256 MB once it is in a model
@@ -39,13 +41,20 @@ class Evidence:
             least = np.where(self.final.at(columns), np.inf, least)
         return np.where(self.decisions.mask(multi_indices), least, np.inf)
 
-    def sample_states(self) -> np.ndarray:
-        """The value indices of all states or, if they are many, of a fixed random sample."""
-        states = self.decisions.states
-        most = max(_MOST_SAMPLED_PAIRS // self.decisions.actions.size, _FEWEST_SAMPLED_STATES)
-        if states.size <= most:
-            return states.multi_indices()
-        return states.multi_indices(np.random.default_rng(0).integers(states.size, size=most))
+    def thin_share(self, policy: Policy | None = None) -> float:
+        """The share of states with thin evidence for an allowed action, or for the policy's own.
+
+        If the states are many, it is that of a fixed random sample.
+        """
+        states, actions = self.decisions.states, self.decisions.actions.size
+        most = max(_MOST_SAMPLED_PAIRS // actions, _FEWEST_SAMPLED_STATES)
+        drawn = np.random.default_rng(0).integers(states.size, size=most)
+        some = states.multi_indices(drawn) if states.size > most else states.multi_indices()
+        thin = self.at(some) < THIN
+        if policy is not None:
+            choices = policy.choices.at(some)
+            thin &= choices > 0 if choices.ndim > 1 else choices[:, None] == np.arange(actions)
+        return float(thin.any(axis=1).mean())
 
     def supported(self) -> list[Tensor]:
         """A boolean tensor that allows only the pairs with evidence, unless all have some.
@@ -87,6 +96,20 @@ def evidence_counts(of: Decisions, rows: Dataset, scopes: Sequence[Sequence[str]
     }
     kept = {of.actions.names, *(each for each in widened if rows.table_size(each) <= MOST_CELLS)}
     return [rows.totals(scope) for scope in sorted(kept)]
+
+
+def dead_ends(of: Decisions, rows: Dataset) -> np.ndarray:
+    """For each joint action, whether most of its repeated trials were in states it never left.
+
+    A fit takes its doubt about an untried pair for a new draw in each slot, so it expects that
+    trying again will work. If the action does nothing there, the policy repeats it for ever.
+    """
+    names = of.states.names
+    moved = (rows.indices(names) != rows.indices([NEXT + name for name in names])).any(axis=1)
+    pairs = replace(rows, costs=1.0 * (moved | (rows.columns[ENDED] > 0)))
+    pairs = pairs.merged([*names, *of.actions.names])
+    taken = of.actions.index(pairs.indices(of.actions.names))
+    return np.bincount(taken, np.where(pairs.costs, -1, 1) * pairs.repeats, of.actions.size) > 0
 
 
 def allowed_by_masks(decisions: Decisions, masks: Mapping[int, np.ndarray]) -> list[Tensor]:

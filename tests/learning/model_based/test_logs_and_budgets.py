@@ -116,3 +116,17 @@ def test_a_budget_that_cannot_be_kept_or_named_is_refused():
         wm.learn(log, subject_to={"energy": (0.3, 0.3001)}, seed=0)
     with pytest.raises(wm.ModelError, match="Unknown metric"):
         wm.learn(replace(log, metrics={}), subject_to={"energy": 1})
+
+
+def test_where_the_log_is_silent_no_action_is_taken_that_mostly_does_nothing():
+    taxi, rng, rows = gymnasium.make("Taxi-v4").unwrapped, np.random.default_rng(0), []
+    state = taxi.reset(seed=0)[0]
+    for action in rng.integers(6, size=10_000).tolist():
+        reached, reward, ended, *_ = taxi.step(action)
+        rows.append((state, action, -reward, reached, ended))
+        state = taxi.reset()[0] if ended else reached
+    *columns, ends = np.transpose(rows)
+    result = wm.learn(wm.Log(*columns, terminated=ends, sizes=[500], discount=0.99))
+    unseen = np.setdiff1d(range(500), columns[0])
+    assert len(unseen) > 100
+    assert np.asarray(result.policy)[unseen].max() < 4  # it drives: no pick-up or drop-off

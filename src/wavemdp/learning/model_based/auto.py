@@ -1,6 +1,5 @@
 """The default learner: find the sub-chains in the samples, fit them, and solve the fit exactly."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,22 +12,19 @@ from wavemdp.core.log import Log
 from wavemdp.core.results import Learned, Solution, require_policy
 from wavemdp.core.source import LogSource, Source, check_listable
 from wavemdp.core.support.errors import DataError, ModelError, whole
-from wavemdp.fitting.evidence import THIN, allowed_by_masks
+from wavemdp.fitting.evidence import allowed_by_masks
 from wavemdp.fitting.fit import Fit, Fitter
 from wavemdp.fitting.history import History
 from wavemdp.fitting.notes import evidence_notes
 from wavemdp.fitting.residuals import residual_notes
 from wavemdp.learning.model_based import intervals
 from wavemdp.learning.model_based.baseline import Baseline, given_baseline
-from wavemdp.learning.model_based.budgets import Budgets, metric_bounds
-from wavemdp.learning.model_based.errors import achieved
+from wavemdp.learning.model_based.budgets import Margins, metric_bounds
 from wavemdp.learning.model_based.explore import Explorer
 from wavemdp.solvers.criteria.episodes import EndlessError
 from wavemdp.solvers.exact import chosen_criterion, solve
 
-# A simulator that restarts anywhere does not show its true start. One sample in 100 is taken from
-# there, up to 200, which puts each start probability within about 0.07.
-_SAMPLES_PER_START, _MOST_STARTS = 100, 200
+_STARTS = 200  # draws of a model's start, which put each of its probabilities within about 0.07
 
 
 def learn_structured(
@@ -66,12 +62,10 @@ def learn_structured(
         history.add(source.collect(first))  # an environment names its metrics in its first step
     bounds = [] if subject_to is None else metric_bounds(subject_to, source.metrics)
     explorer = Explorer(source, fitter, history, rng) if source.live else None
-    starts: list[np.ndarray] = []
+    starts = _true_starts(source) if source.trajectory else None
     for before, budget in zip([first, *budgets], budgets, strict=False):
-        wanted = min(math.ceil(budget / _SAMPLES_PER_START), _MOST_STARTS) * bool(source.trajectory)
         if explorer:
-            explorer.run(budget - before - (wanted - len(starts)))
-            starts += _from_the_start(source, history, wanted - len(starts))
+            explorer.run(budget - before)
         else:
             history.add(source.collect(budget - before))
         log = history.log
@@ -81,14 +75,14 @@ def learn_structured(
             discount=discount,
             allowed=allowed_by_masks(structure, history.masks),
             caution="if tabular" if explorer else "states",
-            starts=np.array(starts) if starts else None,
+            starts=starts,
             measured=[bound.metric for bound in bounds],
         )
         fit, refit = fitted(), partial(_refitted, fitted)
-        within = Budgets(bounds, options, refit, len(log), rng) if bounds else None
+        within = Margins(bounds, options, refit, len(log), rng) if bounds else None
         old = None if source.live or structure.actions.size == 1 else Baseline(fit, given, options)
         solution, details, remarks = _decided(fit, old, within, options)
-        thin = float((fit.evidence.at(fit.evidence.sample_states()) < THIN).any(axis=1).mean())
+        thin = fit.evidence.thin_share()
         details |= {"thin_share": thin} | ({} if solution.gain is None else {"gain": solution.gain})
         notes = [*fit.notes, *(explorer.notes if explorer else ()), *residual_notes(fit, log)]
         notes += [*remarks, *evidence_notes(thin, len(log))]
@@ -120,7 +114,7 @@ def _refitted(fitted: Callable[..., Fit], weights: np.ndarray) -> Model:
 
 
 def _decided(
-    fit: Fit, old: Baseline | None, within: Budgets | None, options: CriterionOptions
+    fit: Fit, old: Baseline | None, within: Margins | None, options: CriterionOptions
 ) -> tuple[Solution, dict[str, object], list[str]]:
     """The policy to recommend with its cost in the fitted model, and details and notes on it."""
     optimise = within.solve if within else partial(solve, **options)
@@ -134,20 +128,19 @@ def _decided(
             f"In the fitted model: {error}"
         ) from None
     if old or within:
-        details = {"achieved": achieved(solution), **details}
+        details = {"achieved": solution.achieved, **details}
     if within:
-        details["metrics"] = {name: solution.metrics[name] for name in within.margins}
-        details["margins"] = within.margins
+        details["metrics"] = {name: solution.metrics[name] for name in within.sizes}
+        details["margins"] = within.sizes
         notes.append(f"the budget has {within.note}")
     return solution, details, notes
 
 
-def _from_the_start(source: Source, history: History, count: int) -> list[np.ndarray]:
-    """Add samples to the history that each begin at the true start, and return their states."""
+def _true_starts(source: Source) -> np.ndarray:
+    """Some draws of the start, which a simulator that restarts anywhere would never show."""
     starts = []
-    for _ in range(count):
+    for _ in range(_STARTS):
         source.restart()
-        history.add(log := source.collect(1))
-        starts.append(log.states[0])
-        source.restart(true_start=False)
-    return starts
+        starts.append(source.state)
+    source.restart(true_start=False)
+    return np.array(starts)

@@ -27,9 +27,9 @@ from wavemdp.core.structure import Structure
 from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.fitting.behaviour import logging_policy
 from wavemdp.fitting.dataset import ACTION
-from wavemdp.fitting.evidence import check_size
+from wavemdp.fitting.evidence import check_size, dead_ends
 from wavemdp.fitting.fit import Fit
-from wavemdp.learning.model_based.errors import achieved, pairs_of, surprises, visits
+from wavemdp.learning.model_based.errors import pairs_of, surprises, visits
 from wavemdp.solvers.exact import evaluate
 
 # Chosen together on logs of nine networks. With half the rows, or with no charge, one log in 30
@@ -85,14 +85,15 @@ class Baseline:
         if self._is_random:
             return optimise(self._fit.model)
         fit, usual = self._fit, self._usual
-        rows = fit.strict_evidence(self._states.multi_indices())
-        if fit.tabular:  # an untried pair has no fit at all, so a tried one is preferred
-            tried = usual & (rows > 0)
-            usual = np.where(tried.any(axis=1, keepdims=True), tried, usual)
+        counts = fit.strict_evidence(self._states.multi_indices())
+        if fit.tabular:  # an untried pair is a guess: prefer a tried one, or else one that moves on
+            for preferred in counts > 0, (counts > 0) | ~dead_ends(self._decisions, fit.rows):
+                kept = usual & preferred
+                usual = np.where(kept.any(axis=1, keepdims=True), kept, usual)
         squares = surprises(fit.rows, self.solution) ** 2
         sd = np.sqrt((fit.rows.weights @ squares + fit.rows.scatter.sum()) / fit.rows.weights.sum())
-        q, barred = np.asarray(self.solution.q), ~usual & (rows < FEWEST_ROWS)
-        charges = np.where(usual, 0.0, CAUTION * sd / np.sqrt(1 + rows))
+        q, barred = np.asarray(self.solution.q), ~usual & (counts < FEWEST_ROWS)
+        charges = np.where(usual, 0.0, CAUTION * sd / np.sqrt(1 + counts))
         charges[barred] = _PROHIBITIVE * (np.ptp(q[np.isfinite(q)]) or 1)
         found = optimise(self._charged(charges)).policy
         if (found.probabilities() * barred).max() > 0:  # only a budget can force that
@@ -126,7 +127,7 @@ class Baseline:
         elif (self._usual.sum(axis=1) > 1).any():
             note = f"the policy picks among the usual actions of the baseline ({source})"
         details = {"baseline": self.solution.policy, "departures": departures}
-        return {"baseline_achieved": achieved(self.solution), **details}, [note]
+        return {"baseline_achieved": self.solution.achieved, **details}, [note]
 
     @cached_property
     def _chances(self) -> np.ndarray:

@@ -26,7 +26,7 @@ def metric_bounds(subject_to: object, metrics: Collection[str]) -> list[Bound]:
     return read_bounds(named, subject_to)
 
 
-class Budgets:
+class Margins:
     """Solves fitted models within bounds, less a margin for the fit's error in each metric.
 
     `refit` gives the fitted model under weights on the `samples`.
@@ -42,7 +42,7 @@ class Budgets:
     ) -> None:
         self._bounds, self._options = bounds, options
         self._resampling = refit, samples, rng
-        self.margins = dict.fromkeys((bound.metric for bound in bounds), 0.0)
+        self.sizes = dict.fromkeys((bound.metric for bound in bounds), 0.0)
 
     def solve(self, model: Model) -> Solution:
         """Solve once to see which policy's errors matter, and again with the margins."""
@@ -50,12 +50,12 @@ class Budgets:
 
         def metrics(weights: np.ndarray) -> list[float]:
             found = evaluate(refit(weights), first.policy, **self._options).metrics
-            return [found[name] for name in self.margins]
+            return [found[name] for name in self.sizes]
 
         errors = resampled(metrics, samples, rng)
-        self.margins = dict(zip(self.margins, (_MARGIN * errors).tolist(), strict=True))
+        self.sizes = dict(zip(self.sizes, (_MARGIN * errors).tolist(), strict=True))
         if all(
-            sign * (limit - first.metrics[name]) >= self.margins[name] - _ROUNDING * abs(limit)
+            sign * (limit - first.metrics[name]) >= self.sizes[name] - _ROUNDING * abs(limit)
             for name, sign, limit in self._bounds
         ):
             return first
@@ -69,12 +69,12 @@ class Budgets:
 
     @property
     def note(self) -> str:
-        margins = ", ".join(f"{size:.3g} on {name}" for name, size in self.margins.items())
+        margins = ", ".join(f"{size:.3g} on {name}" for name, size in self.sizes.items())
         return f"a margin for the fit's error of {margins}"
 
     def _within(self, model: Model) -> Solution:
-        ranges = {name: [-np.inf, np.inf] for name in self.margins}
+        ranges = {name: [-np.inf, np.inf] for name in self.sizes}
         for name, sign, limit in self._bounds:
-            ranges[name][sign > 0] = limit - sign * self.margins[name]
+            ranges[name][sign > 0] = limit - sign * self.sizes[name]
         subject_to = {name: (low, high) for name, (low, high) in ranges.items()}
         return solve(model, subject_to=subject_to, **self._options)

@@ -24,11 +24,6 @@ class Visits(NamedTuple):
     chances: np.ndarray  # (states, joint actions)
 
 
-def achieved(solution: Solution) -> float:
-    """The start value or, for the average criterion, the gain."""
-    return solution.start_value if solution.start_gain is None else solution.start_gain
-
-
 def visits(solution: Solution) -> Iterator[Visits]:
     """The policy's occupancy measure, scaled so that it turns costs into `achieved`."""
     name = "average" if solution.criterion == "average" else "discounted"
@@ -88,7 +83,7 @@ def doubly_robust(rows: Dataset, solution: Solution) -> tuple[float, float]:
         imagined[states[firsts], taken[firsts]] /= counts
         squares += (imagined**2).sum() * (weights @ errors**2 + rows.scatter.sum()) / weights.sum()
     squares += weights @ effects**2 + rows.scatter @ shares**2
-    return achieved(solution) + float(weights @ effects), float(np.sqrt(squares))
+    return solution.achieved + float(weights @ effects), float(np.sqrt(squares))
 
 
 def resampled(

@@ -28,6 +28,7 @@ _RANDOM_STEPS = 50  # before the first plan, which needs some counts; also the s
 _MOST_CELLS_PER_SAMPLE = 50  # in a larger table nearly every cell is unseen, so none stands out
 _FEW_PAIRS = 4096  # up to which planning on single pairs is quick enough for every few steps
 _MOST_PLANNED_PAIRS = 1 << 26  # past this, a plan for each stretch would take many seconds
+_SHORT_TRAJECTORY = 10  # steps; every pair then gets a tenth or more of an even share of samples
 _PLANNING_ERROR = 0.02  # of the usual value; novelty is only a guide, so a rough plan will do
 
 
@@ -47,15 +48,21 @@ class Explorer:
         self._planner = Replanner()
         # Where plans are only rough, the parents need not be as fresh either.
         self._search_growth = 2 if self._pairs <= SOLVED_PAIRS else 4
+        # A restart from a uniformly drawn state gives every pair the same chance. If restarts are
+        # frequent, plans add little to that, and on a large model they would take most of the time.
+        covered = 0 < source.trajectory <= _SHORT_TRAJECTORY and self._pairs > SOLVED_PAIRS
+        self._at_random = covered or source.structure.actions.size == 1
         self.notes: list[str] = []
 
     def run(self, steps: int) -> None:
         """Add samples to the history."""
         source, history = self._source, self._history
         wanted = len(history) + steps
+        if self._at_random and steps > 0:
+            history.add(source.collect(steps))
         while (count := len(history)) < wanted:
             steps = min(max(stretch(count, 1 / 4, self._pairs), _RANDOM_STEPS), wanted - count)
-            if count < _RANDOM_STEPS or source.structure.actions.size == 1:
+            if count < _RANDOM_STEPS:
                 history.add(source.collect(steps))
                 continue
             with progress.watching(None):

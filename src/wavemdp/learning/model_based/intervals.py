@@ -16,7 +16,6 @@ from wavemdp.fitting.evidence import THIN
 from wavemdp.fitting.fit import Fit
 from wavemdp.learning.model_based.errors import (
     REFITS,
-    achieved,
     doubly_robust,
     repeated,
     resampled,
@@ -101,7 +100,7 @@ def from_log(
         return None, f"no interval: the policy spends {share:.0%} of its time on thin evidence"
 
     def cost(weights: np.ndarray) -> float:
-        return achieved(evaluate(refit(weights), solution.policy, **options))
+        return evaluate(refit(weights), solution.policy, **options).achieved
 
     centre, error = doubly_robust(fit.rows, solution)
     error = max(error, float(resampled(cost, round(fit.rows.weights.sum()), rng)))

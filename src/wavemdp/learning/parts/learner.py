@@ -11,7 +11,6 @@ from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
 from wavemdp.core.support.errors import ModelError
-from wavemdp.fitting.evidence import THIN
 from wavemdp.fitting.history import History
 from wavemdp.learning.model_based.count_based import EPSILON
 from wavemdp.learning.online.parts import PartsOptimist
@@ -100,7 +99,7 @@ def _results(
         model = fitter.joined(fits, [fit.cost for fit in fits], log, discount)
         policy, achieved = judge(model, discount)
         copies = [len(kind.members) for kind in fitter.kinds]
-        thin = [(f.evidence.at(f.evidence.sample_states()) < THIN).any(axis=1).mean() for f in fits]
+        thin = [fit.evidence.thin_share() for fit in fits]
         details = {"achieved": achieved, "thin_share": float(np.average(thin, weights=copies))}
         details |= {"gain": achieved} if discount is None else {}
         notes = [f"{sum(copies):,} parts of {len(copies):,} kinds were fitted; in the first:"]
