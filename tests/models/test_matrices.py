@@ -71,9 +71,9 @@ def test_a_long_cycle_is_solved_and_never_made_dense():
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("successors", [1, 2, 8])  # with few, the shortlist misses some actions
-def test_a_shortlist_of_actions_changes_no_answer(successors, monkeypatch):
-    monkeypatch.setattr("wavemdp.solvers.policy_iteration.action_elimination._LEAST_ENTRIES", 0)
+@pytest.mark.parametrize("successors", [1, 2, 8])  # with few, sweeps stall or miss actions
+def test_a_head_start_changes_no_answer(successors, monkeypatch):
+    monkeypatch.setattr("wavemdp.solvers.policy_iteration.gauss_seidel._LEAST_ENTRIES", 0)
     monkeypatch.setattr("wavemdp.core.factors.step._CACHED", 0)
     rng = np.random.default_rng(successors)
     P, costs = np.zeros((6, 200, 200)), rng.random((200, 6))

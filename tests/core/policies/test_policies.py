@@ -90,7 +90,7 @@ def test_variables_in_another_order_are_matched_by_name():
 def test_single_states_are_read_without_the_whole_array(model, monkeypatch):
     result = wm.solve(wm.models.multi_access(transmitters=4, buffer_levels=2, channel_levels=12))
     whole = np.asarray(result.values)
-    monkeypatch.setattr("wavemdp.core.support.memory._ALWAYS_FITS", 0)
+    monkeypatch.setattr("wavemdp.core.support.memory.ALWAYS_FITS", 0)
     monkeypatch.setattr("wavemdp.core.support.memory.available", lambda: 10**6)
     state = result.values.states.decode(result.values.states.multi_indices(12_345))
     assert (result.value(**state), result.values[12_345]) == pytest.approx([whole[12_345]] * 2)

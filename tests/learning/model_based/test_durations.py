@@ -69,3 +69,18 @@ def test_a_log_saved_as_a_table_keeps_its_durations(tmp_path):
     log.save(tmp_path / "log.csv")
     read = wm.read_log(tmp_path / "log.csv")
     assert read.timed and read.metrics["duration"].tolist() == (1 + log.actions).tolist()
+
+
+def test_a_budget_on_a_metric_that_can_be_zero_everywhere():
+    m = wm.Model(discount=0.8)
+    m.state("queue", range(3))
+    m.chain("channel", [[0.8, 0.2], [0.3, 0.7]])
+    m.action("send", [0, 1])
+    m.event("new", wm.bernoulli(0.3))
+    m.event("ok", lambda send, channel: wm.bernoulli(send * (0.9 if channel else 0.3)))
+    m.next("queue", lambda queue, ok, new: min(max(queue - ok, 0) + new, 2))
+    m.cost("load", lambda queue, send: queue + 0.2 * send)
+    m.metric("airtime", lambda send: send)
+    m.duration(lambda send: 1 + send)
+    learned = wm.learn(m, samples=200, seed=0, subject_to={"airtime": 0.3})
+    assert learned.metrics["airtime"] <= 0.3 + 1e-9

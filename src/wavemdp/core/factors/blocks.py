@@ -1,7 +1,7 @@
 """Merging tables that share random events into blocks, each with one joint distribution."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,8 +27,14 @@ class Block:
     conditionals: Conditionals
     cases: int = 1  # as in `Step`
 
-
-_NOTHING = Block((), np.empty((1, 0), np.int64), Tensor((), np.array(0)), Conditionals.certain(1))
+    def reachable(self) -> "Block":
+        """The block less the distributions that its rows do not use, and their outcomes."""
+        used, numbers = compact(self.rows.data, len(self.conditionals))
+        conditionals = self.conditionals.picked(used)
+        reached, outcomes = compact(conditionals.outcomes, len(self.outcomes))
+        conditionals = Conditionals(conditionals.starts, outcomes, conditionals.probabilities)
+        rows = Tensor(self.rows.axes, numbers)
+        return Block(self.names, self.outcomes[reached], rows, conditionals)
 
 
 def merge(tables: Mapping[str, Table], names: Sequence[str], most: int) -> Block | None:
@@ -37,17 +43,17 @@ def merge(tables: Mapping[str, Table], names: Sequence[str], most: int) -> Block
     The tables join the block one at a time, and each is summed out after its last reader. So the
     sum of n random events takes about n entries and not 2^n.
     """
-    if len(tables) == 1:
-        (table,) = tables.values()
-        outcomes = np.arange(len(table.values))[:, None]
-        return Block(tuple(names), outcomes, table.rows, table.distributions)
     sizes = inputs(tables)
-    if math.prod(sizes.values()) > most:
+    if len(tables) > 1 and math.prod(sizes.values()) > most:
         return None
     tables = closure(tables, names)  # depth first, so that each event is drawn just before its use
-    last_reader = {parent: name for name, table in tables.items() for parent in table.parents}
-    block = _NOTHING
-    for name, table in tables.items():
+    (name, table), *others = tables.items()
+    block = Block((name,), np.arange(len(table.values))[:, None], table.rows, table.distributions)
+    if not others:
+        return block
+    block = block.reachable() if table.parents or len(block.conditionals) > 1 else block
+    last_reader = {parent: name for name, table in others for parent in table.parents}
+    for name, table in others:
         kept = [n for n in block.names if n in names or last_reader[n] != name]
         if (extended := _extended(block, name, table, kept, most)) is None:
             return None
@@ -123,19 +129,41 @@ def partition(
     """
     random = stochastic(tables)
     merged = {name: table for name, table in tables.items() if name in random or name in leaves}
-    blocks, groups = [], sharing(merged, random)
+    blocks, groups, merger = [], sharing(merged, random), _Merger()
     while groups:
         group = groups.pop(0)
         names = [name for name in group if name in leaves]
         shorter = on_shorter_axes(group, tied)
         pieces_take = _ENTRIES_PER_ROW * sum(table.rows.data.size for table in shorter.values())
-        if block := names and merge(shorter, names, max(_MOST_ENTRIES, pieces_take)):
+        if block := names and merger.merge(shorter, names, max(_MOST_ENTRIES, pieces_take)):
             blocks.append(block)
         else:
             event, pieces = _split(group)
             del merged[event]
             groups = pieces + groups
     return blocks, {name: table for name, table in tables.items() if name not in merged}
+
+
+class _Merger:
+    """Calls `merge` once for all copies of a part, whose tables share their arrays."""
+
+    def __init__(self) -> None:
+        # With each block: the names in its group, and its tables, which keep the ids in use.
+        self._done: dict[Hashable, tuple[Block | None, list[str], Mapping[str, Table]]] = {}
+
+    def merge(self, tables: Mapping[str, Table], names: Sequence[str], most: int) -> Block | None:
+        if len(tables) == 1:
+            return merge(tables, names, most)
+        mentioned = [each for name, table in tables.items() for each in (name, *table.parents)]
+        arrays = [(id(t.rows.data), id(t.conditionals), len(t.values)) for t in tables.values()]
+        pattern = *arrays, *map(mentioned.index, (*mentioned, *names))
+        if pattern not in self._done:
+            self._done[pattern] = merge(tables, names, most), mentioned, tables
+        block, original, _ = self._done[pattern]
+        if block is None or original is mentioned:
+            return block
+        rows = block.rows.renamed(dict(zip(original, mentioned, strict=True)))
+        return Block(tuple(names), block.outcomes, rows, block.conditionals)
 
 
 def on_shorter_axes(group: dict[str, Table], tied: Mapping[str, Tensor]) -> dict[str, Table]:

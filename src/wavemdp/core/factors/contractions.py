@@ -7,50 +7,56 @@ unsigned, which spares the test for a negative index and so lets loops use the v
 The gains quoted are on one core, for the models of `benchmarks/solvers.py`.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from wavemdp.core.support.compiling import inlined, kernel, prefetch
+from wavemdp.core.factors.lists import Listed
+from wavemdp.core.support.compiling import kernel, prefetch
+from wavemdp.core.support.dispatch import piece
 
 CHUNK = 512  # numbers of a long row handled at a time, so that the rows in use stay in cache
+_AHEAD = np.uint64(
+    256
+)  # entries; memory delivers them in about the time that it takes to get there
 
 
-class Contraction(NamedTuple):
-    """A `Step` as kernels read it, with its list of distributions in CSR form."""
+# A `Step` as kernels read it: its sources and distributions, the starts, outcomes and probabilities
+# of its `Conditionals`, its width and its length. Numba takes three times as long to pass a
+# NamedTuple, and that is most of the time of a small step.
+Contraction = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int]
 
-    sources: np.ndarray  # (rows,)
-    distributions: np.ndarray  # (rows,)
-    starts: np.ndarray  # distribution d has the entries from starts[d] to starts[d + 1]
-    outcomes: np.ndarray  # (entries,)
-    probabilities: np.ndarray  # (entries,)
-    width: int
-    length: int
+
+@piece
+def expected(listed: Listed, number: int, source: np.ndarray, base: np.uint64) -> float:
+    """The sum over j of P(j | number) * source[base + j], for one distribution of a list.
+
+    If the list is too large for the cache, prefetching makes this 1.7 times as fast as SciPy.
+    """
+    starts, outcomes, probabilities = listed
+    entry, end = np.uint64(starts[number]), np.uint64(starts[np.uint64(number) + np.uint64(1)])
+    prefetch(outcomes, entry + _AHEAD)
+    prefetch(probabilities, entry + _AHEAD)
+    prefetch(probabilities, entry + _AHEAD + np.uint64(8))  # the next cache line
+    # Two sums, so that one addition need not wait for the one before.
+    even, odd, other = 0.0, 0.0, entry + np.uint64(1)
+    while other < end:
+        even += probabilities[entry] * source[base + outcomes[entry]]
+        odd += probabilities[other] * source[base + outcomes[other]]
+        entry, other = entry + np.uint64(2), other + np.uint64(2)
+    if entry < end:
+        even += probabilities[entry] * source[base + outcomes[entry]]
+    return even + odd
 
 
 @kernel
 def average_numbers(
     low: int, high: int, step: Contraction, source: np.ndarray, target: np.ndarray
 ) -> None:
-    """For rows of one number: a sparse matrix times a vector.
-
-    On a matrix too large for the cache, prefetching makes it 1.3 times as fast as SciPy's.
-    """
+    """For rows of one number: a sparse matrix times a vector."""
     sources, distributions, starts, outcomes, probabilities, width, _ = step
+    listed = Listed(starts, outcomes, probabilities)
     for row in range(np.uint64(low), np.uint64(high)):
-        base, number = np.uint64(sources[row]) * np.uint64(width), distributions[row]
-        entry, end = np.uint64(starts[number]), np.uint64(starts[number + 1])
-        prefetch(probabilities, entry + np.uint64(256))
-        prefetch(outcomes, entry + np.uint64(256))
-        # Two sums, so that one addition need not wait for the one before.
-        even, odd, other = 0.0, 0.0, entry + np.uint64(1)
-        while other < end:
-            even += probabilities[entry] * source[base + outcomes[entry]]
-            odd += probabilities[other] * source[base + outcomes[other]]
-            entry, other = entry + np.uint64(2), other + np.uint64(2)
-        if entry < end:
-            even += probabilities[entry] * source[base + outcomes[entry]]
-        target[row] = even + odd
+        base = np.uint64(sources[row]) * np.uint64(width)
+        target[row] = expected(listed, distributions[row], source, base)
 
 
 @kernel
@@ -73,12 +79,12 @@ def average_pairs(
         )
 
 
-@inlined
+@piece
 def _term(step: Contraction, base: int, entry: int, end: int) -> tuple[float, np.uint64]:
     """An entry's probability, or zero from `end` on, and where its numbers begin in the source."""
+    _, _, _, outcomes, probabilities, _, length = step
     at = np.uint64(min(entry, end - 1))
-    probability = step.probabilities[at] if entry < end else 0.0
-    return probability, np.uint64(base + step.outcomes[at] * step.length)
+    return probabilities[at] if entry < end else 0.0, np.uint64(base + outcomes[at] * length)
 
 
 @kernel
@@ -151,3 +157,21 @@ def choose(
     for i in range(np.uint64(len(choices))):
         row = np.uint32(rows[np.uint64(choices[i]), i])
         chosen[0, i], chosen[1, i] = sources[row], distributions[row]
+
+
+@kernel
+def list_mixtures(
+    rows: np.ndarray,
+    shares: np.ndarray,
+    starts: np.ndarray,
+    outcomes: np.ndarray,
+    probabilities: np.ndarray,
+) -> None:
+    """Fill a CSR list, whose distribution i gives `rows[k, i]` each `shares[k, i]` but zeros."""
+    starts[0] = end = 0
+    for i in range(shares.shape[1]):
+        for k in range(len(shares)):
+            if shares[k, i] != 0:
+                outcomes[end], probabilities[end] = rows[k, i], shares[k, i]
+                end += 1
+        starts[i + 1] = end

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 _CACHED = 1 << 17  # entries that fit the second-level cache; more are slow to read out of order
+_MOSTLY_UNUSED = 1.5  # distributions for each row, from which a copy of those in use pays
 _MANY_USES = 64  # rows for each distribution, from which padding the list to pairs pays
 
 
@@ -77,48 +78,26 @@ class Step:
             return matrix
         return sparse.kron(matrix, sparse.eye_array(self.length), "csr")
 
-    def packed(self) -> "Step":
-        """The same step; if it uses a part of a long list, with a copy that is read in order.
-
-        Under one policy of a large explicit matrix, that makes each product 7 times as fast, and
-        the copy costs half of a product without it.
-        """
-        listed = self.conditionals
-        if len(listed) <= 1.5 * self.rows or len(listed.outcomes) <= _CACHED or self.cases > 1:
-            return self
-        own = listed.picked(self.distributions)
-        return Step(self.sources, np.arange(self.rows), own, self.width, self.length)
-
     @cached_property
     def _job(self) -> tuple[Callable[..., None], int, float, list[Contraction]]:
         """The kernel for the step's shape, its items, their nanoseconds, and each case's arrays."""
-        step = self.packed()
-        listed, rows = step.conditionals, self.rows
-        work = self.size * (1 + len(listed.outcomes) / len(listed))
+        listed, numbers, rows = self.conditionals, self.distributions, self.rows
+        count, entries = len(listed), len(listed.outcomes)
+        if count > _MOSTLY_UNUSED * rows and entries > _CACHED and self.cases == 1:
+            # Under one policy of a large explicit matrix, a copy that is read in order makes each
+            # product 7 times as fast, and costs half of a product without it.
+            listed, numbers = listed.picked(numbers), np.arange(rows, dtype=np.uint32)
+        average, items, work = contractions.average_numbers, rows, self.size * (1 + entries / count)
         if self.length > 1:
-            chunks = rows * -(-self.length // CHUNK)
-            return contractions.average_rows, chunks, work / 4, step._contractions(listed)
-        if rows * self.cases > _MANY_USES * len(listed) and (pairs := _as_pairs(listed)):
-            return contractions.average_pairs, rows, work / 2, step._contractions(pairs)
-        return contractions.average_numbers, rows, work, step._contractions(listed)
-
-    def _contractions(self, listed: Conditionals) -> list[Contraction]:
-        """What the kernels read in each case, with `listed` as the list of distributions."""
-        given, shape = (self.sources, self.distributions), (self.width, self.length)
-        if self.cases == 1:
-            return [
-                Contraction(*given, listed.starts, listed.outcomes, listed.probabilities, *shape)
-            ]
-        numbers = np.arange(len(listed)).reshape(self.cases, -1)
-        lists = (listed.picked(case) for case in numbers)
-        return [Contraction(*given, c.starts, c.outcomes, c.probabilities, *shape) for c in lists]
-
-
-def _as_pairs(listed: Conditionals) -> Conditionals | None:
-    """The same distributions with two entries each, if all have one or two. One is halved."""
-    counts = listed.counts
-    if counts.min() < 1 or counts.max() > 2:
-        return None
-    entries = np.column_stack([listed.starts[:-1], listed.starts[1:] - 1]).reshape(-1)
-    probabilities = listed.probabilities[entries] * (counts / 2).repeat(2)
-    return Conditionals(np.arange(0, len(entries) + 1, 2), listed.outcomes[entries], probabilities)
+            average, items = contractions.average_rows, rows * -(-self.length // CHUNK)
+            work /= 4
+        elif rows * self.cases > _MANY_USES * count and listed.as_pairs:
+            average, work, listed = contractions.average_pairs, work / 2, listed.as_pairs
+        cases = [listed]
+        if self.cases > 1:
+            cases = [listed.picked(case) for case in np.arange(count).reshape(self.cases, -1)]
+        arrays = [
+            (self.sources, numbers, c.starts, c.outcomes, c.probabilities, self.width, self.length)
+            for c in cases
+        ]
+        return average, items, work, arrays

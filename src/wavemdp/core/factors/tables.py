@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ Values = Sequence[Any] | np.ndarray  # of one variable, in order
 
 
 @saved("draws")
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Conditionals:
     """A list of sparse distributions over outcome indices, laid out as CSR.
 
@@ -33,6 +34,9 @@ class Conditionals:
         self.starts = np.ascontiguousarray(self.starts, np.int64)
         self.outcomes = np.ascontiguousarray(self.outcomes, np.uint32)
         self.probabilities = np.ascontiguousarray(self.probabilities, np.float64)
+
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return self.listed._asdict()  # without what is cached
 
     def verify(self) -> None:
         """Check loaded distributions."""
@@ -76,6 +80,16 @@ class Conditionals:
     def listed(self) -> lists.Listed:
         """The arrays, for a kernel."""
         return lists.Listed(self.starts, self.outcomes, self.probabilities)
+
+    @cached_property
+    def as_pairs(self) -> "Conditionals | None":
+        """The same distributions with two entries each, if all have one or two. One is halved."""
+        counts = self.counts
+        if counts.min() < 1 or counts.max() > 2:
+            return None
+        entries = np.column_stack([self.starts[:-1], self.starts[1:] - 1]).reshape(-1)
+        halved = self.probabilities[entries] * (counts / 2).repeat(2)
+        return Conditionals(np.arange(0, len(entries) + 1, 2), self.outcomes[entries], halved)
 
     def entries(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lengths of the picked distributions, and where all their entries lie."""

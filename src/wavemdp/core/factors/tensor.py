@@ -13,6 +13,7 @@ from wavemdp.core.support.storage import saved
 # Marking keys in an array of flags beats sorting them while there are at most this many flags for
 # each key, or few flags in all.
 _FLAGS_PER_KEY, _FEW_FLAGS = 8, 4096
+_WHOLE = slice(None)
 
 
 @saved("tensor")
@@ -39,8 +40,8 @@ class Tensor:
         """A view that broadcasts against arrays over `axes`."""
         if (own := self.axes) == axes or not own:
             return self.data if own else self.data.reshape((1,) * len(axes))
-        view = self.data.transpose([own.index(axis) for axis in axes if axis in own])
-        return view[(*(slice(None) if axis in own else None for axis in axes), ...)]
+        order = [own.index(axis) for axis in axes if axis in own]
+        return self.data.transpose(order)[(*[_WHOLE if a in own else None for a in axes], ...)]
 
     def filled(self, sizes: Mapping[str, int]) -> np.ndarray:
         """A new contiguous array over the axes in `sizes`."""
@@ -54,8 +55,11 @@ class Tensor:
 
     def take(self, by: Mapping[str, "Tensor"]) -> "Tensor":
         """Substitute for axes: if `by` is `{"x": f}`, then T(x, y) becomes T(f(...), y)."""
-        if not any(axis in by for axis in self.axes):
+        if by.keys().isdisjoint(self.axes):
             return self
+        if len(self.axes) == 1:
+            index = by[self.axes[0]]
+            return Tensor(index.axes, np.asarray(self.data[index.data]))
         offsets, stride = [], self.data.size
         for axis, size in zip(self.axes, self.data.shape, strict=True):
             stride //= size
@@ -76,14 +80,14 @@ class Tensor:
         data = self.data
         for axis in self.axes:
             place = len(left)
-            first = data[(*(slice(None),) * place, slice(1))]
             # One of two edges along the axis usually varies, which saves comparing everything.
-            after = data.ndim - place - 1
-            edges = (data[(*(end,) * place, slice(None), *(end,) * after)] for end in (0, -1))
-            if all(edge[0] == edge[-1] for edge in edges) and (data == first).all():
-                data = first.squeeze(place)
-            else:
-                left.append(axis)
+            across = (data.shape[place] - 1) * math.prod(data.shape[place + 1 :])
+            if data.item(0) == data.item(across) and data.item(-1) == data.item(-1 - across):
+                first = data[(*(_WHOLE,) * place, slice(1))]
+                if (data == first).all():
+                    data = first.squeeze(place)
+                    continue
+            left.append(axis)
         return self if len(left) == len(self.axes) else Tensor(tuple(left), data.copy())
 
     def renamed(self, names: Mapping[str, str]) -> "Tensor":
@@ -101,9 +105,10 @@ def combine(operation: np.ufunc, tensors: Sequence[Tensor]) -> Tensor:
         return tensors[0]
     sizes = sizes_of(tensors)
     axes = tuple(sizes)
-    names = ", ".join(axes if len(axes) < 9 else [*axes[:4], "...", axes[-1]])
-    memory.require(24 * math.prod(sizes.values()), f"A table over {names}")  # and two temporaries
-    return Tensor(axes, np.asarray(reduce(operation, (each.on(axes) for each in tensors))))
+    if (size := 24 * math.prod(sizes.values())) > memory.ALWAYS_FITS:  # with two temporaries
+        names = ", ".join(axes if len(axes) < 9 else [*axes[:4], "...", axes[-1]])
+        memory.require(size, f"A table over {names}")
+    return Tensor(axes, np.asarray(reduce(operation, [each.on(axes) for each in tensors])))
 
 
 def compact(keys: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:

@@ -72,22 +72,12 @@ class Dynamics:
         for name in reversed(events):
             _lump(name, events[name], _readers(name, blocks, events))
         changed = zip(blocks, self.blocks, strict=True)
-        return [new if new.rows is old.rows else _reachable(new) for new, old in changed], events
+        return [new if new.rows is old.rows else new.reachable() for new, old in changed], events
 
 
 def _readers(name: str, blocks: list[Block], events: Mapping[str, Table]) -> list[Block | Table]:
     factors: list[Block | Table] = [*blocks, *events.values()]
     return [factor for factor in factors if name in factor.rows.axes]
-
-
-def _reachable(block: Block) -> Block:
-    """The block less the distributions that its rows no longer use, and their outcomes."""
-    used, numbers = compact(block.rows.data, len(block.conditionals))
-    conditionals = block.conditionals.picked(used)
-    reached, outcomes = compact(conditionals.outcomes, len(block.outcomes))
-    conditionals = Conditionals(conditionals.starts, outcomes, conditionals.probabilities)
-    rows = Tensor(block.rows.axes, numbers)
-    return Block(block.names, block.outcomes[reached], rows, conditionals)
 
 
 def _lump(name: str, event: Table, readers: list[Block | Table]) -> None:
@@ -140,7 +130,8 @@ def distinct_along(tensor: Tensor, axis: str) -> tuple[np.ndarray, Tensor]:
 
 def _distribution(block: Block, axis: Axis, names: list[str]) -> np.ndarray:
     """The distribution over an axis, from a block that draws its `names` and reads nothing."""
-    _, entries = block.conditionals.entries(block.rows.data.reshape(1))
+    number = int(block.rows.data)
+    entries = slice(*block.conditionals.starts[number : number + 2])
     outcomes = block.outcomes[block.conditionals.outcomes[entries]]
     columns = dict(zip(map(shown, block.names), outcomes.T, strict=True))
     ranks = axis.ranks[tuple(columns[NEXT + name] for name in names)]

@@ -13,9 +13,9 @@ from wavemdp.core.support.compiling import kernel
 _CHUNK = 512  # states handled at a time; their working arrays stay in the first-level cache
 
 
-def minimise(low: int, high: int, *arguments: object) -> None:
+def minimise(low: int, high: int, costs: Costs, states: States, *others: object) -> None:
     """Run `_minimise` with scratch space of this thread's own."""
-    _minimise(low, high, np.empty(3 * _CHUNK), *arguments)
+    _minimise(low, high, np.empty(3 * _CHUNK), costs[:], states[:], *others)
 
 
 @kernel
@@ -23,8 +23,8 @@ def _minimise(
     low: int,
     high: int,
     scratch: np.ndarray,
-    costs: Costs,
-    states: States,
+    cost_arrays: tuple[np.ndarray, ...],  # plain tuples, which Numba passes faster than named ones
+    state_arrays: tuple[np.ndarray, ...],
     ahead: np.ndarray,
     tie: float,
     means: np.ndarray,
@@ -39,6 +39,7 @@ def _minimise(
     means[x]     += sum over m of p(m) * values[x, m]
     shares[a, x] += sum over m of p(m) * (choices[x, m] == a)
     """
+    costs, states = Costs(*cost_arrays), States(*state_arrays)
     actions, length = len(ahead), states.inner_numbers.shape[1]
     last = len(costs.scales) - 1
     best, chosen, partial = scratch[:_CHUNK], scratch[_CHUNK : 2 * _CHUNK], scratch[2 * _CHUNK :]

@@ -81,9 +81,9 @@ class Program:
 
     def mix(self, rows: np.ndarray, shares: np.ndarray) -> "Program":
         """The matrix whose row i is the sum over k of `shares[k, i]` times row `rows[k, i]`."""
-        i, k = shares.T.nonzero()
-        counts = np.bincount(i, minlength=shares.shape[1])
-        mixtures = Conditionals.of(counts, rows[k, i], shares[k, i])
+        count, starts = np.count_nonzero(shares), np.empty(shares.shape[1] + 1, np.int64)
+        mixtures = Conditionals(starts, np.empty(count, np.uint32), np.empty(count))
+        contractions.list_mixtures(rows, shares, starts, mixtures.outcomes, mixtures.probabilities)
         return Program(self.layout, [*self.steps, Step.mixing(mixtures, 1)])
 
     def streamlined(self) -> "Program":
@@ -99,10 +99,6 @@ class Program:
         if any(step.rows > _WORTH_PRUNING * self.rows for step in steps[:-1]):
             steps = pruned(steps, np.arange(self.rows))[0]
         return Program(layout, steps)
-
-    def packed(self) -> "Program":
-        """The same matrix, whose last step holds only the distributions of its own rows."""
-        return Program(self.layout, [*self.steps[:-1], self.steps[-1].packed()])
 
     def entries(self) -> int:
         """An upper bound on the non-zeros of `matrix`: the paths through the steps, row by row."""

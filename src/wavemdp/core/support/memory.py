@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wavemdp.core.support.errors import ModelError
 
-_ALWAYS_FITS = 1 << 26  # bytes; asking the system takes longer than a job this small
+ALWAYS_FITS = 1 << 26  # bytes; asking the system takes longer than a job this small
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # By a cgroup's controller, which version 2 leaves blank: the files of its limit and its use, and
 # the prefix in `memory.stat` of the counts that include the groups below it.
@@ -40,7 +40,7 @@ def available() -> int:
 
 def require(size: float, what: str, remedy: str = "") -> None:
     """Raise unless `size` bytes are available for `what`."""
-    if size > _ALWAYS_FITS and size > (free := available()):
+    if size > ALWAYS_FITS and size > (free := available()):
         raise ModelError(
             f"{what} needs about {readable(size)} of memory, "
             f"and {readable(free)} is available. {remedy}".strip()

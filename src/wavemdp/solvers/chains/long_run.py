@@ -6,6 +6,7 @@ vectors that P* maps to zero. With `transpose`, vectors multiply from the left, 
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +15,16 @@ from wavemdp.core.operator.program import Program
 from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.solvers.chains.anchored import Anchored
 from wavemdp.solvers.linear import iterative
+from wavemdp.solvers.linear.aggregation import Aggregation
 from wavemdp.solvers.linear.direct import ThinChain, thin_chain
+from wavemdp.solvers.reachability import MOST_ENTRIES
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 _LEAK = 1e-280  # per slot; it keeps every sum finite
 _NEGLIGIBLE = 1e-20  # chance of leaking before an anchor
-_PRECISION = 2e-14  # of an iterated residual, relative to the solution
+_TOLERANCE = 2e-14  # of an iterated residual, relative to the solution
 _REDUCTION = 1e-10  # of the residual in one solve; what rounding puts in the null space stays
 _VANISHED = 1e-3  # of the guess; a smaller solution is found to the precision of this one
 _LONGEST = 1e9  # slots that iteration could cross; a larger solution has grown in the null space
@@ -27,14 +33,18 @@ _SAME_GAIN = 1e-9  # of the largest cost; iterated gains that are closer count a
 
 def long_run(operator: Operator, choices: np.ndarray, quick: bool = False) -> "LongRun":
     """The long run of a policy's chain over the stored states. `quick` is as in `thin_chain`."""
-    thin = thin_chain(operator, choices, quick=quick)
-    return Factorised(operator, choices, thin) if thin else Iterated(operator, choices)
+    chain = operator.chain(choices)
+    if thin := thin_chain(operator, choices, quick=quick):
+        return Factorised(operator, chain, thin)
+    is_long = not operator.can_stop and Aggregation.of(chain, operator.stored_axes)
+    if is_long and chain.entries() <= MOST_ENTRIES and not _closed_classes(chain.matrix()).max():
+        return Aggregated(operator, chain)
+    return Iterated(operator, chain)
 
 
 class LongRun(ABC):
-    def __init__(self, operator: Operator, choices: np.ndarray) -> None:
-        self.chain: Program = operator.chain(choices)
-        self._can_stop = operator.can_stop
+    def __init__(self, operator: Operator, chain: Program) -> None:
+        self.chain, self._can_stop, self._axes = chain, operator.can_stop, operator.stored_axes
 
     @abstractmethod
     def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
@@ -53,8 +63,8 @@ class LongRun(ABC):
 class Factorised(LongRun):
     """For a thin chain: factors with an anchor in each closed class."""
 
-    def __init__(self, operator: Operator, choices: np.ndarray, thin: ThinChain) -> None:
-        super().__init__(operator, choices)
+    def __init__(self, operator: Operator, chain: Program, thin: ThinChain) -> None:
+        super().__init__(operator, chain)
         self._anchored, self._classes = _anchor_each_class(thin)
         (self._recurrent,) = (self._classes >= 0).nonzero()
         self._numbers = numbers = self._classes[self._recurrent]
@@ -107,7 +117,7 @@ def _anchor_each_class(chain: ThinChain) -> tuple[Anchored, np.ndarray]:
         if anchored.hitting_times.max() * _LEAK < _NEGLIGIBLE:
             return anchored, np.where(anchored.visits > 0, 0, -1)
         del anchored
-    classes = _closed_classes(chain)
+    classes = _closed_classes(_edges(chain), chain.stops > 0)
     (recurrent,) = (classes >= 0).nonzero()
 
     def heaviest(visits: np.ndarray) -> np.ndarray:
@@ -117,20 +127,24 @@ def _anchor_each_class(chain: ThinChain) -> tuple[Anchored, np.ndarray]:
     return Anchored(chain, _LEAK, heaviest(0 * classes), heaviest), classes
 
 
-def _closed_classes(chain: ThinChain) -> np.ndarray:
-    """The number of each state's closed class; -1 for a transient state."""
+def _edges(chain: ThinChain) -> "sparse.csr_array":
+    """A matrix with an entry for each move that can happen."""
     from scipy import sparse
-    from scipy.sparse.csgraph import connected_components
 
     graph, size, used = chain.plan.graph, len(chain.stops), chain.probabilities > 0
-    tails = np.arange(size).repeat(np.diff(graph.starts[0]))[used]
     heads = graph.neighbours[: len(used)][used].astype(np.int32)
     starts = np.append(0, used.cumsum())[graph.starts[0]].astype(np.int32)
-    edges = sparse.csr_array((np.ones(len(heads)), heads, starts), (size, size))
+    return sparse.csr_array((np.ones(len(heads)), heads, starts), (size, size))
+
+
+def _closed_classes(edges: "sparse.csr_array", stops: np.ndarray | bool = False) -> np.ndarray:
+    """The number of each state's closed class; -1 for a transient state, as where it `stops`."""
+    from scipy.sparse.csgraph import connected_components
+
     count, labels = connected_components(edges, connection="strong")
-    closed = np.ones(count, np.bool_)
-    closed[labels[tails[labels[tails] != labels[heads]]]] = False
-    closed[labels[chain.stops > 0]] = False
+    tails, closed = labels.repeat(np.diff(edges.indptr)), np.ones(count, np.bool_)
+    closed[tails[tails != labels[edges.indices]]] = False
+    closed[labels[stops]] = False
     return np.where(closed, closed.cumsum() - 1, -1)[labels]
 
 
@@ -168,7 +182,7 @@ class Iterated(LongRun):
         least = _VANISHED * first * may_vanish
         while True:
             left = rhs + move(x) - x - centre * x.mean()
-            worst, wanted = float(abs(left).max()), _PRECISION * max(float(abs(x).max()), least)
+            worst, wanted = float(abs(left).max()), _TOLERANCE * max(float(abs(x).max()), least)
             exploded = float(abs(x).max()) > _LONGEST * first
             if worst <= 5 * wanted and not exploded:
                 return x
@@ -178,6 +192,32 @@ class Iterated(LongRun):
                     "iteration, and is too wide to factorise. Use fewer levels, or monte_carlo."
                 )
             accuracy, before = max(wanted, _REDUCTION * worst), worst
+            axes = self._axes if isinstance(self, Aggregated) else None
             x = x + iterative.solve(
-                self.chain, 1.0, left, accuracy, centre=centre, transpose=transpose
+                self.chain, 1.0, left, accuracy, centre=centre, transpose=transpose, axes=axes
             )
+
+
+class Aggregated(Iterated):
+    """For a chain that is wide and long, with one closed class.
+
+    Then A = I - P + (the matrix of 1 / states) is regular, and aggregation can speed up its solves.
+    The solution of A x = c is a bias of the costs c, and its mean is their gain.
+    """
+
+    def limit(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        return vector.sum() * self._stationary if transpose else self.gain_and_bias(vector)[0]
+
+    def deviation(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
+        found = self._refine(vector, vector, transpose, centre=True)
+        return found - self.limit(found, transpose)
+
+    def gain_and_bias(self, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        bias = self._refine(costs, costs, False, centre=True)
+        return np.full(len(costs), bias.mean()), bias
+
+    @cached_property
+    def _stationary(self) -> np.ndarray:
+        even = np.full(self.chain.columns, 1 / self.chain.columns)
+        found = self._refine(even, even, True, centre=True)
+        return found / found.sum()

@@ -13,7 +13,7 @@ from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.solvers.linear import iterative
 from wavemdp.solvers.linear.direct import thin_chain
 
-_PRECISION = 1e-13  # of the iterated weights' sum
+_TOLERANCE = 1e-13  # of the iterated weights' sum
 _MOST_SOLVES = 20
 
 
@@ -76,11 +76,13 @@ def discounted_visits(
         return thin.factors(1 - discount, np.empty(0, np.int64)).solve(start, transpose=True)
     chain, visits, left = operator.chain(choices), np.zeros(len(start)), start
     for _ in range(_MOST_SOLVES):
-        if abs(left).sum() <= _PRECISION * (abs(start).sum() + abs(visits).sum()):
+        if abs(left).sum() <= _TOLERANCE * (abs(start).sum() + abs(visits).sum()):
             # Unless episodes end, the total is known, and it is where most of the error lies.
             total = start.sum() / (1 - discount)
             return visits if operator.can_stop or not total else visits * (total / visits.sum())
-        accuracy = _PRECISION / np.sqrt(len(start))
-        visits += iterative.solve(chain, discount, left, accuracy, transpose=True)
+        accuracy = _TOLERANCE / np.sqrt(len(start))
+        visits += iterative.solve(
+            chain, discount, left, accuracy, transpose=True, axes=operator.stored_axes
+        )
         left = start + discount * chain.push(visits) - visits
     raise ConvergenceError("The occupancy of the states did not converge.")

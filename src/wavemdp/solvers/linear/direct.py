@@ -4,6 +4,7 @@ A *thin* chain, such as one or two long queues, has small separators. Its factor
 while iteration needs more sweeps than the queues have levels. A *wide* chain is the reverse.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,18 +12,24 @@ import numpy as np
 from wavemdp.core.language.network import Network
 from wavemdp.core.operator import Operator
 from wavemdp.core.operator.program import Program
+from wavemdp.solvers.linear.aggregation import long_axes
 from wavemdp.solvers.linear.dissection import dissect
 from wavemdp.solvers.linear.graph import Graph, Transitions
 from wavemdp.solvers.linear.state_reduction import FactorPlan, Factors
 from wavemdp.solvers.reachability import MOST_ENTRIES, allowed_pairs, stop_chances
 
-_SHORT_SIGHTED = 0.995  # up to this discount, iteration converges fast on any chain
+SHORT_SIGHTED = 0.995  # up to this discount, iteration converges fast on any chain
 # Iteration takes about as long as this many multiplications in a front, for each state and for
 # each edge across the graph.
 _ITERATION_WORK = 600
+# With aggregation, it takes as long as at a depth of about 40. Factors are more accurate, and are
+# preferred until they take four times as long.
+_AGGREGATED_DEPTH = 160
 _ALWAYS_CHEAP = 2e6  # multiplications, which take under a millisecond
 _WORTH_THE_ACCURACY = 1e9  # multiplications, about 0.1 s, for the one chain that a user reads
-_GLANCE = 8  # slots of spreading from one state, which show a wide chain before it is built
+# Slots of spreading from one state, which show a wide chain before it is built: the usual number,
+# and the most if it is on course to look wide by then.
+_GLANCE, _LONGEST_GLANCE = 8, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +66,7 @@ class ThinChain:
 
 def thin_model(operator: Operator, discount: float = 1.0) -> Thin | None:
     """What factorises the chain of any policy; None if iteration is quicker."""
-    if discount <= _SHORT_SIGHTED:
+    if discount <= SHORT_SIGHTED:
         return None
     return operator.network.derived(_thin_model, bool(operator.memoryless))
 
@@ -74,7 +81,7 @@ def thin_chain(
     """
     if thin := thin_model(operator, discount):
         return thin.chain(operator.shares(choices))
-    if quick or discount <= _SHORT_SIGHTED:
+    if quick or discount <= SHORT_SIGHTED:
         return None
     rows = np.arange(operator.size)[None]
     affordable = _WORTH_THE_ACCURACY if discount == 1 else _ALWAYS_CHEAP
@@ -95,10 +102,17 @@ def _thin_model(network: Network, reduce: bool) -> Thin | None:
     operator = Operator.of(network)
     operator = operator if reduce or not operator.memoryless else Operator.of(network, False)
     rows = np.where(allowed_pairs(operator), operator.rows, -1)
-    return _analyse(operator.program, rows, operator.can_stop, _ALWAYS_CHEAP)
+    deepest = _AGGREGATED_DEPTH if long_axes(operator.stored_axes) else math.inf
+    return _analyse(operator.program, rows, operator.can_stop, _ALWAYS_CHEAP, deepest)
 
 
-def _analyse(program: Program, rows: np.ndarray, can_stop: bool, affordable: float) -> Thin | None:
+def _analyse(
+    program: Program, rows: np.ndarray, can_stop: bool, affordable: float, deepest: float = math.inf
+) -> Thin | None:
+    """What factorises these rows, if that takes `affordable` multiplications or beats iteration.
+
+    Iteration gets no slower once the graph is `deepest` edges across.
+    """
     size = program.columns
     if size**3 > affordable and _looks_wide(program, rows, affordable):
         return None
@@ -107,7 +121,7 @@ def _analyse(program: Program, rows: np.ndarray, can_stop: bool, affordable: flo
     if not (dissected := dissect(graph)):
         return None
     plan, depth = FactorPlan(graph, dissected[0]), dissected[1]
-    if plan.multiplications > max(affordable, _ITERATION_WORK * size * depth):
+    if plan.multiplications > max(affordable, _ITERATION_WORK * size * min(depth, deepest)):
         return None
     return Thin(transitions, stop_chances(program)[rows] if can_stop else None, plan, depth)
 
@@ -119,14 +133,16 @@ def _looks_wide(program: Program, rows: np.ndarray, affordable: float) -> bool:
     `size / w` deep. Its work is then compared as in `_analyse`.
     """
     size, width = program.columns, 0
+    wide = max(math.sqrt(3 * affordable / size), (3 * _ITERATION_WORK * size) ** (1 / 3))
     reached = np.arange(size) == 0
-    for _ in range(_GLANCE):
+    for slot in range(1, _LONGEST_GLANCE + 1):
         used = np.zeros(program.rows + 1)  # the last entry takes the actions that are not allowed
         used[rows[:, reached]] = 1
         new = (program.push(used[:-1]) > 0) & ~reached
-        if new.sum() <= width:
-            break
-        reached, width = reached | new, int(new.sum())
-        if size * width**2 / 3 > max(affordable, _ITERATION_WORK * size * size / width):
+        reached, growth, width = reached | new, int(new.sum()) - width, int(new.sum())
+        if width > wide:
             return True
+        on_course = width + growth * (_LONGEST_GLANCE - slot) > wide
+        if growth <= 0 or (slot >= _GLANCE and not on_course):
+            break
     return program.entries() > MOST_ENTRIES

@@ -18,7 +18,7 @@ from wavemdp.core.operator.program import Program
 from wavemdp.core.support import progress
 from wavemdp.solvers.certificate import ROUNDING, largest
 from wavemdp.solvers.linear import iterative
-from wavemdp.solvers.policy_iteration import action_elimination
+from wavemdp.solvers.policy_iteration import gauss_seidel
 from wavemdp.solvers.policy_iteration.iterate import Iterate
 
 Backup = Callable[[np.ndarray], tuple[np.ndarray, Program]]
@@ -28,6 +28,7 @@ _PATIENCE_AT_ROUNDING = 2
 _FORCING = 0.2  # of the residual, which an early correction may leave
 _SLOW_ROUNDS = 8  # that do not halve the residual, after which corrections get ever closer
 _CLOSELY = 1e-3  # of the aim; the closest that a correction goes
+_CLEAR_OF_TIES = 0.2  # of the aim; a head start that goes this far seldom leaves a near tie
 _FIRST_PULL, _LEAST_PULL = 1e-3, 1e-14  # of the average criterion's proximal term
 
 
@@ -36,16 +37,14 @@ def optimise(
 ) -> Iterate:
     """The optimal discounted values."""
     backup = partial(operator.backup, discount=discount, costs=costs)
-    iterate = partial(_iterate, operator, discount, tol, improving=operator.actions > 1)
     # Looking for near ties pays where a backup is cheap, and there is likely none: about
     # size * tol states have a gap under tol.
     looks = not operator.memoryless and operator.size * tol < 0.2
-    if costs is None and start is None and action_elimination.pays(operator):
-        rough = iterate(backup, None, rounds=2).values
-        few = action_elimination.LikelyActions(operator, rough, discount)
-        start = iterate(few.backup, few.values, near_tie=(lambda *_: False) if looks else None)[0]
+    if costs is None and start is None and gauss_seidel.pays(operator):
+        aim = tol * (1 - discount) * (_CLEAR_OF_TIES if looks else _CLOSELY)
+        start = gauss_seidel.head_start(operator, discount, aim)
     near_tie = partial(_near_tie, operator, discount, costs) if looks else None
-    return iterate(backup, start, near_tie=near_tie)
+    return _iterate(operator, discount, tol, backup, start, operator.actions > 1, near_tie)
 
 
 def evaluate(
@@ -80,9 +79,8 @@ def _iterate(
     start: np.ndarray | None,
     improving: bool,
     near_tie: NearTie | None = None,
-    rounds: int = -1,
 ) -> Iterate:
-    """Newton's method, until the error looks smaller than `tol`, or for some `rounds`.
+    """Newton's method, until the error looks smaller than `tol`.
 
     The middle of the residual's range is the rate, and half that range over 1 - discount is the
     error (MacQueen 1966). If episodes can end, a constant matters, so the rate stays zero.
@@ -93,11 +91,14 @@ def _iterate(
     centre = not operator.can_stop
     values = np.zeros(operator.size) if start is None else start - centre * start.mean()
     first, best, stalls, rate = 0.0, math.inf, 0, 0.0
-    while rounds:
+    while True:
         backed, chain = backup(values)
         change = backed - values
         rate, spread = _middle(change) if centre else (0.0, largest(change))
         size = largest(backed)
+        if size < ROUNDING * first:  # the answer may be zero, which no relative error would reach
+            values, first, best = np.zeros(operator.size), 0.0, math.inf
+            continue
         scale = size + abs(rate) / (1 - discount)
         noise = ROUNDING * (size / (1 - discount) + scale)
         error = spread / (1 - discount) + noise
@@ -118,8 +119,9 @@ def _iterate(
         closely = aim / 2 if near_tie else min(aim / 2, max(aim * _CLOSELY, tie / 5))
         accuracy = _accuracy(operator, spread, first, stalls, aim) if improving else aim / 2
         accuracy = accuracy or closely
-        values = values + iterative.solve(chain, discount, change - rate, accuracy, centre=centre)
-        rounds -= 1
+        values = values + iterative.solve(
+            chain, discount, change - rate, accuracy, centre=centre, axes=operator.stored_axes
+        )
     return Iterate(values, rate)
 
 
@@ -176,7 +178,9 @@ def optimise_gain(
         discount = 1 / (1 + pull)
         left = discount * (left - left.mean())
         accuracy = max(spread * min(0.01, spread / first), wanted / 4)
-        values = values + iterative.solve(chain, discount, left, accuracy, centre=True)
+        values = values + iterative.solve(
+            chain, discount, left, accuracy, centre=True, axes=operator.stored_axes
+        )
 
 
 def _middle(change: np.ndarray) -> tuple[float, float]:
