@@ -62,6 +62,19 @@ def test_a_tiny_budget_is_kept(budget, criterion):
     assert result.error_bound < 1e-8 * (result.gain or result.start_value)
 
 
+def test_a_budget_on_episodes_that_always_end_costs_nothing_in_the_long_run():
+    m = wm.Model()
+    m.state("queue", range(3))
+    m.action("send", [0, 1])
+    m.event("came", wm.bernoulli(0.4))
+    m.next("queue", lambda queue, came, send: min(max(queue - send, 0) + came, 2))
+    m.cost("load", lambda queue, send: queue + 0.3 * send)
+    m.metric("airtime", lambda send: send)
+    m.stop(lambda next_queue: next_queue == 2)
+    result = wm.solve(m, criterion="average", subject_to={"airtime": 0.3})
+    assert abs(result.gain) <= result.error_bound <= 1e-9
+
+
 def test_the_bound_holds_at_a_discount_near_one():
     # One state, in which a cheap action uses power. The optimum is a closed form in fractions.
     discount, model = 0.999999, wm.from_matrices([[[1]], [[1]]], costs=[[7, 0.3]])

@@ -16,7 +16,7 @@ from wavemdp.core.support.errors import ConvergenceError, ModelError
 from wavemdp.solvers.budgets import time_sharing
 from wavemdp.solvers.budgets.blending import approaches, blend, mixed
 from wavemdp.solvers.budgets.candidates import Candidate, points_of, policy_of
-from wavemdp.solvers.budgets.generation import Bound, Generation
+from wavemdp.solvers.budgets.generation import Bound, Generation, slot_size
 from wavemdp.solvers.budgets.master import Mixture, best_mixture
 from wavemdp.solvers.budgets.time_sharing import EXTRA_COST, Phase, is_steady, overlap
 from wavemdp.solvers.certificate import DEFAULT_AIM, Certificate
@@ -50,7 +50,8 @@ def solve_within(
     """
     problem = Generation(model, criterion, bounds, (tol or DEFAULT_AIM) / criterion.slots / 4)
     search, prices, sign = problem.search, problem.mixture.prices, model.network.sign
-    scale = criterion.slots * float(abs(points_of(problem.candidates)[:, 0]).max())
+    dearest = float(abs(points_of(problem.candidates)[:, 0]).max())
+    scale = criterion.slots * (dearest or slot_size(search.operator, model.network.objective))
 
     def distance(cost: float, metrics: np.ndarray) -> float:
         over = np.maximum(metrics - problem.limits, 0)
@@ -67,7 +68,7 @@ def solve_within(
             continue  # it does not do what it was built to do
         policy = policy_of(model, criterion.by_slot(choices), criterion.horizon is not None)
         result = criterion.evaluate(model, policy, tol)
-        cost = sign * (result.start_value if result.start_gain is None else result.start_gain)
+        cost = sign * result.achieved
         error = result.error_bound + distance(cost / criterion.slots, point[1:])
         if tol is not None or not phases:  # by default, time sharing may cost some percent
             Certificate(error, scale).require(tol)

@@ -17,7 +17,7 @@ from wavemdp.core.support import progress
 from wavemdp.core.support.errors import ConvergenceError, ModelError, choose, number
 from wavemdp.solvers.budgets.candidates import Search, points_of
 from wavemdp.solvers.budgets.master import SLACK, Mixture, best_mixture
-from wavemdp.solvers.criteria.criterion import Criterion
+from wavemdp.solvers.criteria.criterion import Criterion, Weights
 
 Budgets = Mapping[str, float | tuple[float | None, float | None]]
 _MOST_CANDIDATES = 1_000
@@ -54,9 +54,9 @@ def read_bounds(model: Model, subject_to: object) -> list[Bound]:
     return bounds
 
 
-def _size(operator: Operator, bound: Bound) -> float:
-    """About the most that a metric can be in one slot, which is the unit for a bound of zero."""
-    terms = operator.terms({bound.metric: 1.0})
+def slot_size(operator: Operator, weights: Weights) -> float:
+    """About the most that a weighted sum can be in one slot: the unit in which zero is judged."""
+    terms = operator.terms(weights)
     sizes = [math.prod(float(abs(factor.data).max()) for factor in term) for term in terms]
     return sum(filter(math.isfinite, sizes)) or 1.0  # infinite terms ban actions
 
@@ -70,7 +70,8 @@ class Generation:
 
     def __init__(self, model: Model, criterion: Criterion, bounds: list[Bound], aim: float) -> None:
         self.bounds, self._aim, self._axes = bounds, aim, np.eye(len(bounds) + 1)
-        self.units = np.array([abs(b.limit) or _size(criterion.operator(model), b) for b in bounds])
+        operator = criterion.operator(model)
+        self.units = np.array([abs(b.limit) or slot_size(operator, {b.metric: 1}) for b in bounds])
         self.limits = np.array([bound.sign * bound.limit for bound in bounds]) / self.units
         pairs = zip(bounds, self.units.tolist(), strict=True)
         self.search = Search(model, criterion, [{b.metric: b.sign / unit} for b, unit in pairs])
