@@ -17,8 +17,15 @@ def arq(
 ) -> Model:
     """Terminals that queue packets, send at random, and retry a limited number of times.
 
-    Each further sender multiplies the chance of `success` by `capture`. The cost is the number
-    of terminals that deliver nothing. There is no action: this is a Markov chain.
+    There is no action, so this is a Markov chain. The cost is the number of terminals that deliver
+    nothing in the slot.
+
+    - Each of the `terminals` holds up to `buffer_size` packets, which come as a Poisson process
+      with mean `arrival` a slot.
+    - A terminal that has a packet sends it with chance `access`, and drops it after `max_attempts`
+      failures.
+    - A packet that is sent alone gets through with chance `success`. Each further sender
+      multiplies that chance by `capture`.
 
     >>> arq().network.states.size
     1681

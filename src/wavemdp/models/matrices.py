@@ -40,7 +40,8 @@ def from_matrices(
 
     Matrices may be dense or in any SciPy sparse format; a single matrix is a Markov chain.
     Give `costs` or `rewards`, shaped (states, actions) or (states,). `allowed` is a boolean
-    (states, actions) array; a cost of infinity also forbids its action.
+    (states, actions) array; a cost of infinity also forbids its action. `discount` becomes the
+    model's own.
 
     >>> import wavemdp as wm
     >>> stay, swap = [[1, 0], [0, 1]], [[0, 1], [1, 0]]

@@ -20,9 +20,14 @@ def multi_access(
 ) -> Model:
     """Transmitters that pay for backlog when silent, and for a bad channel when sending.
 
-    `combine` joins their costs by the paper's "product" or by a "sum". A collision costs but
-    loses no packet. The channel keeps its level with chance `channel_memory`, and is otherwise
-    drawn from a discretised exponential.
+    - Each of the `transmitters` has a buffer with `buffer_levels` values, and gets a packet with
+      chance `arrival` in each slot.
+    - Its channel has `channel_levels` values, where 0 is the best. The channel keeps its level with
+      chance `channel_memory`, and is otherwise drawn from a discretised exponential.
+    - A silent transmitter pays `backlog_weight` times the share of its buffer that is full. One
+      that sends pays `1 - backlog_weight` times its channel's level, as a share of the worst.
+    - `combine` joins these costs by the paper's "product", or by a "sum".
+    - If several send, each adds `collision_cost`. A collision loses no packet.
 
     >>> multi_access().network.states.size
     3600

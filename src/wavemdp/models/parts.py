@@ -9,10 +9,13 @@ from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.rules import Rule
 from wavemdp.core.support.errors import ModelError, number, whole
 
+_MOST_MOVES = 1_000_000  # of a random walk, each of which is listed by Python
 _LONGEST_DELAY = 32  # slots; each multiplies the hidden states by the number of levels
 
 
-def buffer(size: int, arrivals: Rule, *, name: str = "queue", served: str = "served") -> Model:
+def buffer(
+    size: int, arrivals: float | dict[int, float], *, name: str = "queue", served: str = "served"
+) -> Model:
     """A queue of 0 to `size` packets: serve, then admit, and drop what does not fit.
 
     `arrivals` is a probability or a distribution of counts. Whoever adds the part declares
@@ -47,22 +50,35 @@ def forward_counter(size: int, *, name: str = "counter") -> Model:
 
 
 def backward_counter(size: int, *, name: str = "counter") -> Model:
-    """A counter of `size` values that stays or goes down, and from 0 is reset uniformly."""
+    """A counter of `size` values that stays or goes down, and from 0 is reset uniformly.
+
+    >>> backward_counter(4).network.states.size
+    4
+    """
     size = whole("size", size, 2)
     return _uniform(name, size, lambda i: {i - 1, i} if i else range(size))
 
 
 def random_walk(size: int, reach: int = 1, *, name: str = "level") -> Model:
-    """A walk on `size` levels that moves to any level within `reach`, each equally likely."""
-    size, reach = (
-        whole("size", size),
-        whole("reach", reach, 1, max(1_000_000 // whole("size", size), 1)),
-    )
+    """A walk on `size` levels that moves to any level within `reach`, each equally likely.
+
+    >>> random_walk(10, reach=2, name="snr").network.states.names
+    ('snr',)
+    """
+    size = whole("size", size)
+    reach = whole("reach", reach, 1, max(_MOST_MOVES // size, 1))
     return _uniform(name, size, lambda i: range(max(i - reach, 0), min(i + reach + 1, size)))
 
 
 def gilbert_elliott(to_bad: float, to_good: float, *, name: str = "channel") -> Model:
-    """A channel that is good (0) or bad (1), with the given chances of switching."""
+    """A channel that is good (0) or bad (1), and keeps that state for a random time.
+
+    In each slot a good channel turns bad with chance `to_bad`, and a bad one turns good with
+    chance `to_good`.
+
+    >>> gilbert_elliott(to_bad=0.1, to_good=0.3).network.states.size
+    2
+    """
     to_bad, to_good = number("to_bad", to_bad, 0, 1), number("to_good", to_good, 0, 1)
     part = Model()
     part.chain(name, [[1 - to_bad, to_bad], [to_good, 1 - to_good]])

@@ -1,12 +1,12 @@
 """`solve` and `evaluate`."""
 
-from wavemdp.core.arguments import PolicyLike
+from wavemdp.core.arguments import PolicyLike, is_average
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.finite import FiniteController
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
-from wavemdp.core.support.errors import ModelError, choose, number, whole
+from wavemdp.core.support.errors import ModelError, number, whole
 from wavemdp.solvers.budgets.constrained import solve_within
 from wavemdp.solvers.budgets.generation import Budgets, read_bounds
 from wavemdp.solvers.criteria.average import Average
@@ -28,14 +28,20 @@ def solve(
 ) -> Solution:
     """The optimal policy and its cost-to-go, with no value off by more than `error_bound`.
 
-    It minimises the discounted sum of costs (discount 1 needs episodes that end), the long-run
-    cost per slot with `criterion="average"`, or the total of `horizon` slots. Those two ignore
-    the model's own discount. `subject_to` maps metrics to upper bounds, or to (lower, upper)
-    pairs; the policy may then randomise.
+    The criterion says what is minimised:
 
-    Under the average criterion the bound is on the gain. By default it is 1e-6, or as near as
-    rounding allows in the model's units; a long-run budget that cannot carry the load adds about
-    2.5%, to hold in a run. A `tol` is absolute: a bound above it raises `ConvergenceError`.
+    - By default, the sum of the costs under `discount`, or under the model's own. A discount of 1
+      needs episodes that end.
+    - With `criterion="average"`, the long-run cost per slot, which is called the gain.
+    - With `horizon=n`, the total of n slots. Like the gain, it ignores the model's own discount.
+
+    `subject_to` maps metrics to upper bounds, or to (lower, upper) pairs. The policy may then
+    randomise.
+
+    It returns a `Solution`. Its `error_bound` is on the values or, in the long run, on the gain. By
+    default that bound is 1e-6, or as near as rounding allows in the model's units. A long-run
+    budget that cannot carry the load adds about 2.5%, so that it holds in a run. If you give `tol`,
+    a bound above that absolute figure raises `ConvergenceError`.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(combine="sum")
@@ -63,7 +69,8 @@ def evaluate(
 ) -> Solution:
     """The cost-to-go of a policy: a `Policy`, a result, an array or a rule. A chain needs none.
 
-    The criteria and `tol` are those of `solve`. A policy that changes with time has its horizon.
+    It returns a `Solution`. `discount`, `criterion`, `horizon` and `tol` are those of `solve`. A
+    policy that changes with time is evaluated over its own horizon.
     The memories of a controller for hidden state become the last state variables of the result.
 
     >>> import wavemdp as wm
@@ -103,7 +110,7 @@ def _per_slot(
     own: float | None, discount: float | None, criterion: str, horizon: int | None
 ) -> Criterion:
     given = None if discount is None else number("discount", discount, 0, 1)
-    if choose("criterion", criterion, {"discounted": False, "average": True}):
+    if is_average(criterion):
         if horizon is not None or given not in (None, 1):
             raise ModelError("The average criterion takes neither a horizon nor a discount.")
         return Average()

@@ -16,7 +16,7 @@ from wavemdp.solvers.criteria.criterion import Criterion
 from wavemdp.solvers.criteria.episodes import EndlessError
 from wavemdp.solvers.exact import fitted_policy
 
-_NOISE = 1e-13  # of the optimal values; what is smaller counts as zero
+_ROUNDING = 1e-13  # of the optimal values; what is smaller counts as zero
 
 
 class _Optimum(NamedTuple):
@@ -34,6 +34,9 @@ def score(
     horizon: int | None = None,
 ) -> Score:
     """How far a policy, given as to `evaluate`, is from the optimum under a criterion.
+
+    `discount`, `criterion` and `horizon` are those of `solve`. It returns a `Score`: the share of
+    states in which the policy takes no optimal action, and its relative extra cost from the start.
 
     >>> import wavemdp as wm
     >>> model = wm.models.multi_access(combine="sum")
@@ -64,8 +67,8 @@ def _optimum(model: Model, criterion: Criterion) -> _Optimum:
     least = q.min(axis=-1, keepdims=True)
     gain = abs(best.start_gain or 0.0)
     scale = largest(least) + gain
-    optimal = q <= least + TIE * min(scale, 1) + _NOISE * (abs(least) + gain)
-    noise = _NOISE * min(scale / criterion.slots, 1)
+    optimal = q <= least + TIE * min(scale, 1) + _ROUNDING * (abs(least) + gain)
+    noise = _ROUNDING * min(scale / criterion.slots, 1)
     return _Optimum(optimal, _cost(criterion, model, best.policy), noise)
 
 

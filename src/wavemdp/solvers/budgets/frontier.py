@@ -16,7 +16,7 @@ from wavemdp.solvers.budgets.master import SLACK
 from wavemdp.solvers.certificate import DEFAULT_AIM, Certificate
 from wavemdp.solvers.exact import checked_tol, chosen_criterion
 
-_NOISE = 1e-14  # of the largest budget or cost on the curve
+_ROUNDING = 1e-14  # of the largest budget or cost on the curve
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +27,11 @@ class Frontier:
     Both are in the units of a solution's metrics. The first corner is the least achievable
     budget, and the last is the optimum with no budget. No policy beats the lines by more than
     `error_bound`.
+
+    >>> import wavemdp as wm
+    >>> curve = wm.frontier(wm.models.multi_access(transmitters=1), "airtime")
+    >>> curve.metric, float(curve.budgets[0]), len(curve.policies) == len(curve.costs)
+    ('airtime', 0.0, True)
     """
 
     metric: str
@@ -38,7 +43,7 @@ class Frontier:
 
     def cost(self, budget: float) -> float:
         """The best cost within a budget."""
-        slack = SLACK * abs(self.budgets[0]) + _NOISE * abs(self.budgets).max()
+        slack = SLACK * abs(self.budgets[0]) + _ROUNDING * abs(self.budgets).max()
         if number("budget", budget) < self.budgets[0] - slack:
             raise ModelError(
                 f"{self.metric} <= {budget:.10g} is infeasible: the least achievable "
@@ -76,8 +81,9 @@ def frontier(
     points: int = 100,
     tol: float | None = None,
 ) -> Frontier:
-    """The least cost for every upper bound on `metric`, under the criteria of `solve`.
+    """The least cost for every upper bound on `metric`, as a curve.
 
+    `discount`, `criterion` and `horizon` are those of `solve`, and the result is a `Frontier`.
     It adds corners where the curve is least certain, until it is within `tol` or has used
     `points` solves. `error_bound` says how close it came.
 
