@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench docs
+.PHONY: demo test bench docs figures
 
 # Plan the paper's network for 100 users, learn it for two, and compare the learners.
 demo: $(VENV)/.installed
@@ -17,6 +17,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy --follow-imports=silent --warn-unused-ignores tests/user_program.py
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python docs/write_api.py --check
 	$(BIN)/mkdocs build --strict
 	$(BIN)/pytest -q -n 2
 
@@ -24,7 +25,11 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.speed
 
 docs: $(VENV)/.installed-dev
+	$(BIN)/python docs/write_api.py
 	$(BIN)/mkdocs build --strict
+
+figures: $(VENV)/.installed
+	$(BIN)/python docs/draw_gallery.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
