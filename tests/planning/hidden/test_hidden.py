@@ -7,7 +7,7 @@ import pytest
 from hidden_models import MIX, access, channel, rate_control, tiger
 
 import wavemdp as wm
-from wavemdp.planning.hidden import delay, grid, planner
+from wavemdp.planning.hidden import delay, grid, parts, planner
 from wavemdp.planning.hidden.pomdp import Pomdp
 
 
@@ -234,3 +234,20 @@ def test_no_time_still_gives_a_policy_and_a_bound():
     result = wm.plan(rate_control(), seconds=0, seed=0)
     assert result.achieved <= -56.904
     assert -56.944 <= result.bound < np.inf
+
+
+def test_a_note_on_a_cap_does_not_prolong_the_simulation(monkeypatch):
+    def waiting(rise, stay):
+        part = channel(rise, stay)
+        part.state("idle", range(4))
+        part.next("idle", lambda idle, sense: 0 if sense else min(idle + 1, 3))
+        return part
+
+    m = wm.Model(rewards=True)
+    m.add(waiting(0.2, 0.8), copies=12)
+    m.limit("sense", at_most=1)
+    monkeypatch.setattr(parts, "_FIRST", 1e7)
+    monkeypatch.setattr(parts, "_ROUNDS", [(8, 1 << 12)])
+    found = wm.plan(m, criterion="average", gap=0.9, seed=0)
+    assert any("last value" in note for note in found.notes)
+    assert len(found.history) == 1

@@ -138,8 +138,8 @@ def _relaxed(
 def _clear(request: Request, found: Simulated, bound: float) -> bool:
     """Whether a longer simulation would tell little more."""
     low, high = found.interval
-    if found.notes or request.met(found.interval, bound):
-        return not found.notes
+    if not found.settled or request.met(found.interval, bound):
+        return found.settled
     hopeful = request.met([low], bound) or request.met([high], bound)
     return high - low <= _SHARP * abs(found.achieved - bound) and not hopeful
 
