@@ -51,6 +51,11 @@ def is_average(criterion: object) -> bool:
     return choose("criterion", criterion, {"discounted": False, "average": True})
 
 
+def criterion_name(discount: float | None) -> str:
+    """How results call a criterion with no horizon. A `discount` of None is the average."""
+    return "average" if discount is None else "total" if discount == 1 else "discounted"
+
+
 def criterion_among(options: Mapping[str, Any], discount: float | None) -> CriterionOptions:
     """The criterion that a method's options ask for."""
     criterion = options.get("criterion", "discounted")

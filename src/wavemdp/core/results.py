@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from wavemdp.core.arguments import criterion_name
 from wavemdp.core.arrays import Dense, StateArray
 from wavemdp.core.language import caps
 from wavemdp.core.language.model import Model
@@ -351,6 +352,13 @@ class Learned(Result):
     """Of a sparse estimate: the number of wavelets in `support`."""
     error = _Detail[float]()
     """Of `approximate`: the `estimation_error` of the approximation."""
+
+    @property
+    def criterion(self) -> str:
+        """One of "discounted", "total" (discount 1), "horizon" and "average", as in a solution."""
+        if self.values.horizon:
+            return "horizon"
+        return criterion_name(None if "gain" in self.details else self.discount)
 
     def act(self, observation: object, time: int | None = None) -> Any:
         """The action for an observation, both in the formats of the environment that was sampled.

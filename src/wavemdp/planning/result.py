@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from wavemdp.core.arguments import criterion_name
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.policy import BasePolicy
 from wavemdp.core.support import storage
@@ -58,9 +59,7 @@ class Plan:
     @property
     def criterion(self) -> str:
         """One of "discounted", "total" (discount 1) and "average"."""
-        if self.discount is None:
-            return "average"
-        return "total" if self.discount == 1 else "discounted"
+        return criterion_name(self.discount)
 
     @property
     def gap(self) -> float:
