@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Exit, Option
 
 from wavemdp.cli.options import literal, pairs, settings, sides
-from wavemdp.core.support.display import aligned
+from wavemdp.core.support.display import in_columns
 from wavemdp.core.support.errors import ModelError
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ def print_summary(summary: "pd.DataFrame", hidden: Sequence[str] = ()) -> None:
             columns[name.removesuffix("_bytes")] = [written(name, row[name]) for row in rows]
     shown = [[name.replace("_", " "), *cells] for name, cells in columns.items() if any(cells)]
     right = [place for place, column in enumerate(shown) if column[0] != "method"]
-    print(*aligned(list(zip(*shown, strict=True)), right), sep="\n")
+    print(*in_columns(list(zip(*shown, strict=True)), right), sep="\n")
 
 
 def _split(text: str) -> list[str]:

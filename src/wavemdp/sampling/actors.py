@@ -10,11 +10,11 @@ from wavemdp.core.factors.tensor import Tensor, distinct_rows
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies.constraints import compile_constraints
-from wavemdp.core.policies.decisions import Decisions, foreign
+from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.policies.finite import FiniteController
 from wavemdp.core.policies.functions import refuse_hidden
 from wavemdp.core.policies.local import LocalPolicy
-from wavemdp.core.policies.policy import Policy, RuleChoices
+from wavemdp.core.policies.policy import Policy, RuleChoices, foreign
 from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support import memory

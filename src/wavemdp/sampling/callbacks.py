@@ -16,8 +16,8 @@ from wavemdp.core.language.distributions import normalised
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
 from wavemdp.core.policies import functions
-from wavemdp.core.policies.constraints import described
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.policies.constraints import in_brief
+from wavemdp.core.support.errors import ModelError, brief
 from wavemdp.sampling.sampler import AGE, STATE
 
 # In a model with few variables, states and actions recur, and their translations are remembered.
@@ -87,7 +87,7 @@ class Callback:
         plain, anything = self._encoder.plain, self._encoder.anything
 
         def failure(problem: object) -> ModelError:
-            return ModelError(f"The policy {problem}, at {described(states, registers[order])}.")
+            return ModelError(f"The policy {problem}, at {in_brief(states, registers[order])}.")
 
         def drive(slots: Iterator[float], count: int, finishing: bool) -> None:
             for _ in range(count):
@@ -103,7 +103,7 @@ class Callback:
                 except ModelError as error:
                     raise failure(error) from None
                 except TypeError:  # something inside it cannot be a value
-                    raise failure(f"returns {result!r:.80}") from None
+                    raise failure(f"returns {brief(result)}") from None
                 if next(slots):
                     return
                 if observe:

@@ -6,14 +6,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from wavemdp.core.arguments import PolicyLike, Seed, generator, is_average, resolve_discount
+from wavemdp.core.arguments import (
+    PolicyLike,
+    Seed,
+    criterion_name,
+    generator,
+    is_average,
+    resolve_discount,
+)
 from wavemdp.core.language import caps
 from wavemdp.core.language.durations import killed
 from wavemdp.core.language.model import Model, as_model
 from wavemdp.core.language.network import Network
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.support import storage
-from wavemdp.core.support.display import aligned, html_table
+from wavemdp.core.support.display import html_table, in_columns
 from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.core.support.files import PathLike
 from wavemdp.sampling import intervals
@@ -86,7 +93,7 @@ class Simulated:
         return f"{self.runs:,} runs of {self.steps:,} slots, {what}"
 
     def __repr__(self) -> str:
-        table = aligned([("", "mean", "95% interval"), *self._rows()], right=[1])
+        table = in_columns([("", "mean", "95% interval"), *self._rows()], right=[1])
         return "\n".join([self._title(), *table, *self.notes])
 
     def _repr_html_(self) -> str:
@@ -161,7 +168,7 @@ def monte_carlo(
         ends[0],
         dict(zip(names, mean[1:], strict=True)),
         dict(zip(names, ends[1:], strict=True)),
-        "average" if discount is None else "total" if discount == 1 else "discounted",
+        criterion_name(discount),
         discount,
         runs,
         steps,

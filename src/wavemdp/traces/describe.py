@@ -5,7 +5,7 @@ from typing import Unpack
 
 import numpy as np
 
-from wavemdp.core.support.display import aligned
+from wavemdp.core.support.display import in_columns
 from wavemdp.traces.reading.arrange import read_runs
 from wavemdp.traces.reading.clock import time_columns
 from wavemdp.traces.reading.measurements import Measurements
@@ -58,7 +58,7 @@ class TraceSummary:
         head = ["column", "kind", "missing", "placeholders", "unreadable", "distinct", "values"]
         runs = timing(self.time, self.step, self.unit, self.gaps, self.runs)
         longest = f" Longest gap: {self.longest_gap:,.10g} {self.unit}".rstrip() + "."
-        table = aligned([head, *(column.cells() for column in self.columns)])
+        table = in_columns([head, *(column.cells() for column in self.columns)])
         files = f" in {self.files:,} files" * (self.files > 1)
         rows = f"Rows: {self.rows:,}{files}.{skipping(self.skipped)}"
         return "\n".join([*table, rows, runs + longest * bool(self.gaps), *self.notes])

@@ -17,7 +17,7 @@ from wavemdp.core.policies.local import LocalPolicy
 from wavemdp.core.policies.policy import BasePolicy, Policy
 from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.policies.scores import ScorePolicy
-from wavemdp.core.support.display import aligned
+from wavemdp.core.support.display import in_columns
 from wavemdp.core.support.errors import ModelError, choose, instance
 from wavemdp.sampling.actors import Fitted, fit_policy
 from wavemdp.solvers.exact import evaluate
@@ -67,7 +67,7 @@ class Replay:
             table = [list(column) for column in zip(*table, strict=True)]
         kind = {True: ", held out", False: ", which the fit has seen", None: ""}[self.held_out]
         title = f"Means per slot over {self.slots:,} slots{kind}"
-        return "\n".join([title, *aligned(table), *self.notes])
+        return "\n".join([title, *in_columns(table), *self.notes])
 
 
 def replay(

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TAIL = 1e-13  # of the packets; when fewer still wait, the distribution ends
-_NOISE = 1e-11  # packets per slot; fewer are the rounding of the long-run shares
+_LEAST_RATE = 1e-11  # packets per slot; fewer are the rounding of the long-run shares
 # Multiplications, with `_SLOT_WORK` more for each slot. This many take up to about a minute.
 _MOST_WORK, _SLOT_WORK = 1e11, 40_000
 _ENTRY_WORK = 20  # what visiting a transition costs, beside its multiplications
@@ -128,7 +128,7 @@ def delay(
             f"{queue} goes from {before[row]} to {after[row]} in a slot with {offered[row]} "
             f"arrivals and {served[row]} departures. They must count all that joins and leaves it."
         )
-    if (rate := float(slot.weights @ joined)) < _NOISE:
+    if (rate := float(slot.weights @ joined)) < _LEAST_RATE:
         raise ModelError(f"In the long run no packet joins {queue}, so there is no delay to give.")
 
     reached = network.states.index(np.column_stack([slot.columns[key] for key in nexts]))

@@ -86,8 +86,7 @@ def _choices_by_slot(policy: Policy) -> Iterator[np.ndarray]:
     if not policy.schedule:
         return itertools.repeat(policy.choices.full())
     phases = [choices.full() for choices, _ in policy.schedule]
-    ends = np.cumsum([length for _, length in policy.schedule])
-    return (phases[ends.searchsorted(slot % ends[-1], "right")] for slot in itertools.count())
+    return (phases[policy.phase(slot)] for slot in itertools.count())
 
 
 def frame(network: Network, policy: Policy, values: StateArray, time: int) -> pd.DataFrame:

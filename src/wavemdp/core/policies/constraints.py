@@ -69,8 +69,8 @@ def breach(
     for allow in allow_rules:
         if not allow.at(columns):
             return ModelError(
-                f"The policy takes {described(actions, action, allow.axes)} at "
-                f"{described(states, state, allow.axes)}, where that is not allowed."
+                f"The policy takes {in_brief(actions, action, allow.axes)} at "
+                f"{in_brief(states, state, allow.axes)}, where that is not allowed."
             )
     limit = next(each for each in limits if not each.holds(columns))
     amounts = [float(term.at(columns)) for term in limit.terms]
@@ -82,11 +82,11 @@ def breach(
     )
     return ModelError(
         f"{limit.label} is {side}, and the policy uses {sum(amounts):.6g}: it takes "
-        f"{described(actions, action, used)} at {described(states, state, used)}."
+        f"{in_brief(actions, action, used)} at {in_brief(states, state, used)}."
     )
 
 
-def described(space: Space, multi_index: np.ndarray, relevant: Iterable[str] = ()) -> str:
+def in_brief(space: Space, multi_index: np.ndarray, relevant: Iterable[str] = ()) -> str:
     """A state or an action for a message. Of a large one, the `relevant` variables come first."""
     if len(space.names) <= _MOST_SHOWN:
         return space.describe(multi_index)

@@ -16,7 +16,7 @@ from wavemdp.core.language.space import Space
 from wavemdp.core.policies import functions
 from wavemdp.core.policies.constraints import breach
 from wavemdp.core.policies.local import LocalPolicy
-from wavemdp.core.policies.policy import BasePolicy, Policy, RuleChoices
+from wavemdp.core.policies.policy import BasePolicy, Policy, RuleChoices, foreign
 from wavemdp.core.policies.priorities import Priority
 from wavemdp.core.policies.scores import ScorePolicy
 from wavemdp.core.support import memory
@@ -233,11 +233,3 @@ class Decisions:
         limits = limits_of(self.actions)
         allow_rules = self.network.allow_rules if self.network else self.allowed
         return breach(self.states, self.actions, allow_rules, limits, state, action)
-
-
-def foreign(policy: BasePolicy, states: Space, actions: Space) -> ModelError:
-    """The error for a policy whose variables are not the model's."""
-    return ModelError(
-        f"The policy belongs to another model. It maps {policy.states} to {policy.actions}, and "
-        f"this model has {states} and {actions}."
-    )

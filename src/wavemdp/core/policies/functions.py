@@ -10,7 +10,7 @@ from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language import rules
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.space import Space
-from wavemdp.core.support.errors import ModelError
+from wavemdp.core.support.errors import ModelError, brief
 
 LABEL = "The policy"
 
@@ -78,14 +78,14 @@ class ActionReader:
         values = (action,) if len(names) == 1 else action
         if not isinstance(values, tuple) or len(values) != len(names):
             wanted = names if len(names) <= 8 else f"the {len(names):,} action variables"
-            raise ModelError(f"returns {action!r:.80}, and needs one value each for {wanted}")
+            raise ModelError(f"returns {brief(action)}, and needs one value each for {wanted}")
         try:
             return list(map(dict.__getitem__, self._positions, values))
         except (KeyError, TypeError):
             try:
                 return list(map(self._actions.position, names, values))  # it names the wrong one
             except ModelError as error:
-                raise ModelError(f"returns {action!r:.80}: {str(error).rstrip('.')}") from None
+                raise ModelError(f"returns {brief(action)}: {str(error).rstrip('.')}") from None
 
 
 def valid_example(states: Space, holds: Tensor) -> tuple[np.ndarray, dict[str, int]] | None:

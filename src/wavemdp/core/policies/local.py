@@ -15,7 +15,7 @@ from wavemdp.core.factors.tensor import Tensor, combine
 from wavemdp.core.language.limits import MOST_ACTIONS
 from wavemdp.core.language.network import Network
 from wavemdp.core.language.space import Space
-from wavemdp.core.policies.policy import BasePolicy, Policy
+from wavemdp.core.policies.policy import BasePolicy, Policy, foreign
 from wavemdp.core.policies.thresholds import Thresholds, describe
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import ModelError, choose
@@ -94,10 +94,7 @@ class LocalPolicy(BasePolicy):
         visible = Space(network.visible)
         named = (self.space.names, self.actions.names) == (visible.names, network.actions.names)
         if not (named and visible.matches(self.space) and network.actions.matches(self.actions)):
-            raise ModelError(
-                f"The policy belongs to another model. It maps {self.space} to {self.actions}, and "
-                f"this model has {visible} and {network.actions}."
-            )
+            raise foreign(self, visible, network.actions)
         self.verify()
         return self
 

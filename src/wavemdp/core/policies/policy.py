@@ -105,6 +105,14 @@ class Controller:
             self.time = 0
 
 
+def foreign(policy: BasePolicy, states: Space, actions: Space) -> ModelError:
+    """The error for a policy whose variables are not the model's."""
+    return ModelError(
+        f"The policy belongs to another model. It maps {policy.states} to {policy.actions}, and "
+        f"this model has {states} and {actions}."
+    )
+
+
 def action_value(actions: Space, multi_index: np.ndarray) -> Any:
     """An action as users see it: its value, or a dict of values for several variables."""
     values = actions.decode(multi_index)
@@ -158,9 +166,13 @@ class Policy(BasePolicy):
     def draw(self, state: np.ndarray, rng: np.random.Generator, time: int = 0) -> np.ndarray:
         if not self.schedule:
             return super().draw(state, rng, time)
-        ends = np.cumsum([length for _, length in self.schedule])
-        choices, _ = self.schedule[ends.searchsorted(time % ends[-1], "right")]
+        choices, _ = self.schedule[self.phase(time)]
         return self.actions.multi_indices(choices.at(state[None])[0])
+
+    def phase(self, time: int) -> int:
+        """The phase of the `schedule` in the slot `time`, counted from the start of the run."""
+        ends = np.cumsum([length for _, length in self.schedule])
+        return int(ends.searchsorted(time % ends[-1], "right"))
 
     def verify(self) -> None:
         """Check the tables and the schedule, since kernels follow them without looking."""

@@ -9,10 +9,10 @@ from numbers import Integral, Real
 from wavemdp.core.support.errors import count
 
 
-def aligned(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
+def in_columns(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
     """The lines of a table. Columns whose numbers are in `right` are flush right.
 
-    >>> aligned([["a", "b"], ["long", "10"]], right=[1])
+    >>> in_columns([["a", "b"], ["long", "10"]], right=[1])
     ['a      b', 'long  10']
     """
     columns = []

@@ -19,7 +19,7 @@ from wavemdp.planning.coupled.arms import Arm, Split
 from wavemdp.planning.coupled.batches import Batch
 from wavemdp.planning.coupled.prices import Optimum, Search
 
-_NOISE = 1e-11  # of a state's Q-values; a smaller gain is rounding
+_ROUNDING = 1e-11  # of a state's Q-values; a smaller gain is rounding
 # Under budgets, parts follow the policies of the relaxation's mixture, which tie at its prices.
 # Each part's prices move by this share towards those at which its policy was found.
 _SHIFT = 0.05
@@ -122,7 +122,7 @@ class Schedulers:
         q, price = (batch.by_totals(each)[..., usual] for each in (_finite(q), price))
         rest = self._rest(batch)
         gain, price = np.take_along_axis(q, rest, 2) - q, price - np.take_along_axis(price, rest, 2)
-        gain[abs(gain) < _NOISE * abs(q)] = 0
+        gain[abs(gain) < _ROUNDING * abs(q)] = 0
         if style.charge is None:
             gain = _slopes(gain, price, self._largest_charge)
         elif style.charge:  # ranked by what is left, yet still taken whenever there is room

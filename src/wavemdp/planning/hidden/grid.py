@@ -62,7 +62,7 @@ class Grid:
                 builder.allow(Tensor(axes, allowed))
 
 
-class _Cells:
+class _Triangulation:
     """The Freudenthal triangulation of the beliefs whose entries are multiples of 1 / `divisions`.
 
     A point is held as the falling whole numbers v[i] = divisions * sum(belief[i + 1 :]), and
@@ -99,7 +99,7 @@ def reachable_grid(pomdp: Pomdp, divisions: int, most: int = _MOST_ENTRIES) -> G
     hidden, actions = pomdp.hidden, pomdp.actions
     if math.comb(divisions + hidden, hidden - 1) * pomdp.size >= 1 << 62:
         return None
-    cells, numbers = _Cells(hidden, divisions), dict[int, int]()
+    cells, numbers = _Triangulation(hidden, divisions), dict[int, int]()
     signals, rows = pomdp.openings, np.full(len(pomdp.openings), -1)
     beliefs = np.eye(1, hidden).repeat(len(signals), axis=0)
     moves, nearest, listed = [], [], 0

@@ -209,8 +209,8 @@ class Pomdp:
             (place * len(seen)).repeat(counts) + showing[outcomes], len(choices) * len(seen)
         )
         self.choice, seen = choices[keys // len(seen)], seen[keys % len(seen)]
-        cells = (now * hidden).repeat(counts) + coming[outcomes]
-        self._share_matrices(signals, cells, block.conditionals.probabilities[entries])
+        positions = (now * hidden).repeat(counts) + coming[outcomes]
+        self._share_matrices(signals, positions, block.conditionals.probabilities[entries])
         self.told = np.flatnonzero(seen[:, -1] == 0)  # no memory moves when the episode ends
         self.target = np.full(len(seen), self.size - 1)
         self.target[self.told] = self.visible.index(seen[self.told, len(network.observed) : -1])
@@ -220,22 +220,24 @@ class Pomdp:
         reads = *self.visible.names, *network.actions.names, *shown
         self.reads = {name: len(network.declared.values(name)) for name in reads}
 
-    def _share_matrices(self, signals: np.ndarray, cells: np.ndarray, chances: np.ndarray) -> None:
+    def _share_matrices(
+        self, signals: np.ndarray, positions: np.ndarray, chances: np.ndarray
+    ) -> None:
         """Set `scale`, `kind` and `matrices`, from the entries of every signal's matrix."""
         area = self.hidden**2
         self.scale = np.bincount(signals, chances) / self.hidden
         chances = chances / self.scale[signals]
         # Equal matrices have equal sums under random weights. The entries then confirm a match.
-        marks = np.bincount(signals, chances * np.random.default_rng(0).random(area)[cells])
+        marks = np.bincount(signals, chances * np.random.default_rng(0).random(area)[positions])
         _, firsts, kinds = np.unique(marks.round(10), return_index=True, return_inverse=True)
         if len(firsts) * area > _MOST_ENTRIES:
             raise ModelError(_TOO_MANY_ENTRIES)
         examples, every = firsts[kinds], np.arange(len(marks))
-        flat = kinds[signals] * area + cells
+        flat = kinds[signals] * area + positions
         tried = np.bincount(flat, chances * (examples == every)[signals], len(firsts) * area)
         differs = np.bincount(signals, abs(tried[flat] - chances) > SAME * chances) > 0
         used, self.kind = np.unique(np.where(differs, every, examples), return_inverse=True)
-        flat, own = self.kind[signals] * area + cells, np.isin(every, used)[signals]
+        flat, own = self.kind[signals] * area + positions, np.isin(every, used)[signals]
         matrices = np.bincount(flat, chances * own, len(used) * area)
         self.matrices = matrices.reshape(-1, self.hidden, self.hidden)
 

@@ -11,7 +11,7 @@ from wavemdp.planning.indices.tableau import ArmMatrices, SeveralClassesError
 
 _RATIO = 8  # of one value of 1 - discount to the next
 _LEAKS = float(_RATIO) ** -np.arange(3, 12)  # 1 - discount, from 2e-3 to 1e-10
-_SETTLED = 1e-9  # the relative error of a limit at which no larger discount is tried
+_TOLERANCE = 1e-9  # the relative error of a limit at which no larger discount is tried
 _DIVERGES = 0.01  # how nearly an infinite index must grow as 1 / (1 - discount)
 
 
@@ -94,6 +94,6 @@ def _vanishing_discount(arm: ArmMatrices) -> Crossings:
                 best[0, infinite] = np.copysign(np.inf, found.prices[infinite])
                 best[1, infinite], errors[infinite] = row[-1][1, infinite], error[infinite]
         earlier = row
-        if (errors < np.where(np.isinf(best[0]), _SETTLED**0.5, _SETTLED)).all():
+        if (errors < np.where(np.isinf(best[0]), _TOLERANCE**0.5, _TOLERANCE)).all():
             break
     return Crossings(best[0], best[1], errors, found.path)

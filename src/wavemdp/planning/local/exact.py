@@ -20,10 +20,10 @@ from wavemdp.solvers.criteria.criterion import Criterion
 MOST_PAIRS = 400_000  # of states and joint actions; a descent on this many takes some seconds
 _WORK, _MOST_STARTS, _MOST_STEPS = 1_000_000, 12, 80  # the work is in pairs times starts
 _SHAKE = 1.5  # the standard deviation of a random start's logits
-_PATIENCE, _STILL = 5, 1e-8  # a descent ends when so many costs in a row agree to this share
+_PATIENCE, _TOLERANCE = 5, 1e-8  # a descent ends when so many costs in a row agree to this share
 _REPEATS, _SAME = 4, 1e-5  # and the search, when so many descents have ended at the best cost
-_ROUNDINGS = 0.1, 0.01, 1e-4  # of the likeliest action; rarer ones go, if that costs nothing
-_NOISE = 1e-9  # of a figure; a smaller difference has no sign
+_CUT_OFFS = 0.1, 0.01, 1e-4  # of the likeliest action; rarer ones go, if that costs nothing
+_ROUNDING = 1e-9  # of a figure; a smaller difference has no sign
 
 
 def evaluated(model: Model, criterion: Criterion, policy: LocalPolicy) -> Solution:
@@ -64,15 +64,15 @@ def search(critic: "Critic", request: Request, bound: float) -> LocalPolicy:
         progress.report("Improving the nodes' choices", start + 1, _MOST_STARTS)
         if done() or sum(end - least <= _SAME * abs(least) for end in ends) >= _REPEATS:
             break
-    for floor in _ROUNDINGS:  # a chance that was on its way to zero
-        if critic.judge(plain := rounded(best, floor))[0] <= least + _STILL * abs(least):
+    for floor in _CUT_OFFS:  # a chance that was on its way to zero
+        if critic.judge(plain := rounded(best, floor))[0] <= least + _TOLERANCE * abs(least):
             return nodes.policy(plain)
     return nodes.policy(best)
 
 
 def _stalled(costs: list[float]) -> bool:
     latest = costs[-_PATIENCE:]
-    return len(latest) == _PATIENCE and max(latest) - min(latest) <= _STILL * abs(latest[-1])
+    return len(latest) == _PATIENCE and max(latest) - min(latest) <= _TOLERANCE * abs(latest[-1])
 
 
 class Critic:
@@ -92,7 +92,7 @@ class Critic:
         cost, occupancy, q = self._in_the_long_run(joint) if long else self._from_the_start(table)
         q = np.where(joint > 0, q, 0.0)
         q -= (joint * q).sum(axis=1, keepdims=True)
-        weights, noise = occupancy.clip(0)[:, None] * joint, _NOISE * abs(q[joint > 0]).max()
+        weights, noise = occupancy.clip(0)[:, None] * joint, _ROUNDING * abs(q[joint > 0]).max()
         signs = []
         for group, views, taken in zip(self.nodes.groups, self._views, self._taken, strict=True):
             sums = np.zeros((2, group.allowed.size))

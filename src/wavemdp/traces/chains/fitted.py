@@ -8,7 +8,7 @@ from wavemdp.core.factors.tables import Table
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.model import Model
-from wavemdp.core.support.display import aligned
+from wavemdp.core.support.display import in_columns
 from wavemdp.core.support.errors import DataError
 from wavemdp.core.support.storage import saved
 from wavemdp.traces.chains.evidence import Check, intervals
@@ -188,7 +188,7 @@ class FittedChain(Model):
         hidden = np.count_nonzero(self.counts) - MOST_SHOWN
         lines = [
             f"Chain {self.name!r} from {self.counts.sum():,} steps of {origin.column!r}",
-            *aligned(table),
+            *in_columns(table),
             f"... and {hidden:,} more" if hidden > 0 else "",
             *self.reading_lines(),
             str(self.held_out or ""),
@@ -222,7 +222,7 @@ class FittedChain(Model):
             table.append([user, f"{counts.sum():,}", shares])
         hidden = len(self.users) - MOST_USERS_SHOWN
         return [
-            *aligned(table),
+            *in_columns(table),
             f"... and {hidden:,} more" if hidden > 0 else "",
             "The pooled chain above fits none of them. Pick one with --where, or give each its "
             "own chain with m.add(chain.unlike_parts()).",

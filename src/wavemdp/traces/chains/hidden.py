@@ -8,7 +8,7 @@ import numpy as np
 from wavemdp.core.language import rules
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.model import Model
-from wavemdp.core.support.display import aligned
+from wavemdp.core.support.display import in_columns
 from wavemdp.core.support.storage import saved
 from wavemdp.traces.chains.evidence import THIN, Check, difference
 from wavemdp.traces.chains.fitted import FittedChain, MeasuredTable, Origin
@@ -129,7 +129,7 @@ class FittedHiddenChain(Model):
         lines = [
             f"Hidden chain {self.name!r} from {self.plain.counts.sum():,} steps of "
             f"{self.origin.column!r}, which is the event {self.event_name!r}",
-            *aligned(table),
+            *in_columns(table),
             f"... and {more:,} more levels" * (more > 0),
             *self.plain.reading_lines(),
             str(self.held_out or ""),
