@@ -1,7 +1,6 @@
 """Arrays over states that are computed on demand."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from wavemdp.core.language.space import Space
+from wavemdp.core.language.space import Space, bare
 from wavemdp.core.support import memory
 from wavemdp.core.support.errors import ModelError, whole
 from wavemdp.core.support.storage import saved
@@ -25,8 +24,8 @@ def copies_of(space: Space) -> dict[str, list[str]]:
     """The numbered variables of a space by their bare name: `age` for `age_0`, `age_1`, ..."""
     found: dict[str, list[str]] = {}
     for name in space.names:
-        if (bare := re.sub(r"(_\d+)+$", "", name)) not in space.variables:
-            found.setdefault(bare, []).append(name)
+        if (stem := bare(name)) not in space.variables:
+            found.setdefault(stem, []).append(name)
     return found
 
 
@@ -98,7 +97,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
             picks = list(zip(self.states.axes, map(np.take, used, spots), strict=True))
             chances = math.prod(distributions[axis.name][ranks] for axis, ranks in picks)
             total += float(
-                chances @ self.at(np.hstack([axis.rows[ranks] for axis, ranks in picks]))
+                chances @ self.at(np.hstack([axis.members[ranks] for axis, ranks in picks]))
             )
         return total
 
@@ -135,7 +134,7 @@ class StateArray(NDArrayOperatorsMixin, ABC):
         return f"<array of shape {self.shape}, built by np.asarray>"
 
     def _sample(self) -> np.ndarray:
-        first = [index for axis in self.states.axes for index in axis.rows[0]]
+        first = [index for axis in self.states.axes for index in axis.members[0]]
         return self.at(np.array([first]))
 
     def _require(self, size: int) -> None:

@@ -206,7 +206,7 @@ class Solution(Result):
         shares = self.stationary.reshape(tuple(states.shape.values()))
         for place, axis in enumerate(states.axes):
             own = shares.sum(axis=tuple(i for i in range(shares.ndim) if i != place))
-            for position, column in zip(axis.positions, axis.rows.T, strict=True):
+            for position, column in zip(axis.positions, axis.members.T, strict=True):
                 last = column == states.sizes[position] - 1
                 found[states.names[position]] = float(own[last].sum())
         return found

@@ -87,7 +87,7 @@ def sorted_values(result: Learned, *, ax: Axes | None = None) -> Figure:
         multi_indices = space.multi_indices()
     else:
         rng = np.random.default_rng(0)
-        multi_indices = np.hstack([rng.choice(axis.rows, most) for axis in space.axes])
+        multi_indices = np.hstack([rng.choice(axis.members, most) for axis in space.axes])
     figure, ax = axes(ax)
     ax.plot(np.linspace(0, 1, len(multi_indices)), np.sort(result.values.at(multi_indices)))
     ax.set(xlabel="Share of states", ylabel="Estimated cost-to-go")

@@ -183,7 +183,7 @@ def _sample(states: Space, held: Mapping[int, int], rng: np.random.Generator) ->
     """Valid states with the held values: the first one, and then random ones."""
     columns = []
     for axis in states.axes:
-        rows = axis.rows
+        rows = axis.members
         for column, place in enumerate(axis.positions):
             rows = rows[rows[:, column] == held[place]] if place in held else rows
         if not len(rows):

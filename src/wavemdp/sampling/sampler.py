@@ -64,7 +64,7 @@ def _compile(network: Network, anywhere: bool, metrics: Sequence[str]) -> Sample
     digits, first = [], 0
     for axis in space.axes:
         digits += [(space.sizes[position], 0, 0) for position in axis.positions[:-1]]
-        digits.append((axis.ranks.shape[-1], len(axis.rows), first))
+        digits.append((axis.ranks.shape[-1], len(axis.members), first))
         first += axis.ranks.size
     actions = network.actions
     return Sampler(
@@ -127,12 +127,12 @@ def start_blocks(network: Network, anywhere: bool) -> list[Block]:
     runs: list[tuple[tuple[str, ...], np.ndarray, np.ndarray]]  # names, values, chances
     runs = [((), np.empty((1, 0), np.int64), np.ones(1))]
     for axis in space.axes:
-        chances = np.ones(len(axis.rows)) if anywhere else network.start[axis.name]
+        chances = np.ones(len(axis.members)) if anywhere else network.start[axis.name]
         names, (used,) = space.names[axis.positions.start : axis.positions.stop], chances.nonzero()
         if len(used) == 1:
-            fixed.update(zip(names, axis.rows[used[0]].tolist(), strict=True))
+            fixed.update(zip(names, axis.members[used[0]].tolist(), strict=True))
             continue
-        rows, chances = axis.rows[used], chances[used] / chances.sum()
+        rows, chances = axis.members[used], chances[used] / chances.sum()
         if len(runs[-1][1]) * len(rows) <= _MOST_ENTRIES:
             old_names, old_rows, old_chances = runs.pop()
             old, new = np.divmod(np.arange(len(old_rows) * len(rows)), len(rows))

@@ -242,7 +242,7 @@ class Declarations:
         if clashes := clashes or [name for name in measures if name in self.measures]:
             raise ModelError(f"The name {clashes[0]!r} is declared twice.")
 
-    def bound(self) -> "Declarations":
+    def with_inputs_bound(self) -> "Declarations":
         """These declarations, where each input that has a source is a table that reads it."""
         if not self.inputs:
             return self

@@ -17,7 +17,8 @@ def include(
 
     Learners share samples among `pooled` parts. A clash of names changes nothing.
     """
-    added, bound = Declarations(), {id(each): each.bound() for each in dict.fromkeys(members)}
+    added = Declarations()
+    bound = {id(each): each.with_inputs_bound() for each in dict.fromkeys(members)}
     local_names = {key: each.names() for key, each in bound.items()}
     serial = len(whole.tables) + len(whole.inputs)  # differs for each call that adds any
     groups: dict[str, list[str]] = {}

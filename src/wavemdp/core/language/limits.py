@@ -120,7 +120,7 @@ class ActionSpace(Space):
                 axes.append(Axis(self._axis_name(positions), positions, rows, np.empty(0)))
             else:
                 axes.append(self._axis(positions, []))
-            if (size := size * len(axes[-1].rows)) > MOST_ACTIONS:
+            if (size := size * len(axes[-1].members)) > MOST_ACTIONS:
                 raise TooManyActionsError
         return tuple(axes)
 
@@ -132,7 +132,7 @@ class ActionSpace(Space):
             if axis.name in self.variables:
                 ranks[axis.name] = given[..., 0]
             else:
-                listed, wanted = self._sorted_rows[axis.name], sortable(given)
+                listed, wanted = self._sorted_members[axis.name], sortable(given)
                 places = np.minimum(listed.searchsorted(wanted), len(listed) - 1)
                 ranks[axis.name] = np.where(listed[places] == wanted, places, -1)
         return ranks
@@ -144,8 +144,8 @@ class ActionSpace(Space):
                 raise ModelError(f"{limit.label} forbids {self.describe(multi_index)}.")
 
     @cached_property
-    def _sorted_rows(self) -> dict[str, np.ndarray]:
-        return {axis.name: sortable(axis.rows) for axis in self.axes}
+    def _sorted_members(self) -> dict[str, np.ndarray]:
+        return {axis.name: sortable(axis.members) for axis in self.axes}
 
     def _best_case(self, limit: Constraint) -> list[tuple[Tensor, Tensor]]:
         """The least and the most of each term over all states, as tensors over actions."""

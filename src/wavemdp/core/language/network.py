@@ -36,7 +36,7 @@ class Network:
     """
 
     def __init__(self, declared: Declarations, sign: float) -> None:
-        self.declared = declared = declared.bound()
+        self.declared = declared = declared.with_inputs_bound()
         self.sign = sign  # -1 when the costs are rewards
         _check_complete(declared)
         self.nodes = _in_order({**declared.tables, **declared.totals, **_any_stop(declared)})
@@ -233,18 +233,18 @@ class Network:
         """The start distribution on one axis. A variable not set takes its first valid value."""
         names = self.states.names[axis.positions.start : axis.positions.stop]
         given = [i for i, name in enumerate(names) if name in self.declared.start]
-        weights = np.zeros(len(axis.rows))
+        weights = np.zeros(len(axis.members))
         if not given:
             weights[0] = 1
         elif len(given) == len(names):
             weights[:] = 1
         else:
-            weights[np.unique(axis.rows[:, given], axis=0, return_index=True)[1]] = 1
+            weights[np.unique(axis.members[:, given], axis=0, return_index=True)[1]] = 1
         for column in given:
             start = self.declared.start[names[column]]
             marginal = np.zeros(axis.ranks.shape[column])
             marginal[list(start)] = list(start.values())
-            weights *= marginal[axis.rows[:, column]]
+            weights *= marginal[axis.members[:, column]]
         if given and not math.isclose(weights.sum(), 1):
             raise ModelError(f"The start gives {', '.join(names)} values that are not valid.")
         return weights

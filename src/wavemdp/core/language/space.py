@@ -25,8 +25,8 @@ class Axis(NamedTuple):
 
     name: str
     positions: range  # of its variables in the space
-    rows: np.ndarray  # (combinations, variables) value indices
-    # Indexed by the variables' value indices: the number of that row, or -1 if there is none. It
+    members: np.ndarray  # the valid combinations, as (members, variables) value indices
+    # Indexed by the variables' value indices: the number of that member, or -1 if there is none. It
     # is empty on an axis that limits tie together, where it would be far too large.
     ranks: np.ndarray
 
@@ -88,7 +88,7 @@ class Space:
     @cached_property
     def shape(self) -> dict[str, int]:
         """The size of each axis. The space is their product."""
-        return {axis.name: len(axis.rows) for axis in self.axes}
+        return {axis.name: len(axis.members) for axis in self.axes}
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -140,7 +140,7 @@ class Space:
     def columns(self) -> dict[str, Tensor]:
         """For `Tensor.take`: each variable that is tied to others, read off its axis."""
         return {
-            self.names[position]: Tensor((axis.name,), axis.rows[:, column])
+            self.names[position]: Tensor((axis.name,), axis.members[:, column])
             for axis in self.axes
             if axis.name not in self.variables
             for column, position in enumerate(axis.positions)
@@ -174,8 +174,8 @@ class Space:
         rest = np.asarray(flat, np.int64)
         result = np.empty((*rest.shape, len(self.names)), np.int64)
         for axis in reversed(self.axes):
-            rest, rank = np.divmod(rest, len(axis.rows))
-            result[..., axis.positions.start : axis.positions.stop] = axis.rows[rank]
+            rest, rank = np.divmod(rest, len(axis.members))
+            result[..., axis.positions.start : axis.positions.stop] = axis.members[rank]
         return result
 
     @property

@@ -135,4 +135,4 @@ def _distribution(block: Block, axis: Axis, names: list[str]) -> np.ndarray:
     outcomes = block.outcomes[block.conditionals.outcomes[entries]]
     columns = dict(zip(map(shown, block.names), outcomes.T, strict=True))
     ranks = axis.ranks[tuple(columns[NEXT + name] for name in names)]
-    return np.bincount(ranks, block.conditionals.probabilities[entries], len(axis.rows))
+    return np.bincount(ranks, block.conditionals.probabilities[entries], len(axis.members))

@@ -193,7 +193,7 @@ def _next_states(blocks: list[Block], dynamics: Dynamics) -> np.ndarray:
     offsets, stride = [], dynamics.size
     for axis in space.axes:
         if axis.name in dynamics.stored_axes:
-            stride //= len(axis.rows)
+            stride //= len(axis.members)
             names = tuple(NEXT + space.names[position] for position in axis.positions)
             # No allowed action enters an invalid state, so any stand-in will do for those.
             offset = (np.maximum(axis.ranks, 0) * stride).astype(np.int32)

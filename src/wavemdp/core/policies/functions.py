@@ -95,7 +95,7 @@ def valid_example(states: Space, holds: Tensor) -> tuple[np.ndarray, dict[str, i
         return None
     spot = map(int, np.unravel_index(holds.data.argmax(), holds.data.shape))
     ranks = dict(zip(holds.axes, spot, strict=True))
-    return np.concatenate([axis.rows[ranks.pop(axis.name, 0)] for axis in states.axes]), ranks
+    return np.concatenate([axis.members[ranks.pop(axis.name, 0)] for axis in states.axes]), ranks
 
 
 def refuse_faults(table: Table, states: Space, actions: Space) -> None:

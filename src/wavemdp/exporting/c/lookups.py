@@ -68,12 +68,12 @@ def write_lookup(
         place = f"(uint32_t){first}"
         for argument, position in zip(others, axis.positions[1:], strict=True):
             place = f"({place} * {space.sizes[position]}u + (uint32_t){argument})"
-        if len(axis.rows) < axis.ranks.size:  # the first argument then holds the rank on the axis
+        if len(axis.members) < axis.ranks.size:  # the first argument then holds the rank
             rank = writer.array("ranks", axis.ranks + 1).format("entry")
             body += [f"entry = {place};", f"{first} = (int32_t){rank} - 1;"]
             body.append(f"if ({first} < 0) return -1;")
             place = f"(uint32_t){first}"
-        digits.append(Digit(place, len(axis.rows)))
+        digits.append(Digit(place, len(axis.members)))
     choices = np.asarray(policy.choices)
     if policy.randomised:
         parameters.append("uint32_t draw")
@@ -130,8 +130,8 @@ def _write_actions(writer: Writer, actions: Space, lookup: str) -> list[str]:
     """
     stride, functions = actions.size, []
     for axis in actions.axes:
-        stride //= len(axis.rows)
-        for position, column in zip(axis.positions, axis.rows.T, strict=True):
+        stride //= len(axis.members)
+        for position, column in zip(axis.positions, axis.members.T, strict=True):
             values = actions.variables[variable := actions.names[position]]
             writer.constants(variable, values)
             functions.append(writer.name("action", variable))

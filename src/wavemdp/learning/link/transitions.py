@@ -59,7 +59,7 @@ def split(structure: Structure) -> list[Component]:
         scopes.append((*states.names, *actions.names))
 
     def axes_in(space: Space, names: set[str]) -> dict[str, int]:
-        return {a.name: len(a.rows) for a in space.axes if _variables(space, a)[0] in names}
+        return {a.name: len(a.members) for a in space.axes if _variables(space, a)[0] in names}
 
     groups = linked(dict(enumerate(scopes)))
     names = [{name for place in group for name in scopes[place]} for group in groups]

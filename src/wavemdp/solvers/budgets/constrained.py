@@ -24,7 +24,7 @@ from wavemdp.solvers.chains.long_run import long_run
 from wavemdp.solvers.chains.occupancy import Occupancy, opening
 from wavemdp.solvers.criteria.criterion import Criterion
 
-_KEPT = 1e-7  # of a bound; a metric that exceeds it by less, from rounding, keeps it
+_TOLERANCE = 1e-7  # of a bound; a metric that exceeds it by less, from rounding, keeps it
 _NEVER_MEET = 1e-4  # a smaller overlap makes a blend whose long run is not worth finding
 _NEGLIGIBLE = 0.1  # of the extra cost that switching may add
 _MARGIN = 4 * EXTRA_COST  # of the cost; a regime that is this much worse is soon left
@@ -55,7 +55,7 @@ def solve_within(
 
     def distance(cost: float, metrics: np.ndarray) -> float:
         over = np.maximum(metrics - problem.limits, 0)
-        if (over > _KEPT).any():
+        if (over > _TOLERANCE).any():
             return math.inf
         return criterion.slots * (max(cost - problem.floor, 0) + float(prices @ over))
 

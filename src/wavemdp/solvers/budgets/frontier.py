@@ -12,7 +12,7 @@ from wavemdp.core.support.errors import ModelError, choose, number, whole
 from wavemdp.core.support.files import PathLike
 from wavemdp.core.support.frames import write_table
 from wavemdp.solvers.budgets.candidates import Candidate, Search, policy_of
-from wavemdp.solvers.budgets.master import SLACK
+from wavemdp.solvers.budgets.master import EXCESS_TOLERANCE
 from wavemdp.solvers.certificate import DEFAULT_AIM, Certificate
 from wavemdp.solvers.exact import checked_tol, chosen_criterion
 
@@ -43,7 +43,7 @@ class Frontier:
 
     def cost(self, budget: float) -> float:
         """The best cost within a budget."""
-        slack = SLACK * abs(self.budgets[0]) + _ROUNDING * abs(self.budgets).max()
+        slack = EXCESS_TOLERANCE * abs(self.budgets[0]) + _ROUNDING * abs(self.budgets).max()
         if number("budget", budget) < self.budgets[0] - slack:
             raise ModelError(
                 f"{self.metric} <= {budget:.10g} is infeasible: the least achievable "

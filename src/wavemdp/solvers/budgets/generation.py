@@ -16,13 +16,13 @@ from wavemdp.core.operator import Operator
 from wavemdp.core.support import progress
 from wavemdp.core.support.errors import ConvergenceError, ModelError, choose, number
 from wavemdp.solvers.budgets.candidates import Search, points_of
-from wavemdp.solvers.budgets.master import SLACK, Mixture, best_mixture
+from wavemdp.solvers.budgets.master import EXCESS_TOLERANCE, Mixture, best_mixture
 from wavemdp.solvers.criteria.criterion import Criterion, Weights
 
 Budgets = Mapping[str, float | tuple[float | None, float | None]]
 _MOST_CANDIDATES = 1_000
 _ROUGHLY = 1e-3  # of what is left to gain; early subproblems need no more accuracy
-_NEW = 1e-12  # of its size; a candidate that beats the known ones by less is one of them
+_ROUNDING = 1e-12  # of its size; a candidate that beats the known ones by less is one of them
 
 
 class Bound(NamedTuple):
@@ -83,7 +83,7 @@ class Generation:
         """Add candidates with the least priced excess over the bounds, until a mixture has none."""
         while not (mixture := self._best()).feasible:
             floor, is_new = self._add(np.append(0.0, mixture.prices), _ROUGHLY * mixture.value)
-            if floor > SLACK or (floor > 0 and not is_new):
+            if floor > EXCESS_TOLERANCE or (floor > 0 and not is_new):
                 raise self._infeasible(
                     mixture.shares @ points_of(self.candidates)[: len(mixture.shares)]
                 )
@@ -118,7 +118,7 @@ class Generation:
         """Solve one Lagrangian subproblem: its floor, and whether it gave a new candidate."""
         points = points_of(self.candidates)
         latest, floor = self.search.corner(direction, accuracy)
-        known = (points @ direction - _NEW * abs(points) @ direction).min()
+        known = (points @ direction - _ROUNDING * abs(points) @ direction).min()
         if is_new := bool(direction @ latest.point < known):
             self.candidates.append(latest)
         return floor - float(direction[1:] @ self.limits), is_new
@@ -127,10 +127,10 @@ class Generation:
         """The error that gives the best that each metric can reach by itself."""
         parts, alone = [], False
         for place, (bound, unit) in enumerate(zip(self.bounds, self.units, strict=True)):
-            accuracy = SLACK * max(abs(closest[place + 1]), 1)
+            accuracy = EXCESS_TOLERANCE * max(abs(closest[place + 1]), 1)
             best = self.search.corner(self._axes[place + 1], accuracy)[0].point[place + 1]
-            best = best if abs(best) > SLACK else 0.0
-            alone |= best > self.limits[place] + SLACK
+            best = best if abs(best) > EXCESS_TOLERANCE else 0.0
+            alone |= best > self.limits[place] + EXCESS_TOLERANCE
             word = "least" if bound.sign > 0 else "most"
             parts.append(
                 f"the {word} achievable {bound.metric} is {bound.sign * best * unit + 0.0:.7g}"

@@ -11,7 +11,7 @@ import numpy as np
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.errors import ConvergenceError
 
-SLACK = 1e-9  # a smaller excess over a bound counts as none
+EXCESS_TOLERANCE = 1e-9  # a smaller excess over a bound counts as none
 _ROUNDING = 1e-12  # of the terms of a sum; a smaller sum counts as zero
 
 
@@ -42,7 +42,7 @@ def best_mixture(points: np.ndarray, bounds: np.ndarray) -> Mixture:
     if (over := points[0, 1:] - bounds).max() > 0:
         basis[over.argmax()] = count
     x, rates, tableau = _solve(costs, matrix, basis)
-    if feasible := bool(x[count] <= SLACK):
+    if feasible := bool(x[count] <= EXCESS_TOLERANCE):
         for row in (basis == count).nonzero()[0]:  # swap the excess for a slack
             basis[row] = abs(tableau[row, :count]).argmax()
         matrix[:count, -1] += x[count]

@@ -25,7 +25,7 @@ EXTRA_COST = 0.025  # of the infimum, which the switches may add by default
 _MOST_CYCLES = 2_000  # in such a run; more would make it no steadier to speak of
 _UNSTEADY = 0.015  # of a metric; its standard deviation over such a run
 _SLOW = 100  # slots of memory; a metric that is unsteady with less is just a rare event
-_SAME = 1e-7  # of a distribution's mass; less is the noise of iteration
+_TOLERANCE = 1e-7  # of a distribution's mass; less is the noise of iteration
 _MOST_LAPS, _MOST_HALVINGS = 100, 64  # of a cycle until it repeats, and of its rate until it fits
 _SWITCH_TIMES = 3  # in a phase; at most about 5% of a switch is then left undone
 _USUAL = 1e-6  # of the heaviest state's weight; lighter ones do not set a phase's length
@@ -133,15 +133,15 @@ def _cycle(
         last = settled[-1].weights
         for i, home in enumerate(homes):
             choices, before = settled[i].choices, settled[i - 1].weights
-            if (landed := runs[i].limit(before, transpose=True))[~home].sum() > _SAME:
+            if (landed := runs[i].limit(before, transpose=True))[~home].sum() > _TOLERANCE:
                 # Outside its own closed classes, a candidate's choices may lead anywhere.
                 way = heading(operator, home)[0]
                 choices = np.where(on_all_states(operator, home), choices, way)
                 runs[i] = long_run(operator, choices, quick=True)
-                if (landed := runs[i].limit(before, transpose=True))[~home].sum() > _SAME:
+                if (landed := runs[i].limit(before, transpose=True))[~home].sum() > _TOLERANCE:
                     return None
             settled[i] = Occupancy(choices, landed)
-        if abs(settled[-1].weights - last).sum() < _SAME / 1000:
+        if abs(settled[-1].weights - last).sum() < _TOLERANCE / 1000:
             return runs, settled
     return None
 

@@ -5,7 +5,7 @@ import numpy as np
 from wavemdp.core.operator import Operator
 from wavemdp.solvers.reachability import stop_chances
 
-_ROUNDED = 1e-14  # of two gains; a smaller difference between them may be rounding
+_ROUNDING = 1e-14  # of two gains; a smaller difference between them may be rounding
 
 
 def gain_drifts(
@@ -30,6 +30,6 @@ def gain_drifts(
         )
         drifts, doubts = (each.reshape(operator.rows.shape) for each in sums)
         stops = stop_chances(operator.program)[operator.rows]
-        drifts, doubts = drifts - stops * gains, _ROUNDED * (doubts + stops * abs(gains))
+        drifts, doubts = drifts - stops * gains, _ROUNDING * (doubts + stops * abs(gains))
     drifts = drifts - drifts[choices, states]
     return np.where(abs(drifts) > doubts + doubts[choices, states], drifts, 0.0)
