@@ -49,3 +49,15 @@ def test_plots_show_the_numbers_they_are_given():
     assert np.unique(np.asarray(points), axis=0) == pytest.approx(np.unique(expected, axis=0))
     sizes = wm.plots.sorted_coefficients(result).axes[0].lines[0].get_ydata()
     assert list(sizes) == sorted(abs(result.coefficients[1:]), reverse=True)[:4]
+
+
+@pytest.mark.parametrize(
+    ("words", "asked"),
+    [(["--average"], {"criterion": "average"}), (["--horizon", 3], {"horizon": 3})],
+)
+def test_the_other_criteria(cli, tmp_path, words, asked):
+    facts = cli.json(*ARQ, *words, "--out", tmp_path / "estimate.wm")
+    exact = wm.evaluate(wm.models.arq(terminals=1), **asked)
+    found = wm.load(tmp_path / "estimate.wm")
+    assert found.criterion == exact.criterion
+    assert facts["error"] == pytest.approx(wm.estimation_error(found, exact))

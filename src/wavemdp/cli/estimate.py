@@ -12,6 +12,7 @@ from wavemdp.cli.sources import CURVE_POINTS, open_source
 from wavemdp.methods import ESTIMATORS
 
 _POLICY = "A saved policy or result, or FILE.py:RULE. A chain or a log needs none."
+_AVERAGE = "Estimate the long-run cost per slot, and the relative values."
 
 
 def estimate(
@@ -22,6 +23,8 @@ def estimate(
     samples: shared.Samples = None,
     seed: shared.Seed = 0,
     discount: shared.Discount = None,
+    average: Annotated[bool, Option("--average", help=_AVERAGE)] = False,
+    horizon: Annotated[int | None, Option(help="Estimate the cost of this many slots.")] = None,
     structure: shared.StructureName = None,
     option: shared.MethodOptions = None,
     state: shared.StateColumns = None,
@@ -49,7 +52,7 @@ def estimate(
     shared.check_outputs(force, out, plot)
     columns = {"state": state, "action": action, "cost": cost}
     columns |= {"by": by, "time": time, "slot": slot, "where": where, "encoding": encoding}
-    asked = shared.criterion(discount, average=False, horizon=None)
+    asked = shared.criterion(discount, average, horizon)
     opened = open_source(source, shared.settings(parameters), structure, asked, read, **columns)
     fixed = open_policy(policy) if policy else None
     given = {**shared.method_options(option), **opened.criterion}
