@@ -209,6 +209,9 @@ def start(
     for name in "subject_to", "baseline":  # only some methods take them
         if options.get(name) is None:
             options.pop(name, None)
+    for name, default in ("criterion", "discounted"), ("horizon", None):  # every method does these
+        if isinstance(method, str) and options.get(name) == default:
+            options.pop(name, None)
     known = structure or (given if isinstance(given, Model) else None)
     shape = None if known is None else Structure.of(known)
     for name in "policy", "baseline":
