@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from scipy import sparse
@@ -12,21 +13,23 @@ from benchmarks.rivals import TOL, QuantEcon, mdpsolver_seconds
 from benchmarks.timing import Row, command_seconds, fastest, isolated, show
 
 DISCOUNTS = 0.9, 0.99
+RUNS = 7  # of each side; the least time counts
 # (buffer levels, channel levels, transmitters), channel memory, and the least ratio.
 SMALL = [
     ((8, 4, 3), 0, 200),
-    ((8, 4, 3), 0.7, 50),
-    ((30, 6, 2), 0, 30),
-    ((30, 6, 2), 0.7, 30),
-    ((10, 6, 2), 0, 10),
+    ((8, 4, 3), 0.7, 60),
+    ((30, 6, 2), 0, 60),
+    ((30, 6, 2), 0.7, 60),
+    ((10, 6, 2), 0, 25),
 ]
 
 
-def ours(model, discount, repeats=15):
+def ours(model, discount, threads):
     """From the declared model to the value array. A copy has nothing checked or planned yet."""
-    return fastest(
-        lambda: np.asarray(wm.solve(model.copy(), discount=discount, tol=TOL).values), repeats
-    )
+    with mock.patch("numba.config.NUMBA_NUM_THREADS", threads):
+        return fastest(
+            lambda: np.asarray(wm.solve(model.copy(), discount=discount, tol=TOL).values), RUNS
+        )
 
 
 def against(work, mine, theirs, least, rival="QuantEcon"):
@@ -47,17 +50,14 @@ def structured(yardstick):
         model = wm.models.multi_access(size[2], *size[:2], channel_memory=memory, combine="sum")
         rival = QuantEcon(model)
         for discount in DISCOUNTS:
-            theirs = rival.solve(discount)
+            theirs = fastest(rival.solver(discount), RUNS)
             channel = f"channel memory {memory}" if memory else "i.i.d. channel"
-            yield against(
-                f"Solve {size}, {channel}, discount {discount}",
-                ours(model, discount),
-                theirs,
-                least,
-            )
+            work = f"Solve {size}, {channel}, discount {discount}"
+            yield against(f"{work}, two threads", ours(model, discount, 2), theirs, least)
+            yield against("The same, one thread", ours(model, discount, 1), theirs, 2)
             if (size, memory) == ((8, 4, 3), 0):
                 yardstick[discount] = theirs[0]
-                seconds, values = ours(own_network.model(), discount)
+                seconds, values = ours(own_network.model(), discount, 2)
                 values = values.reshape(8, 8, 8, 4, 4, 4).transpose(0, 3, 1, 4, 2, 5).ravel()
                 yield against(
                     "The same, written another way by a user", (seconds, values), theirs, least
@@ -75,17 +75,22 @@ def random_sparse(states=100_000, actions=4, successors=10):
         )
 
     P, costs = [matrix() for _ in range(actions)], rng.random((states, actions))
-    model = wm.from_matrices(P, costs=costs)
+    seconds, model = fastest(lambda: wm.from_matrices(P, costs=costs), RUNS)
     rival = QuantEcon(model)
+    constructing = fastest(rival.construct, RUNS)[0]
+    measured = f"{seconds * 1e3:.3g} ms against {constructing * 1e3:.3g} ms"
+    yield Row("`from_matrices`, beside QuantEcon's constructor", measured, "", True)
     for discount in DISCOUNTS:
-        work = f"Random sparse MDP, {states:,} states, discount {discount}"
-        # Both are bound by memory, whose speed drifts on a shared host, so they take turns.
-        turns = [(ours(model, discount, 10), rival.solve(discount)) for _ in range(3)]
-        mine, theirs = (min(runs, key=lambda run: run[0]) for runs in zip(*turns, strict=True))
-        yield against(work, mine, theirs, 2)
-        seconds, values = mdpsolver_seconds(P, costs, discount)
-        assert np.ptp(values - mine[1]) < 1e-3  # its values are right up to a constant
-        yield against("The same", mine, (seconds, None), 2, "mdpsolver")
+        solver = rival.solver(discount)
+        for threads in 1, 2:
+            work = f"Random sparse MDP, {states:,} states, discount {discount}, threads: {threads}"
+            # Both are bound by memory, whose speed drifts on a shared host, so they take turns.
+            turns = [(ours(model, discount, threads), fastest(solver, RUNS)) for _ in range(3)]
+            mine, theirs = (min(runs, key=lambda run: run[0]) for runs in zip(*turns, strict=True))
+            yield against(work, mine, theirs, 3)
+            seconds, values = mdpsolver_seconds(P, costs, discount, threads > 1, 2)
+            assert np.ptp(values - mine[1]) < 1e-3  # its values are right up to a constant
+            yield against("The same", mine, (seconds, None), 2, "mdpsolver")
 
 
 def large(yardstick):
