@@ -11,7 +11,7 @@ import users
 import wavemdp as wm
 from wavemdp.cli.main import main
 
-USERS, STEPS, RUNS = 1000, 500, 12
+USERS, STEPS, RUNS = 1000, 500, 20
 A, B = users.traits(np.arange(USERS))
 
 
@@ -78,7 +78,7 @@ def test_a_thousand_users_agree_with_a_plain_simulator(name):
     result = wm.monte_carlo(users.network(user, USERS), policy, steps=STEPS, runs=RUNS, seed=0)
     expected = np.mean([list(plain())[STEPS // 5 :] for _ in range(RUNS)])
     low, high = result.interval  # its width is about three standard errors of the difference
-    assert abs(result.achieved - expected) < high - low < 0.15 * expected
+    assert abs(result.achieved - expected) < high - low < 0.1 * expected
     assert len(repr(result).splitlines()) < 8
     total = result.shown[0]
     own = [result.metrics[f"{total}_{i}"] for i in range(USERS)]
