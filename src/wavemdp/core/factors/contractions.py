@@ -9,14 +9,11 @@ The gains quoted are on one core, for the models of `benchmarks/solvers.py`.
 
 import numpy as np
 
-from wavemdp.core.factors.lists import Listed
-from wavemdp.core.support.compiling import kernel, prefetch
+from wavemdp.core.factors.lists import AHEAD, Listed, fetch
+from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece
 
 CHUNK = 512  # numbers of a long row handled at a time, so that the rows in use stay in cache
-_AHEAD = np.uint64(
-    256
-)  # entries; memory delivers them in about the time that it takes to get there
 
 
 # A `Step` as kernels read it: its sources and distributions, the starts, outcomes and probabilities
@@ -29,13 +26,11 @@ Contraction = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, 
 def expected(listed: Listed, number: int, source: np.ndarray, base: np.uint64) -> float:
     """The sum over j of P(j | number) * source[base + j], for one distribution of a list.
 
-    If the list is too large for the cache, prefetching makes this 1.7 times as fast as SciPy.
+    On a list too large for the cache, prefetching makes this at least 1.3 times as fast as SciPy.
     """
     starts, outcomes, probabilities = listed
     entry, end = np.uint64(starts[number]), np.uint64(starts[np.uint64(number) + np.uint64(1)])
-    prefetch(outcomes, entry + _AHEAD)
-    prefetch(probabilities, entry + _AHEAD)
-    prefetch(probabilities, entry + _AHEAD + np.uint64(8))  # the next cache line
+    fetch(listed, entry + AHEAD)
     # Two sums, so that one addition need not wait for the one before.
     even, odd, other = 0.0, 0.0, entry + np.uint64(1)
     while other < end:

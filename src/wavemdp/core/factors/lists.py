@@ -7,6 +7,7 @@ import numpy as np
 from wavemdp.core.support.compiling import kernel, prefetch
 from wavemdp.core.support.dispatch import piece
 
+AHEAD = np.uint64(256)  # entries; memory delivers them in about the time that it takes to get there
 _ONE = np.uint64(1)  # indices stay unsigned, which spares the test for a negative one
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / golden ratio: Knuth's multiplier for hashing
 
@@ -17,6 +18,14 @@ class Listed(NamedTuple):
     starts: np.ndarray
     outcomes: np.ndarray
     probabilities: np.ndarray
+
+
+@piece
+def fetch(listed: Listed, entry: np.uint64) -> None:
+    """Start loading some entries of a list into the cache, from `entry` on."""
+    prefetch(listed.outcomes, entry)
+    prefetch(listed.probabilities, entry)
+    prefetch(listed.probabilities, entry + np.uint64(8))  # the next cache line
 
 
 @kernel
@@ -36,10 +45,7 @@ def copy_entries(low: int, high: int, listed: Listed, picks: np.ndarray, copy: L
     """
     for row in range(low, high):
         prefetch(listed.starts, picks[min(row + 32, high - 1)])
-        coming = listed.starts[picks[min(row + 16, high - 1)]]
-        prefetch(listed.outcomes, coming)
-        prefetch(listed.probabilities, coming)
-        prefetch(listed.probabilities, coming + 8)  # the next cache line
+        fetch(listed, np.uint64(listed.starts[picks[min(row + 16, high - 1)]]))
         source, target = np.uint64(listed.starts[picks[row]]), np.uint64(copy.starts[row])
         while target < np.uint64(copy.starts[row + 1]):
             copy.outcomes[target] = listed.outcomes[source]
@@ -78,6 +84,33 @@ def branch(
                 entry, end = entry + _ONE, end + _ONE
         longer.starts[row + 1] = end
     return True
+
+
+def normalised(listed: Listed) -> tuple[Listed, np.ndarray, np.ndarray]:
+    """A copy of the positive entries, each divided by the sum of its distribution.
+
+    Also returns those sums, and each distribution's least entry or zero.
+    """
+    copy, (sums, least) = Listed(*map(np.empty_like, listed)), np.empty((2, len(listed.starts) - 1))
+    end = _normalise(listed, copy, sums, least)
+    return Listed(copy.starts, copy.outcomes[:end], copy.probabilities[:end]), sums, least
+
+
+@kernel
+def _normalise(listed: Listed, copy: Listed, sums: np.ndarray, least: np.ndarray) -> int:
+    starts, outcomes, probabilities = listed
+    copy.starts[0] = end = np.uint64(0)
+    for row in range(len(sums)):
+        first, last, total, low = np.uint64(starts[row]), np.uint64(starts[row + 1]), 0.0, 0.0
+        fetch(listed, first + AHEAD)
+        for entry in range(first, last):
+            total, low = total + probabilities[entry], min(low, probabilities[entry])
+        for entry in range(first, last):
+            copy.outcomes[end] = outcomes[entry]
+            copy.probabilities[end] = probabilities[entry] / total
+            end += np.uint64(probabilities[entry] > 0)
+        sums[row], least[row], copy.starts[row + 1] = total, low, end
+    return int(end)
 
 
 def summed(listed: Listed) -> Listed:
@@ -124,6 +157,7 @@ def first_equals(listed: Listed, bits: np.ndarray, slots: np.ndarray, firsts: np
     half = np.uint64(32)
     for i in range(len(firsts)):  # until its turn comes, `firsts[i]` is a hash of 31 bits
         code = np.uint64(0)
+        fetch(listed, np.uint64(starts[i]) + AHEAD)
         for entry in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
             code = ((code >> half ^ code) + (bits[entry] >> half ^ bits[entry])) * _GOLDEN
             code += outcomes[entry]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from wavemdp.core.factors import lists
 from wavemdp.core.factors.tables import Conditionals, Table
 from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language import purity
@@ -315,22 +316,19 @@ def from_probabilities(label: str, array: Rule, sizes: Mapping[str, int], values
             _shaped(label, array, (*shape, len(values))).reshape(size, -1)
         )
     elif array.shape == (size, len(values)):
-        matrix = array.tocsr().astype(np.float64, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
+        matrix = array.tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.astype(np.float64, copy=True)
+            matrix.sum_duplicates()
         conditionals = Conditionals(matrix.indptr, matrix.indices, matrix.data)
     else:
         raise ModelError(f"{label} has shape {array.shape}, not {(size, len(values))}.")
-    owners = np.arange(size).repeat(conditionals.counts)
-    sums = np.bincount(owners, conditionals.probabilities, size)
+    scaled, sums, least = lists.normalised(conditionals.listed)
+    negative = (least < -ROUNDING).nonzero()[0]
     bad = ~(abs(sums - 1) <= SUM_TOLERANCE)
-    negative = owners[conditionals.probabilities < -ROUNDING]
     bad[negative] = True
-    keep = ~bad[owners] & (conditionals.probabilities > 0)
-    counts = np.bincount(owners[keep], minlength=size)[~bad]
-    conditionals = Conditionals.of(
-        counts, conditionals.outcomes[keep], conditionals.probabilities[keep] / sums[owners[keep]]
-    )
+    conditionals = Conditionals(*scaled)
+    conditionals = conditionals.picked((~bad).nonzero()[0]) if bad.any() else conditionals
     rows = Tensor(tuple(sizes), np.arange(size).reshape(shape))
     table = _table(label, values, rows, conditionals, np.where(bad, -1, (~bad).cumsum() - 1))
     table = _with_faults(table, bad, sums, "has a row that sums to {:.6g}, not 1")
