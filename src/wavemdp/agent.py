@@ -1,14 +1,16 @@
 """`Agent`: the online learner, inside a loop of the user's own."""
 
+import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wavemdp.core.arguments import Seed, resolve_discount
+from wavemdp.core.arguments import Seed, generator, resolve_discount
 from wavemdp.core.arrays import spelled_out
 from wavemdp.core.language.model import Model
 from wavemdp.core.log import Log
@@ -17,12 +19,11 @@ from wavemdp.core.results import Learned
 from wavemdp.core.source import REMEMBERED, Indices, Source, Step
 from wavemdp.core.structure import Structure
 from wavemdp.core.support import storage
-from wavemdp.core.support.errors import DataError, ModelError, number
+from wavemdp.core.support.errors import DataError, ModelError, brief, number
 from wavemdp.core.support.files import PathLike
 from wavemdp.fitting.history import FEWEST_SAMPLES, History
 from wavemdp.learning.model_based.size import needs_parts
 from wavemdp.learning.online.learner import OnlineLearner, check_criterion
-from wavemdp.sampling.stages import generator
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -30,14 +31,19 @@ if TYPE_CHECKING:
     from wavemdp.gym.bins import Bins
     from wavemdp.gym.interface import Interface
 
+_KEYWORDS = "reached", "terminated", "truncated"  # those of `observe` that may be left out
+_MISSPELT = 0.85  # a name that is this similar to a keyword is a letter or two from it
+
 
 @storage.saved("agent")
 class Agent:
     """Learns while the network runs, and keeps down the cost that it pays meanwhile.
 
-    Of a `Model` it sees the structure, and no probability or cost value. Of an environment it
-    sees the spaces, and never steps it. `resume` is an earlier result, or a log to begin from.
-    The other arguments are those of `learn`.
+    `structure` describes the network. Of a `Model` the agent sees what is possible, but no
+    probability or cost value. Of an environment it sees the spaces, and never steps it; `bins`
+    then says how to cut continuous observations into levels, as in `learn`. `discount` and
+    `criterion` say which policy `result` should return. `resume` is an earlier result, or a log,
+    to begin from. With the same `seed` and the same slots, the agent takes the same actions.
 
     >>> import wavemdp as wm
     >>> agent = wm.Agent(wm.models.multi_access(transmitters=1), seed=0)
@@ -131,7 +137,7 @@ class Agent:
         if (terminated or truncated) and reached is None:
             raise ModelError("At the end of an episode, give the last state as reached=.")
         total = _finite("cost", cost) if reward is None else -_finite("reward", reward)
-        measured = {name: _finite(name, each) for name, each in metrics.items()}
+        measured = {_metric(name): _finite(name, each) for name, each in metrics.items()}
         last = None if reached is None else self._read(reached, self._interface is None, terminated)
         source = self._source
         if not source.samples and self._paid is None:
@@ -198,7 +204,7 @@ class Agent:
             except UNREADABLE:
                 raise DataError(f"{given!r:.200} is no observation of {states}.") from None
         if not isinstance(given, Mapping):
-            raise ModelError(f"reached must be a dict of the state's values, not {given!r:.80}.")
+            raise ModelError(f"reached must be a dict of the state's values, not {brief(given)}.")
         try:
             return self._states[key := (*given, *given.values())]
         except (KeyError, TypeError) as error:  # the values of copies are lists, which make no key
@@ -231,7 +237,7 @@ class _Told(Source):
             if len(mask) != len(self.joint_actions) or not mask.any():
                 raise DataError(
                     f"A mask needs {len(self.joint_actions):,} flags, one for each joint action, "
-                    f"and must allow some. This is {given!r:.80}."
+                    f"and must allow some. This is {brief(given)}."
                 )
             number = self.state_number(state)
             always = mask & self.masks.get(number, True)
@@ -250,6 +256,14 @@ class _Told(Source):
     step = restart = collect = drive = _refuse
 
 
+@lru_cache
+def _metric(name: str) -> str:
+    """A metric's name. A misspelt keyword must not pass for one, or an episode would never end."""
+    if meant := difflib.get_close_matches(name, _KEYWORDS, 1, _MISSPELT):
+        raise ModelError(f"Did you mean {meant[0]}= for {name}=? If not, rename the metric.")
+    return name
+
+
 def _finite(name: str, value: Any) -> float:
     if type(value) is float and math.isfinite(value):  # the usual case, which is quick
         return value
@@ -264,7 +278,5 @@ def _interface_of(env: "Env | Interface", bins: "Bins | None", resume: object) -
     if isinstance(env, Interface):
         return env
     if not isinstance(env, gymnasium.Env):
-        raise ModelError(f"An agent takes a Model or a gymnasium.Env, not {env!r:.80}.")
-    if earlier := getattr(resume, "details", {}).get("interface"):
-        bins = earlier.bins or bins
-    return Interface.of(env, None, bins)
+        raise ModelError(f"An agent takes a Model or a gymnasium.Env, not {brief(env)}.")
+    return Interface.of(env, None, bins, resume=resume)

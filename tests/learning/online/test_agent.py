@@ -91,6 +91,8 @@ def test_mistakes_are_named_and_lose_nothing():
         agent.observe(cost=float("nan"))
     with pytest.raises(wm.ModelError, match="reached="):
         agent.observe(cost=1, terminated=True)
+    with pytest.raises(wm.ModelError, match="Did you mean truncated="):
+        agent.observe(cost=1, truncate=True)
     agent.observe(cost=1, reached={"queue": 5})  # which the structure forbids
     with pytest.raises(wm.DataError, match="Row 0 is a transition"):
         drive(agent, 100)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wavemdp.core.arguments import is_average
 from wavemdp.core.results import Learned
 from wavemdp.core.source import Source
 from wavemdp.core.stepping import Sample
 from wavemdp.core.support import memory
 from wavemdp.core.support.dispatch import version
-from wavemdp.core.support.errors import ModelError, choose, number
+from wavemdp.core.support.errors import ModelError, number
 from wavemdp.learning.cells import assign_cells, cell
 from wavemdp.learning.q_tables import QTable, Settings, allows, greedy, move_towards, update, value
 from wavemdp.learning.tabular import Trainer, held_bytes, new_tables
@@ -43,7 +44,7 @@ def q_learning(
     >>> wm.score(model, wm.learn(model, method="q", samples=500_000, seed=0)).policy_error < 0.1
     True
     """
-    if average := choose("criterion", criterion, {"discounted": False, "average": True}):
+    if average := is_average(criterion):
         if discount != 1:
             raise ModelError("The average criterion takes no discount.")
         if source.structure.can_stop:
