@@ -18,6 +18,11 @@ def stretch(samples: int, growth: float, pairs: int) -> int:
     return max(int(growth * samples), min(samples, _FEWEST_BACKUPS * pairs // _PAIRS_PER_STEP))
 
 
+def backups(steps: int, pairs: int) -> int:
+    """How many backups a plan is worth that will be followed for some `steps`."""
+    return min(max(_PAIRS_PER_STEP * steps // pairs, _FEWEST_BACKUPS), _MOST_BACKUPS)
+
+
 class Replanner:
     """Finds rough optimal values for a series of similar models, each from those of the last."""
 
@@ -36,8 +41,7 @@ class Replanner:
             values = policy_iteration.optimise(operator, discount, tol, start=values).values
         else:
             values = np.zeros(operator.size) if values is None else values
-            paid = _PAIRS_PER_STEP * steps // pairs
-            for _ in range(min(max(paid, _FEWEST_BACKUPS), _MOST_BACKUPS)):
+            for _ in range(backups(steps, pairs)):
                 values = operator.backup(values, discount)[0]
         self._axes, self._values = operator.stored_axes, values
         return values

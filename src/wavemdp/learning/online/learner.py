@@ -19,11 +19,12 @@ from wavemdp.learning.online.parts import PartsOptimist
 from wavemdp.learning.parts.learner import checked, learn_parts
 from wavemdp.solvers.exact import chosen_criterion
 
-_RANDOM_STEPS, _SHORTEST_STRETCH = 30, 10  # before the first plan, and between two
-# The *pain* is the sum of the squared costs, each less the least. It grows with time, and much
-# faster in trouble. Planning is due when it or the samples have grown enough, and a search for
-# the fit's form when either has trebled. So work goes where it saves most, and is logarithmic.
-_SEARCH_GROWTH = 3
+_RANDOM_STEPS, _SHORTEST_STRETCH = 30, 10  # before the first fit, and between two
+# The sum of the squares of the costs, each less the least, grows with time, and much faster in
+# trouble. A new fit is due when that sum or the number of samples has grown enough, and a slower
+# search for the fit's form when either has grown by the factor below. So the work goes where it
+# saves most, and the number of fits is logarithmic in the slots.
+_SEARCH_GROWTH = 2.4
 _STEPS_PER_REPORT = 1024
 
 
@@ -44,9 +45,9 @@ class OnlineLearner:
         )
         self._method = learn_parts if by_parts else learn_structured
         self._steps: list[Step] = []
-        self._samples, self._pain, self._least = len(history), 0.0, math.inf
-        self._due, self._earliest, self._pain_due = _RANDOM_STEPS, 0, math.inf
-        self._search_due = 0, 0.0  # in samples, and in pain
+        self._samples, self._squares, self._least = len(history), 0.0, math.inf
+        self._due, self._earliest, self._squares_due = _RANDOM_STEPS, 0, math.inf
+        self._search_due = 0.0, 0.0  # in samples, and in the sum of squares
 
     def __len__(self) -> int:
         return self._samples
@@ -54,7 +55,9 @@ class OnlineLearner:
     def choose(self, state: Indices) -> Indices:
         """The action to take in the source's current state."""
         samples = self._samples
-        if samples >= self._due or (self._pain > self._pain_due and samples >= self._earliest):
+        if samples >= self._due or (
+            self._squares > self._squares_due and samples >= self._earliest
+        ):
             with progress.watching(None):
                 self._replan()
         return self._actor.choose(state)
@@ -64,7 +67,7 @@ class OnlineLearner:
         self._steps.append(step)
         self._samples += 1
         if (excess := step.measures[0] - self._least) > 0:
-            self._pain += excess * excess
+            self._squares += excess * excess
 
     def log(self) -> Log:
         """All samples so far. Steps that the structure rules out raise once, and are left out."""
@@ -92,19 +95,20 @@ class OnlineLearner:
     def _replan(self) -> None:
         log, samples = self.log(), self._samples
         self._least = float(log.costs.min())
-        pain = self._pain = float(np.square(log.costs - self._least).sum())
-        if search := samples >= self._search_due[0] or pain > self._search_due[1]:
-            self._search_due = _SEARCH_GROWTH * samples, _SEARCH_GROWTH * pain
+        squares = self._squares = float(np.square(log.costs - self._least).sum())
+        if search := samples >= self._search_due[0] or squares > self._search_due[1]:
+            self._search_due = _SEARCH_GROWTH * samples, _SEARCH_GROWTH * squares
         self._actor.replan(log, self._history.masks, search)
         self._due, self._earliest = int(self._actor.growth * samples), samples + _SHORTEST_STRETCH
-        self._pain_due = self._actor.pain_growth * pain
+        self._squares_due = self._actor.squares_growth * squares
 
 
 def check_criterion(discount: float, criterion: str, by_parts: bool) -> None:
     """A mistake should show before any sample is spent."""
-    chosen_criterion(Model(), discount, criterion, None)
     if by_parts:
         checked(discount, criterion)
+    else:
+        chosen_criterion(Model(), discount, criterion, None)
 
 
 def learn_online(
