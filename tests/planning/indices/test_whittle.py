@@ -1,9 +1,10 @@
 import arms
 import numpy as np
 import pytest
+from scipy import sparse
 
 import wavemdp as wm
-from wavemdp.planning.indices import tableau
+from wavemdp.planning.indices import pivoting, tableau
 from wavemdp.planning.indices.whittle import whittle
 
 AVERAGE = {"criterion": "average"}
@@ -75,6 +76,46 @@ def test_a_rested_arm_has_the_index_of_gittins(discount):
     np.testing.assert_allclose(whittle(arm, **options), best, atol=1e-8)
 
 
+def test_a_long_run_index_is_right_though_states_swap_places_near_discount_one():
+    """A rested walk on a ring. The oracle removes the best state again and again (Sonin 2008)."""
+    size = 300
+    moves = (np.roll(np.eye(size), 1, axis=1) + np.roll(np.eye(size), -1, axis=1)) / 2
+    rewards = np.random.default_rng(3).random(size)
+    matrices = [sparse.eye_array(size, format="csr"), sparse.csr_array(moves)]
+    arm = wm.from_matrices(matrices, rewards=np.column_stack([0 * rewards, rewards]))
+    totals, expected = np.column_stack([rewards, np.ones(size)]), np.full(size, np.nan)
+    for _ in range(size):
+        rates = np.where(np.isnan(expected), totals[:, 0] / totals[:, 1], -1)
+        best = rates.argmax()
+        expected[best], moves[best, best] = rates[best], 0
+        for state in np.flatnonzero(moves[:, best] * np.isnan(expected)):
+            visits, moves[state, best] = moves[state, best] / moves[best].sum(), 0
+            moves[state] += visits * moves[best]
+            totals[state] += visits * totals[best]
+    np.testing.assert_allclose(whittle(arm, **AVERAGE), expected, atol=1e-6)
+
+
+def test_ties_at_the_end_of_the_path_do_not_repeat_its_start(monkeypatch):
+    """The two oldest states are closed classes once passive. The rest obey Kadota's form."""
+    size, pivots, pivot = 150, [], pivoting._pivot
+    moves = np.zeros((2, size + 1, size + 1))
+    moves[:, :size, :size] = [each.toarray() for each in wm.to_matrices(arms.age(size, 0.5))[0]]
+    moves[:, size] = moves[:, size - 1]
+    moves[0, size] = np.eye(size + 1)[size]
+    arm = wm.from_matrices(moves, costs=np.minimum(np.arange(size + 1) + 1, size))
+
+    def counted(*arguments):
+        pivots.append(pivot(*arguments))
+        return pivots[-1]
+
+    monkeypatch.setattr(pivoting, "_pivot", counted)
+    index, h = whittle(arm, **AVERAGE), np.arange(1, 50)
+    np.testing.assert_allclose(index[:49], h * (h + 3) / 4, rtol=1e-10)
+    assert index[size] == pytest.approx(index[size - 1], rel=1e-7)
+    assert pivoting._DEGENERATE in [outcome for *_, outcome in pivots]
+    assert sum(count for count, *_ in pivots) < 2 * size
+
+
 def test_bisection_on_the_exact_solver_agrees():
     for arm, states in (random_arm(0, 70), [0, 69]), (arms.downlink(40, 0.1), [3, 122]):
         index = whittle(arm, discount=0.9)
@@ -82,15 +123,17 @@ def test_bisection_on_the_exact_solver_agrees():
         np.testing.assert_allclose(index[states], expected, atol=1e-5)
 
 
-def test_sparse_and_dense_systems_agree_also_in_pieces(monkeypatch):
-    arm, found = arms.downlink(40, 0.1), []
-    monkeypatch.setattr(tableau, "_QUICK", 0)
-    monkeypatch.setattr(tableau, "_PIECE", 50 * 123**2)
+@pytest.mark.parametrize("options", [{"discount": 0.9}, AVERAGE])
+@pytest.mark.parametrize("only_with_packets", [False, True])
+def test_sparse_and_dense_systems_agree_also_in_pieces(monkeypatch, options, only_with_packets):
+    arm, found = arms.downlink(40, 0.1, only_with_packets=only_with_packets), []
+    for name, value in ("QUICK", 0), ("PIECE", 50 * 123**2), ("WIDTH", 9), ("WIDTH_PER_ENTRY", 0):
+        monkeypatch.setattr(tableau, f"_{name}", value)
     for share in 0, 1:
         monkeypatch.setattr(tableau, "_SPARSE", share)
-        found.append(whittle(arm, discount=0.9))
+        found.append(whittle(arm, **options))
     monkeypatch.undo()
-    np.testing.assert_allclose(found, [whittle(arm, discount=0.9)] * 2, atol=1e-9)
+    np.testing.assert_allclose(found, [whittle(arm, **options)] * 2, rtol=1e-8, atol=1e-9)
 
 
 @pytest.mark.parametrize("power", [0, 3])

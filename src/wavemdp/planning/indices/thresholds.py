@@ -1,18 +1,22 @@
 """From the path of optimal policies to one price for each state, with or without a discount."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from wavemdp.core.support.errors import ConvergenceError
-from wavemdp.planning.indices.pivoting import Path, follow
-from wavemdp.planning.indices.tableau import ArmMatrices, SeveralClassesError
+from wavemdp.planning.indices.pivoting import NO_CHANGES, Path, SeveralClassesError, follow
+from wavemdp.planning.indices.tableau import ArmMatrices
 
 _RATIO = 8  # of one value of 1 - discount to the next
 _LEAKS = float(_RATIO) ** -np.arange(3, 12)  # 1 - discount, from 2e-3 to 1e-10
 _TOLERANCE = 1e-9  # the relative error of a limit at which no larger discount is tried
 _DIVERGES = 0.01  # how nearly an infinite index must grow as 1 / (1 - discount)
+_APART = 1e-6  # two changes whose prices differ by more than this share are no tie
+_SHARED_ROUNDING = 2e-17  # over 1 - discount: an error that comparing two estimates does not show
+# An estimate replaces one with a smaller error if they differ by this share, which rounding seldom
+# reaches, and its own error is under the same share of that difference.
+_FAR = 1e-4
 
 
 class Crossings(NamedTuple):
@@ -30,18 +34,26 @@ class Crossings(NamedTuple):
 
 def thresholds(arm: ArmMatrices, discount: float) -> Crossings:
     """The thresholds at a discount. Those at discount 1 are the limits of the discounted ones."""
-    with suppress(SeveralClassesError):
+    try:
         return _at(arm, discount)
-    return _vanishing_discount(arm)
+    except SeveralClassesError as error:
+        states, prices = error.path
+    # A discount near 1 makes the same changes, up to those that tie with the last one.
+    gaps = np.flatnonzero(np.diff(prices) > _APART * (1 + abs(prices[1:])))
+    known = gaps[-1] + 1 if gaps.size else 0
+    return _vanishing_discount(arm, Path(states[:known], prices[:known]))
 
 
-def _at(arm: ArmMatrices, discount: float, reach: float = np.inf) -> Crossings:
-    """The thresholds on one path. Misfits count the prices from -`reach` to `reach`."""
+def _at(
+    arm: ArmMatrices, discount: float, reach: float = np.inf, after: Path = NO_CHANGES
+) -> Crossings:
+    """The thresholds on a path that begins as `after`. Misfits count prices within ±`reach`."""
     # At a negative price, a user who may send only when it has a packet keeps packets back, to be
     # paid for them later. That can happen under any `allow` or `stop` rule. A limit of "at most"
     # never has a negative price, so such an arm is tested from price zero only.
     from_zero = arm.can_stop or np.isinf(arm.costs).any()
-    path = follow(arm, discount, 0.0 if from_zero else -np.inf)
+    lowest = 0.0 if from_zero and not after.states.size else -np.inf
+    path = follow(arm, discount, lowest, after=after)
     prices = np.where(np.isfinite(arm.costs[1]), np.inf, -np.inf)
     prices[path.states] = path.prices
     misfits = np.zeros(len(prices))
@@ -55,7 +67,10 @@ def _at(arm: ArmMatrices, discount: float, reach: float = np.inf) -> Crossings:
         best = (passive_below + active_above).argmin()
         prices[state], misfits[state] = changes[2 * best], passive_below[best] + active_above[best]
     if from_zero and (unwanted := np.flatnonzero(prices == 0)).size:
-        paid = follow(arm, discount, 0.0, direction=-1)
+        try:
+            paid = follow(arm, discount, 0.0, direction=-1)
+        except SeveralClassesError as error:
+            raise SeveralClassesError(path) from error
         for state in unwanted:  # the least pay at which it is active
             changes = np.append(paid.prices[paid.states == state], np.inf)
             if (at_zero := np.count_nonzero(changes == 0)) % 2:
@@ -63,30 +78,38 @@ def _at(arm: ArmMatrices, discount: float, reach: float = np.inf) -> Crossings:
     return Crossings(prices, misfits, np.zeros(len(prices)), path)
 
 
-def _vanishing_discount(arm: ArmMatrices) -> Crossings:
-    """The limit of the thresholds as e = 1 - discount falls to zero.
+def _vanishing_discount(arm: ArmMatrices, known: Path) -> Crossings:
+    """The thresholds' limit as e = 1 - discount falls to zero. Each path begins as `known`.
 
     Near zero, each is a rational function of e. If its limit is finite, two rounds of Richardson's
     extrapolation remove the terms in e and e^2. Rounding grows as e falls, so each state takes the
-    estimate that differs least from the one before it (Ridders 1982).
+    estimate that differs least from the one before it (Ridders 1982). But a threshold changes to
+    another rational function where two states swap places on the path. So a steady estimate far
+    from the best one so far replaces it.
     """
     size = arm.costs.shape[1]
     best, errors = np.zeros((2, size)), np.full(size, np.inf)
     earlier: list[np.ndarray] = []  # the last values, and their extrapolations
     for leak in _LEAKS:
         try:
-            found = _at(arm, 1 - leak, reach=leak**-0.75)  # every finite limit, but not 1 / e
+            found = _at(arm, 1 - leak, leak**-0.75, known)  # every finite limit, but not 1 / e
         except ConvergenceError:
             if not earlier:
                 raise
             break
         row = [np.array([found.prices, found.misfits])]
+        again = np.intersect1d(known.states, found.path.states[len(known.states) :])
+        errors[again[errors[again] == 0]] = np.inf  # their known change was not their last
         with np.errstate(invalid="ignore", divide="ignore"):
             for order, last in enumerate(earlier[:2], start=1):
                 row.append(row[-1] + (row[-1] - last) / (_RATIO**order - 1))
             for estimate, last in zip(row, earlier, strict=False):
                 error = (abs(estimate - last) / (1 + abs(estimate[0]))).max(axis=0)
-                best, errors = np.where(error < errors, estimate, best), np.fmin(error, errors)
+                distance = abs(estimate[0] - best[0]) / (1 + abs(estimate[0]))
+                doubt = error + _SHARED_ROUNDING / leak
+                overturns = (distance > _FAR) & (doubt < _FAR * distance)
+                better = (doubt < errors) | (overturns & np.isfinite(best[0]))
+                best, errors = np.where(better, estimate, best), np.where(better, error, errors)
             if earlier:  # an index that grows as 1 / e is infinite
                 error = abs(found.prices / earlier[0][0] / _RATIO - 1)
                 error[np.isinf(found.prices) & (errors > _DIVERGES)] = 0

@@ -17,7 +17,7 @@ from wavemdp.planning.indices.thresholds import Crossings, thresholds
 from wavemdp.solvers.criteria.discounted import Discounted
 from wavemdp.solvers.exact import chosen_criterion
 
-MOST_STATES = 10_000  # time grows with their cube, and memory with their square
+MOST_STATES = 10_000  # a dense arm's time grows with their cube, and memory with their square
 _COPIES = 6  # arrays of (states, states) numbers that are held at once, at most
 _TIE = 1e-7  # prices this close, relative to their size plus the spread of the costs, are equal
 _ROUGHEST = 1e-4  # the relative error of an extrapolated index past which it is refused
