@@ -3,16 +3,16 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from gymnasium import Env
-from threadpoolctl import threadpool_limits
 
 import wavemdp as wm
 from wavemdp.core.language.model import Model
 from wavemdp.core.policies.decisions import Decisions
 from wavemdp.core.support import progress
+from wavemdp.core.support.blas import one_blas_thread
 from wavemdp.core.support.display import prints_to_stderr
 from wavemdp.core.support.errors import ConvergenceError, DataError, ModelError
 from wavemdp.experiments.contenders import Contender, EnvLearner, Exact, Fixed, Planned, Sampling
@@ -24,31 +24,6 @@ from wavemdp.summaries import Row
 _WARM_UP = 200  # samples: enough to reach each kernel of a method
 _NO_SAMPLES: Row = {"samples": 0, "virtual_samples": 0}
 _warm: set[str] = set()
-
-
-class _OneBlasThread:
-    """Makes sums round alike on every machine of a cluster.
-
-    The limit holds for the whole process, so only the last of the trials on threads lifts it.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._limit, self._trials = threading.Lock(), ExitStack(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._trials:
-                self._limit.enter_context(threadpool_limits(1))
-            self._trials += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._trials -= 1
-            if not self._trials:
-                self._limit.close()
-
-
-_one_blas_thread = _OneBlasThread()
 
 
 @dataclass(frozen=True)
@@ -101,7 +76,7 @@ class Trial:
         score = Scorer(model, self.terms, self.constraints, self.with_metrics)
         if isinstance(contender, Sampling):
             self._warm_up(contender, source)
-        with _one_blas_thread:
+        with one_blas_thread:
             if isinstance(contender, Sampling):
                 yield from self._learned(contender, source, score)
             elif isinstance(contender, Exact):

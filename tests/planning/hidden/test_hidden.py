@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from hidden_models import MIX, access, channel, rate_control, tiger
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import wavemdp as wm
 from wavemdp.planning.hidden import delay, grid, parts, planner
@@ -251,3 +252,12 @@ def test_a_note_on_a_cap_does_not_prolong_the_simulation(monkeypatch):
     found = wm.plan(m, criterion="average", gap=0.9, seed=0)
     assert any("last value" in note for note in found.notes)
     assert len(found.history) == 1
+
+
+def test_the_search_runs_on_one_blas_thread(monkeypatch):
+    def threads(_):
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    monkeypatch.setattr(planner, "plan_jointly", threads)
+    with threadpool_limits(2):
+        assert wm.plan(tiger()) == {1}

@@ -1,6 +1,7 @@
 """Choosing between one belief over all hidden states, and one for each part."""
 
 from wavemdp.core.language.knowledge import require_first_belief
+from wavemdp.core.support.blas import one_blas_thread
 from wavemdp.core.support.errors import ModelError
 from wavemdp.planning.hidden.joint import plan_jointly
 from wavemdp.planning.hidden.parts import entangled, plan_by_parts
@@ -36,4 +37,6 @@ def plan_hidden(request: Request) -> Plan:
         hidden_values(network) <= _FEW_HIDDEN
         and network.states.size * network.actions.size <= _FEW_PAIRS
     )
-    return (plan_jointly if tie or small or len(network.parts) == 1 else plan_by_parts)(request)
+    jointly = tie or small or len(network.parts) == 1
+    with one_blas_thread:  # the search follows near ties, so rounding would change the plan
+        return plan_jointly(request) if jointly else plan_by_parts(request)
