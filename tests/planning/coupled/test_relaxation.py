@@ -9,6 +9,7 @@ from coupled_models import COUPLINGS, coupled
 
 import wavemdp as wm
 from wavemdp.planning.coupled import relax
+from wavemdp.solvers.budgets.generation import read_bounds
 
 
 def figure(solution):
@@ -138,3 +139,20 @@ def test_pairs_of_neighbours_bound_as_their_clique_does():
     for i, j in itertools.combinations(range(6), 2):
         pairs.limit([f"send_{i}", f"send_{j}"], at_most=1)
     assert relax(pairs, None).bound == pytest.approx(relax(star, None).bound)
+
+
+def test_scores_keep_the_units_of_the_costs_where_a_limit_has_no_price():
+    user = wm.Model()
+    user.state("buffer", range(13))
+    user.action("blocks", [0, 1, 2])
+    user.event("due", wm.bernoulli(0.2))
+    user.event("got", lambda blocks: wm.bernoulli(0.45 * blocks))
+    user.next("buffer", lambda buffer, due, got: min(max(buffer - due, 0) + got, 12))
+    user.cost("stalls", lambda buffer, due: due and buffer == 0)
+    user.metric("power", lambda blocks: blocks)
+    m = wm.Model()
+    m.add(user, copies=10)
+    m.limit("blocks", at_most=15)
+    relaxation = relax(m, None, read_bounds(m, {"power": 3}))
+    assert relaxation.prices["blocks at most 15"] == 0
+    assert 0 < max(each.data.max() for each in relaxation.policy.scores) < 10

@@ -124,7 +124,7 @@ class Schedulers:
         gain, price = np.take_along_axis(q, rest, 2) - q, price - np.take_along_axis(price, rest, 2)
         gain[abs(gain) < _ROUNDING * abs(q)] = 0
         if style.charge is None:
-            gain = _slopes(gain, price, self._largest_charge)
+            gain = _slopes(gain, price / self._slack_unit, self._largest_charge)
         elif style.charge:  # ranked by what is left, yet still taken whenever there is room
             gain += np.sign(gain) * 2 * self._largest_charge - style.charge * price * (gain != 0)
         return gain.reshape(len(q), *batch.own_sizes)
@@ -210,6 +210,17 @@ class Schedulers:
         """No less than any action pays, over another, for limits and totals."""
         kinds = "limit", "sum"
         return max(sum(float(np.ptp(self._charged(b, k))) for k in kinds) for b in self._acting)
+
+    @cached_property
+    def _slack_unit(self) -> float:
+        """Where nothing has a price, the largest floored charge, whose size is arbitrary; else 1.
+
+        Dividing by it keeps the scores in the units of the costs.
+        """
+        if self._largest_charge:
+            return 1.0
+        charges = (self._charged(batch, "limit", self._floored) for batch in self._acting)
+        return max(float(np.ptp(each)) for each in charges) or 1.0
 
     def _charged(self, batch: Batch, kind: str, prices: np.ndarray | None = None) -> np.ndarray:
         """What each pair pays in this slot for the couplings of one kind."""
