@@ -29,7 +29,7 @@ def estimate(
     option: shared.MethodOptions = None,
     state: shared.StateColumns = None,
     action: shared.ActionColumns = None,
-    cost: shared.CostColumn = None,
+    cost: shared.CostColumns = None,
     by: By = None,
     time: Time = None,
     slot: Slot = None,

@@ -52,7 +52,7 @@ def learn(
     resume: Annotated[Path | None, Option(metavar="FILE", help="Continue a saved result.")] = None,
     state: shared.StateColumns = None,
     action: shared.ActionColumns = None,
-    cost: shared.CostColumn = None,
+    cost: shared.CostColumns = None,
     by: By = None,
     time: Time = None,
     slot: Slot = None,

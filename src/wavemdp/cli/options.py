@@ -41,17 +41,15 @@ MethodOptions = Annotated[
 StructureName = Annotated[
     str | None, Option(metavar="MODEL", help="Tells what depends on what; takes the parameters.")
 ]
-StateColumns = Annotated[list[str] | None, Option(metavar="COLUMN", help="A log's state columns.")]
-ActionColumns = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="A log's action columns.")
-]
-CostColumn = Annotated[str | None, Option(metavar="COLUMN", help="A log's cost column.")]
+StateColumns = Annotated[list[str] | None, Option(metavar="A,B", help="A log's state columns.")]
+ActionColumns = Annotated[list[str] | None, Option(metavar="A,B", help="A log's action columns.")]
+CostColumns = Annotated[str | None, Option(metavar="A,B", help="A log's cost columns, to add up.")]
 LogOptions = Annotated[
     list[str] | None,
     Option(
         "--read",
         metavar="NAME=TEXT",
-        help="More about a log: reward, next_state, terminated, bins, step, "
+        help="More about a log: reward, next_state, terminated, metrics, bins, step, "
         "separator, header, sheet, time_format or per_slot.",
     ),
 ]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 CURVE_POINTS = 8  # the budgets that --plot shows
 # The arguments of `read_log` that --read passes on, and whether each may be repeated.
-_REPEATS = dict.fromkeys(["reward", "next_state", "bins"], True) | {"terminated": False}
+_REPEATS = dict.fromkeys(["reward", "next_state", "metrics", "bins"], True) | {"terminated": False}
 _REPEATS |= REPEATABLE
 
 

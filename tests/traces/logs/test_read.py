@@ -122,3 +122,30 @@ def test_learning_from_a_file_on_the_command_line(cli, tmp_path):
         tmp_path / "r",
     )
     assert np.asarray(wm.load(tmp_path / "r").policy).tolist() == [0, 1]
+
+
+OPERATOR = {
+    "Queue length": [0, 1, 2, 1] * 10,
+    "Decision": ["hold", "hold", "send", "send"] * 10,
+    "Energy (J)": [0.0, 0, 2, 2] * 10,
+    "SLA penalty": [0.0, 1, 3, 1] * 10,
+    "Heat": [1.0, 2, 3, 4] * 10,
+}
+ASKED = {"state": "queue_length", "action": "decision", "cost": "energy,sla_penalty"}
+
+
+def test_columns_that_no_rule_could_name_take_the_names_typed():
+    log = wm.read_log(OPERATOR, metrics="heat", **ASKED)
+    assert (log.space.names, log.action_space.names) == (("queue_length",), ("Decision",))
+    assert list(log.metrics) == ["energy", "sla_penalty", "Heat"]
+    assert (log.metrics["energy"] + log.metrics["sla_penalty"]).tolist() == log.costs.tolist()
+    as_written = wm.read_log(OPERATOR, **ASKED | {"state": "Queue length", "cost": "energy"})
+    assert (as_written.space.names, as_written.metrics) == (("Queue length",), {})
+
+
+def test_a_structure_may_declare_only_its_variables():
+    m = wm.Model()
+    m.state("queue_length", range(5))
+    m.action("decision", ["send", "hold"])
+    log = wm.read_log(OPERATOR, structure=m, **ASKED)
+    assert (log.sizes, log.actions[:3].tolist()) == ((5,), [1, 1, 0])

@@ -4,13 +4,13 @@ import os
 import warnings
 import zipfile
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 import numpy as np
 
 from wavemdp.core.language.model import Model, as_model
-from wavemdp.core.language.network import Network
+from wavemdp.core.language.space import Space
 from wavemdp.core.log import SLOT_LENGTH, Log
 from wavemdp.core.support import storage
 from wavemdp.core.support.errors import DataError
@@ -67,6 +67,7 @@ def read_log(
     reward: Names = None,
     next_state: Names = None,
     terminated: str | None = None,
+    metrics: Names = None,
     bins: Mapping[str, Bins] | Names = None,
     structure: Model | None = None,
     **reading: Unpack[Reading],
@@ -74,18 +75,22 @@ def read_log(
     """Read a table of recorded states, actions and costs, and return it as a `Log` to learn from.
 
     A table that `Log.save` wrote needs no argument but `source`. Rows with a missing cell are left
-    out, with a warning.
+    out, with a warning. A variable or a metric has its column's name. If that is no Python name,
+    such as "Queue length", it has the name by which you asked for it, such as "queue_length".
 
     Args:
         source: A file, a folder, a glob, a list of them, a data frame, or a dict of columns.
         state: The column of the state, or a list of columns. `action` is alike.
-        cost: The column of the cost. Several add up.
+        cost: The column of the cost. Several add up, and each is also kept as a metric.
         reward: The same for rewards, in place of `cost`.
         next_state: The columns of the next state, by default `next_<state>`. Without them, it is
             that of the following row, unless a gap or another user comes between.
         terminated: The column that is true where an episode ends.
+        metrics: Further columns to keep, such as those that `subject_to` is to bound. Columns that
+            are called `metric_<name>` are always kept.
         bins: For some columns, cut points or a number of levels.
         structure: A model whose variables' values are used, whether or not the log shows them all.
+            It may declare just its states and actions.
         **reading: The options of `Reading`. With a `slot`, the state and the action are those of
             the slot's first row, and its costs add up.
 
@@ -104,7 +109,8 @@ def read_log(
         return saved
     named = [part for name in column_names(state) for part in name.split(",")]
     with open_records(source, named, reading) as records:
-        roles = _roles(records, state, next_state, action, cost, reward, terminated)
+        roles = _roles(records, state, next_state, action, cost, reward, terminated, metrics)
+        spelled = _spellings(records, state, action, cost, reward, metrics)
         binned = {records.find(name): each for name, each in _bins_by_name(bins).items()}
         if stray := binned.keys() - {*roles.states, *roles.actions}:
             name = records.names[stray.pop()]
@@ -116,8 +122,27 @@ def read_log(
         read, runs = read_runs(records, wanted, reading, kinds=kinds, per_slot=per_slot, exact=True)
     for note in (*runs.notes, *[f"Lines skipped: {runs.skipped:,}."] * bool(runs.skipped)):
         warnings.warn(note, stacklevel=2)
-    network = None if structure is None else as_model(structure).network
-    return _log(dict(zip(wanted, read, strict=True)), roles, runs, binned, network)
+    column = dict(zip(wanted, read, strict=True))
+    column |= {i: replace(column[i], name=name) for i, name in spelled.items()}
+    return _log(column, roles, runs, binned, *_spaces(structure))
+
+
+def _spellings(records: Records, *asked: Names) -> dict[int, str]:
+    """For the columns whose names no rule could read, the readable names that the user typed."""
+    typed = [part for names in asked for name in column_names(names) for part in name.split(",")]
+    spelled = {i: n for n in typed if n.isidentifier() for i in matches(n, records.names)}
+    used = (i for names in asked for i in records.find_all(names))
+    return {i: spelled[i] for i in used if i in spelled and not records.names[i].isidentifier()}
+
+
+def _spaces(structure: Model | None) -> tuple[Space | None, Space | None]:
+    """A structure's states and actions. One with no rule at all need not pass for a model."""
+    if structure is None:
+        return None, None
+    declared = as_model(structure).declared
+    if not declared.tables:
+        return Space(dict(declared.states)), Space(dict(declared.actions))
+    return structure.network.states, structure.network.actions
 
 
 def _with_runs(records: Records, roles: _Roles, reading: Reading) -> Reading:
@@ -139,20 +164,19 @@ def _log(
     roles: _Roles,
     runs: Runs,
     bins: Mapping[int, Bins],
-    network: Network | None,
+    states: Space | None,
+    actions: Space | None,
 ) -> Log:
     def total(columns: list[int]) -> np.ndarray:
         return sum((column[i].values for i in columns), np.zeros(len(runs.linked) + 1))
 
     twins = zip(roles.states, roles.nexts or roles.states, strict=True)
     groups, cuts = [[column[i], column[j]] for i, j in twins], [bins.get(i) for i in roles.states]
-    space, (now, then) = indexed_variables(groups, cuts, network.states if network else None)
+    space, (now, then) = indexed_variables(groups, cuts, states)
     action_space, taken = None, None
     if roles.actions:
         groups, cuts = [[column[i]] for i in roles.actions], [bins.get(i) for i in roles.actions]
-        action_space, (multi_indices,) = indexed_variables(
-            groups, cuts, network.actions if network else None
-        )
+        action_space, (multi_indices,) = indexed_variables(groups, cuts, actions)
         taken = action_space.index(multi_indices)
     ended = total(roles.ends) > 0
     if roles.nexts:
@@ -193,6 +217,7 @@ def _roles(
     cost: Names,
     reward: Names,
     terminated: Names,
+    metrics: Names,
 ) -> _Roles:
     """The columns that the user named, or else those with a usual name, such as "cost"."""
     if cost is not None and reward is not None:
@@ -202,6 +227,8 @@ def _roles(
     named, usual = (reward, "reward") if rewards else (cost, "cost")
     if not (totals := records.find_all(named) or matches(usual, records.names)):
         raise DataError(f"Name the cost column (--cost) among: {_listing(records)}.")
+    kept = [i for i, n in enumerate(records.names) if n.startswith("metric_") or n == SLOT_LENGTH]
+    kept = totals * (len(totals) > 1) + kept + records.find_all(metrics)
     return _Roles(
         states,
         nexts,
@@ -209,11 +236,7 @@ def _roles(
         totals,
         records.find_all(terminated) or matches("terminated", records.names),
         [] if nexts else matches("truncated", records.names),
-        [
-            i
-            for i, name in enumerate(records.names)
-            if name.startswith("metric_") or name == SLOT_LENGTH
-        ],
+        list(dict.fromkeys(kept)),
         rewards,
     )
 
