@@ -62,6 +62,7 @@ MISTAKES = {
     "space must be": lambda m: wm.Log([0], [0], [1.0], [0], space={"queue": range(4)}),
     "indexed by rows": lambda m: log(m)["costs"],
     "not this Model": lambda m: wm.priority(m),
+    r"as in policy\(queue=": lambda m: wm.solve(m).policy(1, 2),
     "typo": lambda m: wm.read_log(log(m).to_frame(), by="typo"),
 }
 

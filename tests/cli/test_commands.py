@@ -8,6 +8,7 @@ import sys
 
 import gymnasium
 import pytest
+from hidden_models import tiger
 
 import wavemdp as wm
 from wavemdp.cli.main import main
@@ -181,3 +182,8 @@ def test_learning_under_a_bound_is_scored_within_it(cli, tmp_path):
 def test_the_name_of_a_frontier_is_checked_before_the_model_is_opened(cli, tmp_path):
     words = "--frontier", "airtime", "--out", tmp_path / "curve.wmdp"
     assert "a table's name" in cli.error("solve", "no-such-model", *words)
+
+
+def test_a_model_with_hidden_states_is_not_called_solvable(cli, tmp_path):
+    tiger().save(tmp_path / "tiger.wmdp")
+    assert cli.json("check", tmp_path / "tiger.wmdp")["solvable"] is False

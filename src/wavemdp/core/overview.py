@@ -23,6 +23,7 @@ def overview(model: Model) -> dict[str, object]:
     actions, (costs, metrics) = network.actions, network.declared.measure_names()
     uncounted = network.limits and not actions.numberable
     size = footprint(network) if _pairs(network) <= MOST_PAIRS else None
+    fits = size is not None and size <= memory.available()
     return {
         "states": _count(network.states.size),
         "actions": f"more than {MOST_ACTIONS:,}" if uncounted else _count(actions.size),
@@ -36,7 +37,7 @@ def overview(model: Model) -> dict[str, object]:
         "metrics": metrics,
         "memory_bytes": size,
         "memory": "too large to solve exactly" if size is None else memory.readable(size),
-        "solvable": size is not None and size <= memory.available(),
+        "solvable": fits and not (network.hidden or network.sees),
     }
 
 

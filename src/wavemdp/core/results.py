@@ -374,6 +374,8 @@ class Learned(Result):
 
     def summary(self) -> dict[str, Any]:
         plain = {k: v for k, v in self.details.items() if isinstance(v, int | float | str | tuple)}
+        if self.criterion != "discounted":  # the discount alone would not tell which
+            plain = {"criterion": self.criterion} | plain
         return {"method": self.method, "samples": self.samples} | super().summary() | plain
 
 

@@ -45,12 +45,15 @@ class BasePolicy(ABC):
         actions, chances = self.distribution(state, time)
         return actions[0 if len(actions) == 1 else rng.choice(len(actions), p=chances)]
 
-    def __call__(self, time: int = 0, /, **state: object) -> Any:
+    def __call__(self, time: int = 0, /, *unnamed: object, **state: object) -> Any:
         """The action's value in one state: a dict of values for several action variables.
 
         A copied name takes a sequence, as in `age=[3, 7]`. Where the policy randomises, the result
         is `{value: probability}`, with tuples for several action variables.
         """
+        if unnamed:
+            example = f"policy({self.states.names[0]}=...)"
+            raise ModelError(f"Give the states by their names, as in {example}: {self.states}.")
         actions, chances = self.distribution(
             *state_and_time(self.states, self.horizon, state, time)
         )
