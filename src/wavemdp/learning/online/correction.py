@@ -7,9 +7,10 @@ regressed on the state s and the action a:
 
     r = sum over i and k of g_k(a)' W_ki f_i(s) + noise.
 
-Here f_i holds a few cosines of the level of state variable i, and g_k those of action variable k;
-f_0 and g_0 are 1. Each block W_ki has a normal prior with mean zero, and with a variance that is
-found by empirical Bayes (MacKay 1992). A block that the samples do not support shrinks to nothing.
+Each f_i is a few functions of one state variable's level: some cosines, or flags for its first and
+last levels. Each g_k is the same for an action variable, and f_0 and g_0 are 1. Each block W_ki has
+a normal prior with mean zero, and with a variance that is found by empirical Bayes (MacKay 1992).
+A block that the samples do not support shrinks to nothing.
 """
 
 import numpy as np
@@ -18,7 +19,7 @@ from wavemdp.core.language.space import Space
 
 _COSINES = 4  # for each variable: enough for a trend or a threshold, and quick to fit
 _FIRST_VARIANCE, _LEAST_VARIANCE = 0.03, 1e-7  # of a block's prior, as shares of the noise's
-_ROUNDS = 4  # of empirical Bayes, after which the blocks that matter have been found
+_ROUNDS = 8  # of empirical Bayes, after which the blocks that matter have been found
 
 
 class ErrorRegression:
@@ -59,7 +60,7 @@ class ErrorRegression:
 
 
 def _features(space: Space) -> tuple[np.ndarray, np.ndarray]:
-    """A constant and the cosines, as (members, features), and the block of each feature.
+    """The functions f or g, as (members, features), and the block of each feature.
 
     The k-th cosine has a size of 1 / k, which makes the prior like a random walk over the levels.
     """
@@ -68,4 +69,6 @@ def _features(space: Space) -> tuple[np.ndarray, np.ndarray]:
         orders = np.arange(1, min(size, _COSINES + 1))
         cosines = np.cos(np.pi * np.outer(np.arange(size) + 0.5, orders) / size) / orders
         blocks.append((cosines / np.sqrt(cosines.var(axis=0).sum()))[levels])
+        if size > _COSINES + 1:  # an empty or a full level often behaves unlike the rest
+            blocks.append(1.0 * (levels[:, None] == [0, size - 1]))
     return np.hstack(blocks), np.arange(len(blocks)).repeat([each.shape[1] for each in blocks])

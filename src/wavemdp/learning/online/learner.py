@@ -24,7 +24,7 @@ _RANDOM_STEPS, _SHORTEST_STRETCH = 30, 10  # before the first fit, and between t
 # trouble. A new fit is due when that sum or the number of samples has grown enough, and a slower
 # search for the fit's form when either has grown by the factor below. So the work goes where it
 # saves most, and the number of fits is logarithmic in the slots.
-_SEARCH_GROWTH = 2.4
+_SEARCH_GROWTH = 2.3
 _STEPS_PER_REPORT = 1024
 
 

@@ -89,7 +89,7 @@ class Counts:
 class Optimist:
     """Chooses a source's actions by its latest plan, with counts that grow in every slot."""
 
-    growth, squares_growth = 1.35, 1.25  # of the samples and the squared costs, between two fits
+    growth, squares_growth = 1.3, 1.25  # of the samples and the squared costs, between two fits
 
     def __init__(self, source: Source, discount: float, rng: np.random.Generator) -> None:
         self._source, self._discount, self._rng = source, discount, rng
