@@ -152,6 +152,24 @@ def test_the_delay_under_a_policy_keeps_littles_law_and_matches_tagged_packets()
         result.delay("queue", arrivals="arrived", departures=lambda: 0)
 
 
+def test_the_delay_on_a_fading_channel_is_that_of_a_tagged_packet_followed_by_hand():
+    """`waiting[q, c, k]` is the rate of packets with k ahead of them, in queue q and channel c."""
+    shares = np.linalg.matrix_power(by_hand()[0], 4096)[0].reshape(5, 2, 2).sum(axis=2)
+    waiting, moves = np.zeros((5, 2, 5)), np.zeros((5, 2, 5, 5, 2, 5))
+    for q, c, served, arrived in itertools.product(*map(range, (5, 2, 2, 3))):
+        success, kept = chance_to_send(q, c) * SUCCESS[c], max(q - served, 0)
+        chances = (success if served else 1 - success) * (0.8, 0.1, 0.1)[arrived] * CHANNEL[c]
+        after = min(kept + arrived, 4)
+        waiting[after, :, kept:after] += shares[q, c] * chances[:, None]
+        for k in range(served, q):
+            moves[q, c, k, after, :, k - served] += chances
+    result = wm.evaluate(link(), policy, **AVERAGE)
+    delay = result.delay("queue", arrivals="arrived", departures="served")
+    for deadline in range(60):
+        assert delay.late(deadline) == pytest.approx(waiting.sum() / delay.rate, abs=1e-11)
+        waiting = np.tensordot(waiting, moves, 3)
+
+
 def aged(users, cap):
     user = wm.Model()
     user.state("age", range(1, cap + 1))
