@@ -223,3 +223,13 @@ def test_the_delay_in_a_long_buffer_that_is_rarely_full():
     m.cost("backlog", lambda queue: queue)
     delay = wm.evaluate(m, **AVERAGE).delay("queue", arrivals="new", departures="served")
     assert delay.late(30) == pytest.approx((0.5 / 0.6) ** 30, abs=1e-11)
+
+
+def test_a_delay_of_too_many_slots_is_refused_from_its_mean():
+    m = wm.Model()
+    m.state("queue", range(2))
+    m.event("new", wm.bernoulli(0.5))
+    m.event("served", wm.bernoulli(1e-7))
+    m.next("queue", lambda queue, served, new: min(max(queue - served, 0) + new, 1))
+    with pytest.raises(wm.ConvergenceError, match="10,000,000 slots on average"):
+        wm.evaluate(m, **AVERAGE).delay("queue", arrivals="new", departures="served")

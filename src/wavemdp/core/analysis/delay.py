@@ -116,7 +116,9 @@ def delay(
     places = (after - stay.cumsum())[rows] + np.arange(len(rows))  # the last `stay` of the queue
     joining = Joining(reached[rows], places, slot.weights[rows] / rate)
     at_once = float(slot.weights @ np.maximum(joined - after, 0)) / rate
-    found = [at_once, *leaving([*steps[1:], steps[0]], joining, queue)]
+    mean = float(slot.weights @ before) / rate  # Little's law
+    # A packet joins in the first step, so its own slots begin with the second.
+    found = [at_once, *leaving([*steps[1:], steps[0]], joining, mean, queue)]
     series = pd.Series(found, pd.RangeIndex(len(found), name="delay"), name="probability")
     return Delay(series, rate, float(slot.weights @ (offered - joined) / (slot.weights @ offered)))
 

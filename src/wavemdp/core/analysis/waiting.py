@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wavemdp.core.support import memory, progress
-from wavemdp.core.support.compiling import inlined, reducing
+from wavemdp.core.support.compiling import inlined, prefetch, reducing
 from wavemdp.core.support.errors import ConvergenceError
 
 TAIL = 1e-13  # of the packets; when fewer still wait, the distribution ends
@@ -23,6 +23,7 @@ NEGLIGIBLE = 1e-15  # over the number of states: a share of time or of packets t
 # Multiplications, with `_SLOT_WORK` more for each slot. This many take up to about a minute.
 _MOST_WORK, _SLOT_WORK = 1e11, 40_000
 _ENTRY_WORK = 20  # what visiting a move costs, beside its multiplications
+_AHEAD = 12  # rows; loading them this early saves a quarter of the time once F outgrows the cache
 _LANES = 8  # places are added in whole multiples of this, which the vector units take at once
 
 
@@ -59,10 +60,11 @@ class _Waiting(NamedTuple):
     windows: np.ndarray  # (states, 2)
 
 
-def leaving(steps: Sequence[Step], joining: Joining, queue: str) -> Iterator[float]:
+def leaving(steps: Sequence[Step], joining: Joining, mean: float, queue: str) -> Iterator[float]:
     """The share of the packets that leave in their first slot, in their second, and so on.
 
-    A slot is the `steps` in turn.
+    A slot is the `steps` in turn. There are at least as many slots as the `mean` delay, which shows
+    early that the work will be too much.
     """
     states = np.unique(np.concatenate([ends for step in steps for ends in step[:2]]))
     longest = int(joining.places.max(initial=0)) + 1
@@ -72,19 +74,19 @@ def leaving(steps: Sequence[Step], joining: Joining, queue: str) -> Iterator[flo
     now = _Waiting(np.zeros(shape), np.tile([0, longest], (len(states), 1)))
     later = _Waiting(np.zeros(shape), np.zeros_like(now.windows))
     np.add.at(now.shares, (states.searchsorted(joining.states), joining.places), joining.shares)
-    still, slots, work = float(joining.shares.sum()), 0, 0
+    still, slots, work, slot_work = float(joining.shares.sum()), 0, 0, 0
     while still > TAIL:
-        if work > _MOST_WORK:
+        if work + max(mean - slots, 0) * slot_work > _MOST_WORK:
             raise ConvergenceError(
-                f"After {slots:,} slots, {still:.2g} of the packets still wait in {queue}, and "
-                "following them further would take too long. Use a shorter queue or fewer states."
+                f"A packet waits in {queue} for {mean:,.0f} slots on average, and following it to "
+                "the end would take too long. Use a shorter queue or fewer states."
             )
         progress.report("Following a packet", -math.log(still), -math.log(TAIL))
-        left, slots, work = 0.0, slots + 1, work + _SLOT_WORK
+        left, slot_work = 0.0, _SLOT_WORK
         for moves in stages:
             done, spent = _take_step(moves, now, later, NEGLIGIBLE / len(states))
-            now, later, left, work = later, now, left + done, work + spent
-        still = _total(now)
+            now, later, left, slot_work = later, now, left + done, slot_work + spent
+        still, slots, work = _total(now), slots + 1, work + slot_work
         yield left
 
 
@@ -102,6 +104,9 @@ def _take_step(
     """Overwrite `later` with what becomes of `now`. Returns the share that leaves, and the work."""
     done, work = 0.0, 0
     for state in range(len(later.shares)):
+        ahead = min(state + _AHEAD, len(later.shares) - 1)
+        _load(later, ahead)
+        _load(now, moves.sources[max(moves.starts[ahead + 1] - 1, 0)])  # the last, so the newest
         row, begin, end = later.shares[state], moves.starts[state], moves.starts[state + 1]
         for place in range(np.uint64(later.windows[state, 0]), np.uint64(later.windows[state, 1])):
             row[place] = 0.0
@@ -130,6 +135,13 @@ def _take_step(
             row[high - 1], high = 0.0, high - 1
         later.windows[state, 0], later.windows[state, 1] = low, max(low, high)
     return done, work
+
+
+@inlined
+def _load(waiting: _Waiting, state: int) -> None:
+    """Start loading a state's window into the cache."""
+    for place in range(waiting.windows[state, 0], waiting.windows[state, 1] + _LANES, _LANES):
+        prefetch(waiting.shares[state], place)
 
 
 @inlined

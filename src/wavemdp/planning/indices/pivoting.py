@@ -28,6 +28,7 @@ _BLOCK = 48  # pivots in one matrix product
 _MOST_PIVOTS = 50  # for each state; an indexable arm without ties takes one
 # `work` and `extra` are of order one.
 _ROUNDING = 1e-13  # a smaller value is zero
+_TIE = 1e-14  # crossings that differ by this share differ by rounding, and may come in any order
 _FLAT = 1e-9  # without a discount, a line this near to zero leaves the choice open
 _MOST_GROWTH = 1e6  # of a column without a discount; more shows a policy that is nearly multichain
 _POOR_USE = 0.25  # of the kept columns; if fewer are used, twice as many are kept next
@@ -178,6 +179,11 @@ def _pivot(
                 state, lowest = i, column[i]
         if state < 0:
             return count, price, _FINISHED
+        if rows[state] < 0:  # a state that ties with it may have its column at hand
+            highest = lowest + _TIE * abs(lowest)
+            for i in range(size):
+                if rows[i] >= 0 and column[i] <= highest:
+                    state, highest = i, column[i]
         path.states[count] = state
         if rows[state] < 0:
             return count, price, _COLUMN_MISSING
