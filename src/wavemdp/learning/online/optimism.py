@@ -14,8 +14,8 @@ It also takes a bonus off the cost, for a cost not yet seen and for one seen thr
     novelty = max(HOPE * excess, CURIOSITY * sqrt(slots) * spread).
 
 Here sd is that of the fitted cost's errors, and excess is the costs' recent mean less their least.
-That vanishes once the learner rests in the best place that it knows. The spread of the costs over
-the distinct transitions seen does not, so a way out that looks costly is tried in the end.
+The excess vanishes once the learner rests in the best place that it knows. The spread of the costs
+over the distinct transitions seen does not, so a way out that looks costly is tried in the end.
 """
 
 from collections.abc import Mapping, Sequence
@@ -40,8 +40,8 @@ from wavemdp.fitting.fit import Fit, Fitter, episode_starts
 from wavemdp.learning.model_based.replanning import backups, stretch
 from wavemdp.learning.online.backup import OptimisticOperator
 
-# Over 1, so that an untried action looks better than the least cost seen; the cube ends that after
-# a try or two. Ordered levels need less, since the fit tells what an unseen one may cost.
+# HOPE is over 1, so that an untried action looks better than the least cost seen; the cube ends
+# that after a try or two. Ordered levels need less, since the fit tells what an unseen one costs.
 _HOPE, _ORDERED_HOPE = 1.5, 0.3
 _CURIOSITY = 0.05  # after 400 slots, something untried is worth one spread of the costs
 _NOISE = 0.5  # far below what a confidence bound would prove, which would explore too long
@@ -147,7 +147,9 @@ class Optimist:
         operator.bonus = bonus - np.average(bonus[operator.sampled], weights=self._weights)
         operator.luck = 1 / tries
         steps = max(stretch(self._samples, _PLAN_GROWTH, pairs), _FEWEST_STEPS)
-        for _ in range(backups(max(steps, _FEWEST_PAID_STEPS), pairs)):
+        # A start from nothing, as after loading, has the backups of all slots to make up for.
+        paid = max(steps if self._values.any() else self._samples, _FEWEST_PAID_STEPS)
+        for _ in range(backups(paid, pairs)):
             before, self._values = self._values, operator.backup(self._values, self._lookahead)[0]
             change = self._values - before  # where no episode ends, a common change is harmless
             error = abs(change).max() if operator.can_stop else np.ptp(change)
