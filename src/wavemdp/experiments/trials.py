@@ -1,4 +1,4 @@
-"""One run of one method on one model: with its time, its memory and its scores."""
+"""One run of one method on one model, with its time, its memory and its scores."""
 
 import threading
 import time

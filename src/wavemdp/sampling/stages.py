@@ -11,11 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from wavemdp.core.arguments import Seed
 from wavemdp.core.factors.blocks import Block
 from wavemdp.core.support.compiling import inlined
 from wavemdp.core.support.dispatch import piece
-from wavemdp.core.support.errors import ModelError
 from wavemdp.core.support.flat import strides
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 
@@ -56,14 +54,6 @@ def compile_stages(blocks: Sequence[Block], registers: Mapping[str, int]) -> Sta
 def indices(numbers: ArrayLike) -> np.ndarray:
     """An array of the one type that kernels index with; unsigned, which skips a sign test."""
     return np.ascontiguousarray(numbers, np.uint32)
-
-
-def generator(seed: Seed) -> np.random.Generator:
-    """The generator for a user's seed."""
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise ModelError(f"seed must be a whole number of at least 0, not {seed!r}.") from None
 
 
 def new_registers(count: int, rng: np.random.Generator) -> np.ndarray:
