@@ -76,23 +76,40 @@ def test_a_rested_arm_has_the_index_of_gittins(discount):
     np.testing.assert_allclose(whittle(arm, **options), best, atol=1e-8)
 
 
-def test_a_long_run_index_is_right_though_states_swap_places_near_discount_one():
-    """A rested walk on a ring. The oracle removes the best state again and again (Sonin 2008)."""
-    size = 300
-    moves = (np.roll(np.eye(size), 1, axis=1) + np.roll(np.eye(size), -1, axis=1)) / 2
-    rewards = np.random.default_rng(3).random(size)
-    matrices = [sparse.eye_array(size, format="csr"), sparse.csr_array(moves)]
-    arm = wm.from_matrices(matrices, rewards=np.column_stack([0 * rewards, rewards]))
-    totals, expected = np.column_stack([rewards, np.ones(size)]), np.full(size, np.nan)
-    for _ in range(size):
-        rates = np.where(np.isnan(expected), totals[:, 0] / totals[:, 1], -1)
-        best = rates.argmax()
-        expected[best], moves[best, best] = rates[best], 0
-        for state in np.flatnonzero(moves[:, best] * np.isnan(expected)):
-            visits, moves[state, best] = moves[state, best] / moves[best].sum(), 0
-            moves[state] += visits * moves[best]
-            totals[state] += visits * totals[best]
-    np.testing.assert_allclose(whittle(arm, **AVERAGE), expected, atol=1e-6)
+def rested_walk(rewards):
+    size = len(rewards)
+    ring = sparse.eye_array(size, k=1) + sparse.eye_array(size, k=1 - size)
+    matrices = [sparse.eye_array(size), (ring + ring.T) / 2]
+    return wm.from_matrices(matrices, rewards=np.column_stack([0 * rewards, rewards]))
+
+
+def walk_index(rewards, state):
+    """The best mean reward until the walk is first `left` or `right` places from its start.
+
+    It visits the place k to the right of its start 2 left (right - k) / (left + right) times.
+    """
+    size = len(rewards)
+    ahead, behind = np.roll(rewards, -state), np.roll(rewards[::-1], state + 1)
+    left, right = np.ogrid[1 : size + 1, 1 : size + 1]
+    sums = [np.append(0, each[1:].cumsum().cumsum()) for each in (behind, ahead)]
+    total = left * right * rewards[state] + right * sums[0][left - 1] + left * sums[1][right - 1]
+    return (2 * total / (left * right * (left + right))).max()
+
+
+def test_a_long_rested_walk_has_its_exact_indices():
+    rewards = np.random.default_rng(9).random(1200)
+    found = np.asarray(whittle(rested_walk(rewards), **AVERAGE))
+    for state in *range(0, 1200, 150), found.argmin():
+        assert found[state] == pytest.approx(walk_index(rewards, state), abs=1e-11)
+
+
+def test_extrapolation_follows_states_that_swap_places_or_else_refuses(monkeypatch):
+    rewards = np.random.default_rng(3).random(300)
+    exact = np.asarray(whittle(rested_walk(rewards), **AVERAGE))
+    monkeypatch.setattr("wavemdp.planning.indices.thresholds.is_rested", lambda _: False)
+    np.testing.assert_allclose(whittle(rested_walk(rewards), **AVERAGE), exact, atol=1e-6)
+    with pytest.raises(wm.ConvergenceError, match="lost in rounding"):
+        whittle(rested_walk(np.random.default_rng(12).random(400)), **AVERAGE)
 
 
 def test_ties_at_the_end_of_the_path_do_not_repeat_its_start(monkeypatch):

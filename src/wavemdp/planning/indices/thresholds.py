@@ -6,6 +6,7 @@ import numpy as np
 
 from wavemdp.core.support.errors import ConvergenceError
 from wavemdp.planning.indices.pivoting import NO_CHANGES, Path, SeveralClassesError, follow
+from wavemdp.planning.indices.rested import gittins, is_rested
 from wavemdp.planning.indices.tableau import ArmMatrices
 
 _RATIO = 8  # of one value of 1 - discount to the next
@@ -14,9 +15,12 @@ _TOLERANCE = 1e-9  # the relative error of a limit at which no larger discount i
 _DIVERGES = 0.01  # how nearly an infinite index must grow as 1 / (1 - discount)
 _APART = 1e-6  # two changes whose prices differ by more than this share are no tie
 _SHARED_ROUNDING = 2e-17  # over 1 - discount: an error that comparing two estimates does not show
-# An estimate replaces one with a smaller error if they differ by this share, which rounding seldom
-# reaches, and its own error is under the same share of that difference.
-_FAR = 1e-4
+# An estimate replaces one with a smaller error if it has twice running moved by less than this
+# share of their distance. Rounding grows with each discount, and so is seldom that steady.
+_STEADY = 0.2
+# Below this value of 1 - discount, rounding can be that steady too. Either estimate may then be the
+# right one, so their distance counts as an error.
+_LATE = 1e-8
 
 
 class Crossings(NamedTuple):
@@ -34,6 +38,9 @@ class Crossings(NamedTuple):
 
 def thresholds(arm: ArmMatrices, discount: float) -> Crossings:
     """The thresholds at a discount. Those at discount 1 are the limits of the discounted ones."""
+    if discount == 1 and is_rested(arm):
+        prices = gittins(arm)
+        return Crossings(prices, 0 * prices, 0 * prices, NO_CHANGES)
     try:
         return _at(arm, discount)
     except SeveralClassesError as error:
@@ -90,6 +97,8 @@ def _vanishing_discount(arm: ArmMatrices, known: Path) -> Crossings:
     size = arm.costs.shape[1]
     best, errors = np.zeros((2, size)), np.full(size, np.inf)
     earlier: list[np.ndarray] = []  # the last values, and their extrapolations
+    moved = np.full((3, size), np.inf)  # how far each of those was from the one before it
+    disputed = np.zeros(size)
     for leak in _LEAKS:
         try:
             found = _at(arm, 1 - leak, leak**-0.75, known)  # every finite limit, but not 1 / e
@@ -103,11 +112,14 @@ def _vanishing_discount(arm: ArmMatrices, known: Path) -> Crossings:
         with np.errstate(invalid="ignore", divide="ignore"):
             for order, last in enumerate(earlier[:2], start=1):
                 row.append(row[-1] + (row[-1] - last) / (_RATIO**order - 1))
-            for estimate, last in zip(row, earlier, strict=False):
+            for order, (estimate, last) in enumerate(zip(row, earlier, strict=False)):
                 error = (abs(estimate - last) / (1 + abs(estimate[0]))).max(axis=0)
                 distance = abs(estimate[0] - best[0]) / (1 + abs(estimate[0]))
                 doubt = error + _SHARED_ROUNDING / leak
-                overturns = (distance > _FAR) & (doubt < _FAR * distance)
+                overturns = np.maximum(doubt, moved[order]) < _STEADY * distance
+                moved[order] = error
+                if leak < _LATE:
+                    disputed = np.fmax(disputed, distance * (overturns & np.isfinite(distance)))
                 better = (doubt < errors) | (overturns & np.isfinite(best[0]))
                 best, errors = np.where(better, estimate, best), np.where(better, error, errors)
             if earlier:  # an index that grows as 1 / e is infinite
@@ -119,4 +131,4 @@ def _vanishing_discount(arm: ArmMatrices, known: Path) -> Crossings:
         earlier = row
         if (errors < np.where(np.isinf(best[0]), _TOLERANCE**0.5, _TOLERANCE)).all():
             break
-    return Crossings(best[0], best[1], errors, found.path)
+    return Crossings(best[0], best[1], np.maximum(errors, disputed), found.path)
