@@ -1,4 +1,4 @@
-"""Networks written after learning from logs was tuned, each with a sensible rule and a budget."""
+"""Networks on which learning from logs was tuned, each with a sensible rule and a budget."""
 
 import wavemdp as wm
 
