@@ -43,7 +43,7 @@ def cost_note(structure: Structure, form: CostForm, per_pair: bool, rewards: boo
     if len(widest) > _MOST_TERMS:
         widest[_MOST_TERMS - 1 :] = [f"{len(widest) - _MOST_TERMS + 1} more"]
     parts = [f"terms in {', '.join(widest)}"] if widest else []
-    parts += ["a value for each pair"] if per_pair else []
+    parts += ["a correction for each state and action"] if per_pair else []
     return f"the {'reward' if rewards else 'cost'} has {' and '.join(parts) or 'one value'}"
 
 

@@ -95,6 +95,8 @@ def test_a_budget_is_kept_on_the_true_network():
         result = wm.learn(source, samples=8000, subject_to=budget, seed=0)
         assert result.samples == 8000
         assert result.metrics["energy"] + result.margins["energy"] == pytest.approx(0.15)
+        # The later samples follow the budgeted policy, and random actions would spend 0.5.
+        assert result.log.metrics["energy"][4000:].mean() < 0.25
         true = wm.evaluate(LINK, result)
         assert true.metrics["energy"] <= 0.15
         assert true.start_value < 1.15 * best

@@ -19,7 +19,7 @@ from wavemdp.fitting.notes import evidence_notes
 from wavemdp.fitting.residuals import residual_notes
 from wavemdp.learning.model_based import intervals
 from wavemdp.learning.model_based.baseline import Baseline, given_baseline
-from wavemdp.learning.model_based.budgets import Margins, metric_bounds
+from wavemdp.learning.model_based.budgets import Margins, draft, metric_bounds
 from wavemdp.learning.model_based.explore import Explorer
 from wavemdp.solvers.criteria.episodes import EndlessError
 from wavemdp.solvers.exact import chosen_criterion, solve
@@ -63,22 +63,32 @@ def learn_structured(
     bounds = [] if subject_to is None else metric_bounds(subject_to, source.metrics)
     explorer = Explorer(source, fitter, history, rng) if source.live else None
     starts = _true_starts(source) if source.trajectory else None
-    for before, budget in zip([first, *budgets], budgets, strict=False):
-        if explorer:
-            explorer.run(budget - before)
-        else:
-            history.add(source.collect(budget - before))
-        log = history.log
-        fitted = partial(
-            fitter.fit,
+
+    def fitted(log: Log, weights: np.ndarray | None = None) -> Fit:
+        """Search for a model or, given weights on the rows, refit the last one's numbers."""
+        return fitter.fit(
             log,
+            weights,
+            search=weights is None,
             discount=discount,
             allowed=allowed_by_masks(structure, history.masks),
             caution="if tabular" if explorer else "states",
             starts=starts,
             measured=[bound.metric for bound in bounds],
         )
-        fit, refit = fitted(), partial(_refitted, fitted)
+
+    for before, budget in zip([first, *budgets], budgets, strict=False):
+        steps = budget - before
+        if explorer is None:
+            history.add(source.collect(steps))
+        elif bounds and horizon is None:
+            # A budget is kept only if the fit is right just where its policy goes.
+            explorer.run(steps - steps // 2)
+            explorer.run(steps // 2, draft(fitted(history.log).model, bounds, options))
+        else:
+            explorer.run(steps)
+        log = history.log
+        fit, refit = fitted(log), partial(_refitted, fitted, log)
         within = Margins(bounds, options, refit, len(log), rng) if bounds else None
         old = None if source.live or structure.actions.size == 1 else Baseline(fit, given, options)
         solution, details, remarks = _decided(fit, old, within, options)
@@ -109,8 +119,8 @@ def learn_structured(
         )
 
 
-def _refitted(fitted: Callable[..., Fit], weights: np.ndarray) -> Model:
-    return fitted(weights, search=False).model
+def _refitted(fitted: Callable[[Log, np.ndarray], Fit], log: Log, weights: np.ndarray) -> Model:
+    return fitted(log, weights).model
 
 
 def _decided(

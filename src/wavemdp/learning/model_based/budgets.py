@@ -1,12 +1,14 @@
 """Budgets on a fitted model, tightened so that the true network keeps them too."""
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
 from wavemdp.core.arguments import CriterionOptions
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.model import Model
+from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import DataError, ModelError
 from wavemdp.learning.model_based.errors import resampled
@@ -46,7 +48,8 @@ class Margins:
 
     def solve(self, model: Model) -> Solution:
         """Solve once to see which policy's errors matter, and again with the margins."""
-        first, (refit, samples, rng) = self._within(model), self._resampling
+        first = _within(model, self._bounds, self.sizes, self._options)
+        refit, samples, rng = self._resampling
 
         def metrics(weights: np.ndarray) -> list[float]:
             found = evaluate(refit(weights), first.policy, **self._options).metrics
@@ -60,7 +63,7 @@ class Margins:
         ):
             return first
         try:
-            return self._within(model)
+            return _within(model, self._bounds, self.sizes, self._options)
         except ModelError as error:
             raise DataError(
                 f"{samples:,} samples do not show a policy that surely keeps the budget. Give more "
@@ -72,9 +75,20 @@ class Margins:
         margins = ", ".join(f"{size:.3g} on {name}" for name, size in self.sizes.items())
         return f"a margin for the fit's error of {margins}"
 
-    def _within(self, model: Model) -> Solution:
-        ranges = {name: [-np.inf, np.inf] for name in self.sizes}
-        for name, sign, limit in self._bounds:
-            ranges[name][sign > 0] = limit - sign * self.sizes[name]
-        subject_to = {name: (low, high) for name, (low, high) in ranges.items()}
-        return solve(model, subject_to=subject_to, **self._options)
+
+def draft(model: Model, bounds: list[Bound], options: CriterionOptions) -> Policy | None:
+    """The best policy within the bounds and with no margin, if an early fit has one."""
+    try:
+        return _within(model, bounds, defaultdict(float), options).policy
+    except ModelError:
+        return None
+
+
+def _within(
+    model: Model, bounds: list[Bound], margins: Mapping[str, float], options: CriterionOptions
+) -> Solution:
+    ranges = {bound.metric: [-np.inf, np.inf] for bound in bounds}
+    for name, sign, limit in bounds:
+        ranges[name][sign > 0] = limit - sign * margins[name]
+    subject_to = {name: (low, high) for name, (low, high) in ranges.items()}
+    return solve(model, subject_to=subject_to, **options)

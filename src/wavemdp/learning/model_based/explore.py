@@ -54,11 +54,17 @@ class Explorer:
         self._at_random = covered or source.structure.actions.size == 1
         self.notes: list[str] = []
 
-    def run(self, steps: int) -> None:
-        """Add samples to the history."""
+    def run(self, steps: int, policy: Policy | None = None) -> None:
+        """Add samples to the history. A `policy` is followed, but for some random actions."""
         source, history = self._source, self._history
         wanted = len(history) + steps
-        if self._at_random and steps > 0:
+        if policy is not None and steps > 0:
+            if source.trajectory:  # restarts from anywhere would hide where the policy goes
+                source.restart()
+            history.add(source.collect(steps, policy, EPSILON))
+            if source.trajectory:
+                source.restart(true_start=False)
+        elif self._at_random and steps > 0:
             history.add(source.collect(steps))
         while (count := len(history)) < wanted:
             steps = min(max(stretch(count, 1 / 4, self._pairs), _RANDOM_STEPS), wanted - count)
