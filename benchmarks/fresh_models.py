@@ -1,4 +1,4 @@
-"""Networks written after all tuning of the learner. Each has a simple rule, and one metric."""
+"""Networks written after the tuning of the fit. Each has a simple rule, and one metric."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The default learner on models that it was not tuned on: `python -m benchmarks.unseen`.
+"""The default learner against tuned rivals: `python -m benchmarks.unseen`.
 
 It sees each as a `gymnasium.Env` with no structure, which restarts anywhere every 5 steps.
 """
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import wavemdp as wm
+from benchmarks import fresh_models
 from benchmarks.frequencies import SETTINGS, table_curve
 from benchmarks.samples import curve, ladder, main, random_model, spread
 from benchmarks.timing import Row
@@ -40,7 +41,8 @@ def rival_needs(
 ) -> float:
     """The rivals run on the compiled simulator, since they take up to millions of steps."""
     budgets = [budget for budget in ladder(1e3, 4e7, 5) if budget <= 4 * most]
-    return needed(model, budgets, rival(model, budgets, seed=seed, **setting))
+    results = rival(model, budgets, seed=seed, **setting) if budgets else ()
+    return needed(model, budgets, results)
 
 
 def tuned(rival: Rival, grid: Mapping[str, Any], model: wm.Model) -> dict[str, Any]:
@@ -61,7 +63,7 @@ def against_rivals(seeds: int) -> Iterator[Row]:
         "Q-learning": (partial(wm.learning_curve, method="q"), Q_SETTINGS),
         "the table": (table_curve, SETTINGS),
     }
-    for build in MODELS:
+    for build in (*fresh_models.RULES, *MODELS):
         model = build()
         env = wm.to_gymnasium(model, trajectory=5)
         ours = [needed(model, budgets, curve(env, budgets, seed)) for seed in range(seeds)]

@@ -1,4 +1,4 @@
-"""Networks written after the default learner was tuned. No cost here is a polynomial."""
+"""Networks on which learners are compared. No cost here is a polynomial."""
 
 import math
 

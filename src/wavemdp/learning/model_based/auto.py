@@ -82,7 +82,7 @@ def learn_structured(
         if explorer is None:
             history.add(source.collect(steps))
         elif bounds and horizon is None:
-            # A budget is kept only if the fit is right just where its policy goes.
+            # A budget is kept only if the fit is right where its policy goes.
             explorer.run(steps - steps // 2)
             explorer.run(steps // 2, draft(fitted(history.log).model, bounds, options))
         else:

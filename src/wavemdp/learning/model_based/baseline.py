@@ -121,8 +121,8 @@ class Baseline:
             share = strays.sum() / slots
             shown = "; ".join(self._change(s, ever[s].argmax()) for s in departures[:_MOST_SHOWN])
             note = (
-                f"the policy differs from the baseline ({source}) in {len(departures):,} states and "
-                f"{share:.1%} of its slots, most often at {shown}"
+                f"the policy differs from the baseline ({source}) in {len(departures):,} states "
+                f"and {share:.1%} of its slots, most often at {shown}"
             )
         elif (self._usual.sum(axis=1) > 1).any():
             note = f"the policy picks among the usual actions of the baseline ({source})"
