@@ -1,5 +1,6 @@
 """The default learner: find the sub-chains in the samples, fit them, and solve the fit exactly."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,9 @@ from wavemdp.learning.model_based.explore import Explorer
 from wavemdp.solvers.criteria.episodes import EndlessError
 from wavemdp.solvers.exact import chosen_criterion, solve
 
-_STARTS = 200  # draws of a model's start, which put each of its probabilities within about 0.07
+# A simulator that restarts anywhere does not show its true start. One sample in 100 is taken from
+# there, up to 200, which puts each start probability within about 0.07.
+_SAMPLES_PER_START, _MOST_STARTS = 100, 200
 
 
 def learn_structured(
@@ -62,7 +65,7 @@ def learn_structured(
         history.add(source.collect(first))  # an environment names its metrics in its first step
     bounds = [] if subject_to is None else metric_bounds(subject_to, source.metrics)
     explorer = Explorer(source, fitter, history, rng) if source.live else None
-    starts = _true_starts(source) if source.trajectory else None
+    starts: list[np.ndarray] = []
 
     def fitted(log: Log, weights: np.ndarray | None = None) -> Fit:
         """Search for a model or, given weights on the rows, refit the last one's numbers."""
@@ -73,12 +76,14 @@ def learn_structured(
             discount=discount,
             allowed=allowed_by_masks(structure, history.masks),
             caution="if tabular" if explorer else "states",
-            starts=starts,
+            starts=np.array(starts) if starts else None,
             measured=[bound.metric for bound in bounds],
         )
 
     for before, budget in zip([first, *budgets], budgets, strict=False):
-        steps = budget - before
+        wanted = min(math.ceil(budget / _SAMPLES_PER_START), _MOST_STARTS) * bool(source.trajectory)
+        steps = budget - before - (wanted - len(starts))
+        starts += _from_the_start(source, history, wanted - len(starts))
         if explorer is None:
             history.add(source.collect(steps))
         elif bounds and horizon is None:
@@ -146,11 +151,12 @@ def _decided(
     return solution, details, notes
 
 
-def _true_starts(source: Source) -> np.ndarray:
-    """Some draws of the start, which a simulator that restarts anywhere would never show."""
+def _from_the_start(source: Source, history: History, count: int) -> list[np.ndarray]:
+    """Add samples to the history that each begin at the true start, and return their states."""
     starts = []
-    for _ in range(_STARTS):
+    for _ in range(count):
         source.restart()
-        starts.append(source.state)
-    source.restart(true_start=False)
-    return np.array(starts)
+        history.add(log := source.collect(1))
+        starts.append(log.states[0])
+        source.restart(true_start=False)
+    return starts
