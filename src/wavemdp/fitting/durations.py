@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from wavemdp.core.factors.expectation import Term
-from wavemdp.core.factors.tensor import Tensor, combine
+from wavemdp.core.factors.expectation import Term, sum_of
+from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.model import DURATION
 from wavemdp.core.log import Log
 from wavemdp.core.support.errors import DataError
@@ -32,6 +32,5 @@ def mean_durations(log: Log, discount: float | None, fit: Callable[[], list[Term
                 "The duration differs between slots with the same state and action. Learning "
                 'takes a random duration with criterion="average", and not with a discount.'
             )
-    products = [combine(np.multiply, term) for term in fit()]
-    total = combine(np.add, [Tensor((), np.array(0.0)), *products])
+    total = sum_of(fit())
     return Tensor(total.axes, np.asarray(total.data.clip(lengths.min(), lengths.max())))

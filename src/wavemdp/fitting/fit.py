@@ -175,6 +175,11 @@ def episode_starts(log: Log) -> np.ndarray:
     return log.states[np.append(True, broken)]
 
 
+def restart_rate(log: Log) -> float:
+    """The share of the rows after which the path was broken off, though no episode had ended."""
+    return float(len(episode_starts(log)) - 1 - log.terminated[:-1].sum()) / len(log)
+
+
 def _names(log: Log) -> tuple[str, list[str]]:
     """A name for a log's total cost, and the names of its other costs and metrics."""
     total, column = ("reward", -log.costs) if log.rewards else ("cost", log.costs)

@@ -16,8 +16,9 @@ from wavemdp.core.language.totals import Total
 from wavemdp.core.support.compiling import kernel
 from wavemdp.core.support.dispatch import piece
 from wavemdp.core.support.flat import ArrayPool, add_parent, read_column
+from wavemdp.core.support.hashing import GOLDEN
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
-from wavemdp.sampling.stages import GOLDEN, RANDOM, indices, scrambled
+from wavemdp.sampling.stages import RANDOM, indices, scrambled
 
 Node = Table | Total
 # What a batch does with the row that each of its tables reads: look up the value, draw it by

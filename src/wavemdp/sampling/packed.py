@@ -17,8 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from wavemdp.core.factors.blocks import Block
+from wavemdp.core.factors.expectation import sum_of
 from wavemdp.core.factors.tables import ancestry
-from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
+from wavemdp.core.factors.tensor import Tensor, sizes_of
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.network import STOP, Network
 from wavemdp.core.stepping import Outcome, take_step
@@ -158,7 +159,7 @@ def _cost_terms(network: Network) -> list[list[Tensor]]:
     ]
     sizes = sizes_of(each for term in terms for each in term)
     if terms and math.prod(sizes.values()) <= _MOST_COSTS:
-        return [[combine(np.add, [combine(np.multiply, term) for term in terms])]]
+        return [[sum_of(terms)]]
     return terms
 
 

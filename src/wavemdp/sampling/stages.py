@@ -15,10 +15,10 @@ from wavemdp.core.factors.blocks import Block
 from wavemdp.core.support.compiling import inlined
 from wavemdp.core.support.dispatch import piece
 from wavemdp.core.support.flat import strides
+from wavemdp.core.support.hashing import GOLDEN
 from wavemdp.sampling.aliases import AliasBuilder, Aliases, pick
 
 RANDOM = 0  # the register that holds the state of the generator
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the step of that state: 2**64 over the golden ratio
 
 
 class Stages(NamedTuple):

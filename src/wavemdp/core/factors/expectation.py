@@ -1,7 +1,7 @@
 """Averaging the events out of a cost, so that it reads only the state and the action."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -22,6 +22,12 @@ def expectation(factors: Term, tables: Mapping[str, Table]) -> list[Term]:
     for name, table in reversed(closure(tables, sizes_of(factors)).items()):
         terms = [new for term in terms for new in _eliminate(term, name, table)]
     return terms
+
+
+def sum_of(terms: Iterable[Term]) -> Tensor:
+    """A sum of products as one tensor, over all the axes that they read."""
+    products = [combine(np.multiply, term) for term in terms]
+    return combine(np.add, products or [Tensor((), np.array(0.0))])
 
 
 def _eliminate(term: Term, name: str, table: Table) -> list[Term]:

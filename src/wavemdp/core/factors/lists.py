@@ -6,10 +6,10 @@ import numpy as np
 
 from wavemdp.core.support.compiling import kernel, prefetch
 from wavemdp.core.support.dispatch import piece
+from wavemdp.core.support.hashing import GOLDEN
 
 AHEAD = np.uint64(256)  # entries; memory delivers them in about the time that it takes to get there
 _ONE = np.uint64(1)  # indices stay unsigned, which spares the test for a negative one
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / golden ratio: Knuth's multiplier for hashing
 
 
 class Listed(NamedTuple):
@@ -159,9 +159,9 @@ def first_equals(listed: Listed, bits: np.ndarray, slots: np.ndarray, firsts: np
         code = np.uint64(0)
         fetch(listed, np.uint64(starts[i]) + AHEAD)
         for entry in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            code = ((code >> half ^ code) + (bits[entry] >> half ^ bits[entry])) * _GOLDEN
+            code = ((code >> half ^ code) + (bits[entry] >> half ^ bits[entry])) * GOLDEN
             code += outcomes[entry]
-        firsts[i] = code * _GOLDEN >> half + _ONE
+        firsts[i] = code * GOLDEN >> half + _ONE
     for i in range(len(firsts)):
         prefetch(slots, 2 * (firsts[min(i + 16, len(firsts) - 1)] * len(slots) >> 31))
         own, slot = firsts[i], firsts[i] * len(slots) >> 31

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wavemdp.core.factors.expectation import Term
+from wavemdp.core.factors.expectation import sum_of
 from wavemdp.core.factors.tables import Conditionals, Table
-from wavemdp.core.factors.tensor import Tensor, combine
+from wavemdp.core.factors.tensor import Tensor
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.language.model import Model
@@ -38,7 +38,7 @@ def uniformised(network: Network) -> Uniformised:
     in proportion to p(a | s) tau(s, a) in each tick.
     """
     assert network.duration is not None
-    means = _summed(network.terms({network.duration: 1.0})).trimmed()
+    means = sum_of(network.terms({network.duration: 1.0})).trimmed()
     tick, builder = float(means.data.min()), _untimed(network)
     declared = builder.model.edit()
     levels, ranks = np.unique(tick / means.data, return_inverse=True)
@@ -81,10 +81,6 @@ def _untimed(network: Network) -> Builder:
     # The faults cannot happen, and a tick that moves nothing could make them seem to.
     declared.tables = {k: replace(t, faults=None, messages=()) for k, t in declared.tables.items()}
     return Builder(Model(rewards=network.sign < 0, declared=declared))
-
-
-def _summed(terms: list[Term]) -> Tensor:
-    return combine(np.add, [combine(np.multiply, term) for term in terms])
 
 
 def _coin(rows: Tensor, chances: np.ndarray) -> Table:

@@ -16,9 +16,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 
 import numpy as np
+
+from wavemdp.core.support.kernel_cache import names_in
 
 # Code with one of these names may draw from a source that cannot be watched, like a new generator.
 _CHANCE = frozenset(
@@ -108,7 +110,7 @@ class Reach:
         if _is_library(function.__globals__):
             self.foreign |= not function.__globals__["__name__"].startswith(_WITHOUT_DICE)
         else:
-            names = _names(function.__code__)
+            names = names_in(function.__code__)
             if not _CHANCE.isdisjoint((*names, *function.__code__.co_freevars)):
                 self.repeats = _CHANCE_CALLS
             for found in (function.__globals__.get(name) for name in names):
@@ -125,12 +127,6 @@ class Reach:
             )
             self.dice.append(pickle.dumps(state))
         return ()
-
-
-def _names(code: CodeType) -> list[str]:
-    """The global and attribute names in some code, that of inner functions included."""
-    inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
 
 
 def _is_library(module: Mapping[str, object]) -> bool:

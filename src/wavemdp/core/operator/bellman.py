@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wavemdp.core.factors.expectation import Term
-from wavemdp.core.factors.tensor import Tensor, combine
+from wavemdp.core.factors.expectation import Term, sum_of
 from wavemdp.core.language import feasibility
 from wavemdp.core.language.limits import TooManyActionsError
 from wavemdp.core.language.network import Network
@@ -121,8 +120,7 @@ class Operator:
 
     def table(self, weights: Mapping[str, float] | None = None) -> np.ndarray:
         """`costs` as an (actions, states) array, for an operator that stores every state."""
-        products = [combine(np.multiply, term) for term in self.terms(weights)]
-        total = combine(np.add, [Tensor((), np.array(0.0)), *products])
+        total = sum_of(self.terms(weights))
         return total.filled(self.network.actions.shape | self.stored_axes).reshape(self.rows.shape)
 
     @cached_property

@@ -5,7 +5,7 @@ import numpy as np
 from wavemdp.core.support.compiling import inlined
 
 FREE = -1  # marks a slot that holds no key
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads nearby keys
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio, which spreads nearby keys
 _HALF = np.uint64(32)
 
 
@@ -23,7 +23,7 @@ def find_slot(keys: np.ndarray, key: int) -> np.uint64:
     (77, -1)
     """
     size = np.uint64(len(keys))
-    slot = (((np.uint64(key) * _GOLDEN) >> _HALF) * size) >> _HALF
+    slot = (((np.uint64(key) * GOLDEN) >> _HALF) * size) >> _HALF
     while keys[slot] != key and keys[slot] != FREE:
         slot += np.uint64(1)
         if slot == size:

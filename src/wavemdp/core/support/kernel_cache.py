@@ -9,7 +9,7 @@ import hashlib
 import numbers
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType
 
 import numba
@@ -89,7 +89,7 @@ def _contents(item: object) -> Sequence[object]:
 
 def _globals(function: FunctionType) -> list[object]:
     """The values of the global names that a function reads, and of those like `module.name`."""
-    names = list(_names(function.__code__))
+    names = names_in(function.__code__)
     found = [function.__globals__[name] for name in names if name in function.__globals__]
     modules = [m for m in found if isinstance(m, ModuleType) and not _is_library(m.__name__)]
     return found + [vars(m)[name] for m in modules for name in names if name in vars(m)]
@@ -99,8 +99,7 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def names_in(code: CodeType) -> list[str]:
+    """The global and attribute names in some code, that of inner functions included."""
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *(name for each in inner for name in names_in(each))]

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from wavemdp.core.factors.expectation import Term
-from wavemdp.core.factors.tensor import Tensor, combine, sizes_of
+from wavemdp.core.factors.expectation import Term, sum_of
+from wavemdp.core.factors.tensor import Tensor, sizes_of
 from wavemdp.core.language.declarations import NEXT
 from wavemdp.core.structure import Structure
 from wavemdp.fitting.costs.monomials import StepwiseRegression
@@ -173,7 +173,7 @@ class CostData:
                 terms.append([pairs.totals(self._pair, effects * self.spread)])
         cells = math.prod(sizes_of(itertools.chain(*terms)).values())
         if cells <= (MOST_TERM_CELLS if form.reads_next else MOST_CELLS):
-            total = combine(np.add, [combine(np.multiply, term) for term in terms])
+            total = sum_of(terms)
             clipped = np.asarray(total.data.clip(*self._range))
             if per_pair or abs(clipped - total.data).max() > _ZERO * self.spread:
                 terms = [[self._zeroed(Tensor(total.axes, clipped))]]

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from wavemdp.core.support.compiling import kernel
-from wavemdp.core.support.hashing import FREE, find_slot
+from wavemdp.core.support.hashing import FREE, GOLDEN, find_slot
 from wavemdp.fitting.dataset import MOST_SEARCHED
 
 Parents = frozenset[int]  # numbers of features
@@ -154,7 +154,7 @@ class Observations:
 def tags_of(values: np.ndarray, stream: int = 0) -> np.ndarray:
     """A random-looking int64 for each value and stream (SplitMix64; Steele et al. 2014)."""
     x = (values.astype(np.int64) + ((stream + 1) << 40)).view(np.uint64)
-    x = x * np.uint64(0x9E3779B97F4A7C15)
+    x = x * GOLDEN
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (x ^ (x >> np.uint64(31))).view(np.int64)

@@ -19,7 +19,7 @@ from wavemdp.fitting.assembly import assembled
 from wavemdp.fitting.costs.terms import merge_terms
 from wavemdp.fitting.dataset import MOST_CELLS, Dataset
 from wavemdp.fitting.evidence import allowed_by_masks
-from wavemdp.fitting.fit import Fitter, episode_starts
+from wavemdp.fitting.fit import Fitter, restart_rate
 from wavemdp.fitting.history import History
 from wavemdp.learning.model_based.count_based import DISCOUNT, EPSILON, CountBasedExplorer
 from wavemdp.learning.model_based.replanning import SOLVED_PAIRS, Replanner, stretch
@@ -101,8 +101,7 @@ class Explorer:
             self.notes = ["the model is so large that exploration looked only one slot ahead"]
             return source.logged(list(source.play(steps, partial(self._most_novel, novelty))))
         # There is no use in planning beyond the next forced restart.
-        cuts = len(episode_starts(log)) - 1 - log.terminated[:-1].sum()
-        discount = min(DISCOUNT, 1 - cuts / len(log))
+        discount = min(DISCOUNT, 1 - restart_rate(log))
         tol, operator = _PLANNING_ERROR * usual / (1 - discount), Operator.of(network)
         values = self._planner.values(operator, discount, tol, steps)
         choices = Dense(structure.states, operator.greedy(operator.ahead(values, discount)))

@@ -36,7 +36,7 @@ from wavemdp.fitting.assembly import assembled
 from wavemdp.fitting.costs.terms import evaluate
 from wavemdp.fitting.dataset import ACTION, MOST_CELLS, Dataset
 from wavemdp.fitting.evidence import allowed_by_masks
-from wavemdp.fitting.fit import Fit, Fitter, episode_starts
+from wavemdp.fitting.fit import Fit, Fitter, restart_rate
 from wavemdp.learning.model_based.replanning import backups, stretch
 from wavemdp.learning.online.backup import OptimisticOperator
 
@@ -59,8 +59,7 @@ _Block = tuple[np.ndarray, np.ndarray, np.ndarray]
 def lookahead_discount(log: Log, discount: float) -> float:
     """The discount to plan with. That of the task counts only if episodes end."""
     slots = min(max(_LOOKAHEAD * len(log), _SHORTEST), _LONGEST)
-    cuts = len(episode_starts(log)) - 1 - log.terminated[:-1].sum()
-    return float(min(1 - 1 / slots, 1 - cuts / len(log), discount if log.terminated.any() else 1))
+    return min(1 - 1 / slots, 1 - restart_rate(log), discount if log.terminated.any() else 1.0)
 
 
 class Counts:
