@@ -20,6 +20,7 @@ from wavemdp.core.operator import Operator
 from wavemdp.core.support.compiling import kernel
 
 _LEAST_ENTRIES = 1 << 20  # fewer stay in the cache
+_ONE = np.uint64(1)  # indices stay unsigned, which spares the test for a negative one
 _FAST = 0.7  # of the change, that a sweep may leave; on slower chains a Krylov method gains more
 _WORTH_COPYING = 0.7  # of the distributions; with fewer in play, a compact copy is read faster
 _WORTH_DROPPING = 1.02  # actions a state; fewer cost less than looking for more to drop
@@ -48,9 +49,9 @@ def head_start(operator: Operator, discount: float, aim: float) -> np.ndarray:
     table, (step,) = operator.table(), operator.program.steps
     values, conditionals, count = table.min(axis=0), step.conditionals, table.size
     pairs = _Pairs(
-        np.arange(0, count + 1, operator.actions),
+        np.arange(0, count + 1, operator.actions, np.uint32),
         table.T.ravel(),
-        step.distributions.take(operator.rows.T).ravel(),
+        step.distributions.take(operator.rows).T.ravel(),
         np.empty(count),
         np.empty(len(values)),
     )
@@ -77,13 +78,15 @@ def _sweep(
     Returns their new mean, the root mean square of their changes, and the largest change.
     """
     starts, costs, distributions, q, least = pairs
-    squares, largest, share = 0.0, 0.0, 1 / len(values)
+    squares, largest, share, pair = 0.0, 0.0, 1 / len(values), np.uint64(0)
     for state in range(np.uint64(len(values))):
-        best = np.inf
-        for pair in range(np.uint64(starts[state]), np.uint64(starts[state + np.uint64(1)])):
+        best, end = np.inf, np.uint64(starts[state + _ONE])
+        while True:  # most states have one pair, and a counted loop would take longer to set up
             ahead = expected(listed, distributions[pair], values, np.uint64(0))
             q[pair] = own = costs[pair] + discount * ahead
-            best = min(best, own)
+            best, pair = min(best, own), pair + _ONE
+            if pair == end:
+                break
         least[state] = best
         change = best - discount * mean - values[state]
         values[state] += change

@@ -68,7 +68,10 @@ def _near_tie(
 ) -> bool:
     """Whether some state has an action that is between `narrow` and `wide` from its best."""
     greedy = partial(operator.greedy, operator.ahead(values, discount), costs)
-    return any((greedy(side * narrow) != greedy(side * wide)).any() for side in (1, -1))
+    first, last = greedy(wide), greedy(-wide)  # of the actions within `wide` of the best
+    if np.array_equal(first, last):
+        return False
+    return not (np.array_equal(first, greedy(narrow)) and np.array_equal(last, greedy(-narrow)))
 
 
 def _iterate(
