@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import wavemdp as wm
-from benchmarks import fresh_models, logged_models
+from benchmarks import budget_models, fresh_models, logged_models
 from benchmarks.samples import main, spread
 from benchmarks.timing import Row
 
@@ -37,7 +37,7 @@ def safety(seeds: int) -> Iterator[Row]:
 
 
 def budgets(seeds: int) -> Iterator[Row]:
-    for build in RULES:
+    for build in *RULES, *budget_models.MODELS:
         model = build()
         name, used = list(wm.solve(model).metrics.items())[-1]
         limit = BUDGET * used

@@ -94,7 +94,7 @@ def learn_structured(
             explorer.run(steps)
         log = history.log
         fit, refit = fitted(log), partial(_refitted, fitted, log)
-        within = Margins(bounds, options, refit, len(log), rng) if bounds else None
+        within = Margins(bounds, options, refit, log, rng) if bounds else None
         old = None if source.live or structure.actions.size == 1 else Baseline(fit, given, options)
         solution, details, remarks = _decided(fit, old, within, options)
         thin = fit.evidence.thin_share()

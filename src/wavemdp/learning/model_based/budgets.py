@@ -1,17 +1,21 @@
 """Budgets on a fitted model, tightened so that the true network keeps them too."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from wavemdp.core.arguments import CriterionOptions
 from wavemdp.core.language.builder import Builder
 from wavemdp.core.language.model import Model
+from wavemdp.core.log import Log
 from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support.errors import DataError, ModelError
-from wavemdp.learning.model_based.errors import resampled
+from wavemdp.fitting.dataset import Dataset
+from wavemdp.learning.model_based.errors import resampled, shortfall
 from wavemdp.solvers.budgets.generation import Bound, read_bounds
 from wavemdp.solvers.exact import evaluate, solve
 
@@ -31,7 +35,7 @@ def metric_bounds(subject_to: object, metrics: Collection[str]) -> list[Bound]:
 class Margins:
     """Solves fitted models within bounds, less a margin for the fit's error in each metric.
 
-    `refit` gives the fitted model under weights on the `samples`.
+    `refit` gives the fitted model under weights on the rows of the `log`.
     """
 
     def __init__(
@@ -39,24 +43,24 @@ class Margins:
         bounds: list[Bound],
         options: CriterionOptions,
         refit: Callable[[np.ndarray], Model],
-        samples: int,
+        log: Log,
         rng: np.random.Generator,
     ) -> None:
         self._bounds, self._options = bounds, options
-        self._resampling = refit, samples, rng
+        self._refit, self._log, self._rng = refit, log, rng
         self.sizes = dict.fromkeys((bound.metric for bound in bounds), 0.0)
 
     def solve(self, model: Model) -> Solution:
         """Solve once to see which policy's errors matter, and again with the margins."""
         first = _within(model, self._bounds, self.sizes, self._options)
-        refit, samples, rng = self._resampling
+        samples = len(self._log)
 
         def metrics(weights: np.ndarray) -> list[float]:
-            found = evaluate(refit(weights), first.policy, **self._options).metrics
+            found = evaluate(self._refit(weights), first.policy, **self._options).metrics
             return [found[name] for name in self.sizes]
 
-        errors = resampled(metrics, samples, rng)
-        self.sizes = dict(zip(self.sizes, (_MARGIN * errors).tolist(), strict=True))
+        errors = dict(zip(self.sizes, resampled(metrics, samples, self._rng).tolist(), strict=True))
+        self.sizes = {name: self._margin(first, name, error) for name, error in errors.items()}
         if all(
             sign * (limit - first.metrics[name]) >= self.sizes[name] - _ROUNDING * abs(limit)
             for name, sign, limit in self._bounds
@@ -69,6 +73,20 @@ class Margins:
                 f"{samples:,} samples do not show a policy that surely keeps the budget. Give more "
                 f"samples or a looser budget. With {self.note}: {error}"
             ) from None
+
+    def _margin(self, solution: Solution, metric: str, error: float) -> float:
+        """The margin for a metric whose refits have this standard `error`.
+
+        Refits share the fit's form, and the solver seeks out the pairs where that form is too
+        hopeful. So the margin also covers what the metric's own samples there show beyond the fit.
+        """
+        if solution.model.network.duration:  # its occupancy measure is of time, and not of slots
+            return _MARGIN * error
+        own = replace(self._log, costs=self._log.metrics[metric], metrics={})
+        rows = Dataset.of(replace(own, space=solution.policy.states))
+        excess, noise = shortfall(rows, solution, metric)
+        worst = max(sign * excess for name, sign, _ in self._bounds if name == metric)
+        return max(_MARGIN * error, worst + _MARGIN * math.hypot(error, noise))
 
     @property
     def note(self) -> str:

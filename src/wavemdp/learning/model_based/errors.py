@@ -1,6 +1,8 @@
 """How far a fitted model may be from the truth, in what it says of one policy."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from wavemdp.core.policies.policy import Policy
 from wavemdp.core.results import Solution
 from wavemdp.core.support import progress
 from wavemdp.fitting.dataset import ENDED, Dataset
+from wavemdp.solvers.criteria.criterion import Criterion
 from wavemdp.solvers.exact import chosen_criterion
 
 REFITS = 24  # which gives their standard deviation to within about 15%
@@ -24,10 +27,14 @@ class Visits(NamedTuple):
     chances: np.ndarray  # (states, joint actions)
 
 
+def _criterion(solution: Solution) -> Criterion:
+    name = "average" if solution.criterion == "average" else "discounted"
+    return chosen_criterion(solution.model, solution.discount, name, solution.horizon)
+
+
 def visits(solution: Solution) -> Iterator[Visits]:
     """The policy's occupancy measure, scaled so that it turns costs into `achieved`."""
-    name = "average" if solution.criterion == "average" else "discounted"
-    under = chosen_criterion(solution.model, solution.discount, name, solution.horizon)
+    under = _criterion(solution)
     operator = under.operator(solution.model)
     for each in under.occupancy(operator, under.choices(solution.policy)):
         chances = each.choices
@@ -66,9 +73,31 @@ def surprises(rows: Dataset, solution: Solution, time: int = 0) -> np.ndarray:
 def doubly_robust(rows: Dataset, solution: Solution) -> tuple[float, float]:
     """The policy's cost by an estimate that does not trust the fit, and its standard error.
 
-    The true cost is the fitted one plus sum d(s, a) E[surprise | s, a], where d is the occupancy
-    measure (Jiang and Li 2016). Each mean is taken over the pair's own n rows and one more that
-    agrees with the fit. So a pair never seen corrects nothing, and is as unsure as one sample.
+    The true cost is the fitted one plus the total of the surprises (Jiang and Li 2016).
+    """
+    total, error = _total(rows, solution, partial(surprises, rows, solution))
+    return solution.achieved + total, error
+
+
+def shortfall(rows: Dataset, solution: Solution, metric: str) -> tuple[float, float]:
+    """By how much the samples of a metric exceed its fit where the policy goes, and the error.
+
+    The rows have that metric as their costs. Both results are in the units of `solution.metrics`.
+    """
+    terms = solution.model.network.terms({metric: 1.0})
+    fitted = sum(math.prod(factor.at(rows.columns) for factor in term) for term in terms)
+    total, error = _total(rows, solution, lambda _: rows.costs - fitted)
+    slots = _criterion(solution).slots
+    return total / slots, error / slots
+
+
+def _total(
+    rows: Dataset, solution: Solution, errors_at: Callable[[int], np.ndarray]
+) -> tuple[float, float]:
+    """The sum of d(s, a) E[error | s, a], where d is the occupancy measure, and its standard error.
+
+    `errors_at(time)` gives each row's error. Each mean is taken over the pair's own n rows and one
+    more with no error. So a pair never seen corrects nothing, and is as unsure as one sample.
     """
     states, taken = pairs_of(rows, solution.policy)
     _, firsts, pairs = np.unique([states, taken], axis=1, return_index=True, return_inverse=True)
@@ -76,14 +105,14 @@ def doubly_robust(rows: Dataset, solution: Solution) -> tuple[float, float]:
     # What one sample of each row adds to the estimate, and the part of that due to its cost.
     effects, shares, squares = np.zeros(len(rows)), np.zeros(len(rows)), 0.0
     for time, occupancy, chances in visits(solution):
-        errors = surprises(rows, solution, time)
+        errors = errors_at(time)
         share = occupancy[states] * chances[states, taken] / counts[pairs]
         effects, shares = effects + share * errors, shares + share
         imagined = occupancy[:, None] * chances
         imagined[states[firsts], taken[firsts]] /= counts
         squares += (imagined**2).sum() * (weights @ errors**2 + rows.scatter.sum()) / weights.sum()
     squares += weights @ effects**2 + rows.scatter @ shares**2
-    return solution.achieved + float(weights @ effects), float(np.sqrt(squares))
+    return float(weights @ effects), float(np.sqrt(squares))
 
 
 def resampled(
