@@ -49,7 +49,7 @@ def head_start(operator: Operator, discount: float, aim: float) -> np.ndarray:
     table, (step,) = operator.table(), operator.program.steps
     values, conditionals, count = table.min(axis=0), step.conditionals, table.size
     pairs = _Pairs(
-        np.arange(0, count + 1, operator.actions, np.uint32),
+        np.arange(0, count + 1, operator.actions, dtype=np.uint32),
         table.T.ravel(),
         step.distributions.take(operator.rows).T.ravel(),
         np.empty(count),
