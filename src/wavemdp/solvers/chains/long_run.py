@@ -5,6 +5,7 @@ vectors that P* maps to zero. With `transpose`, vectors multiply from the left, 
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -173,9 +174,17 @@ class Iterated(LongRun):
         return 0 * gains + gain + bias.mean(), bias
 
     def _refine(
-        self, x: np.ndarray, rhs: np.ndarray, transpose: bool, centre: bool = False
+        self,
+        x: np.ndarray,
+        rhs: np.ndarray,
+        transpose: bool,
+        centre: bool = False,
+        axes: Mapping[str, int] | None = None,
     ) -> np.ndarray:
-        """Solve (I - P) x = rhs from a guess, whose limit stays as it is."""
+        """Solve (I - P) x = rhs from a guess, whose limit stays as it is.
+
+        The options are those of `iterative.solve`.
+        """
         move, before = self.chain.push if transpose else self.chain.apply, np.inf
         may_vanish = self._can_stop or not transpose  # unlike a distribution that keeps its mass
         first = float(abs(x).max())
@@ -192,7 +201,6 @@ class Iterated(LongRun):
                     "iteration, and is too wide to factorise. Use fewer levels, or monte_carlo."
                 )
             accuracy, before = max(wanted, _REDUCTION * worst), worst
-            axes = self._axes if isinstance(self, Aggregated) else None
             x = x + iterative.solve(
                 self.chain, 1.0, left, accuracy, centre=centre, transpose=transpose, axes=axes
             )
@@ -209,15 +217,18 @@ class Aggregated(Iterated):
         return vector.sum() * self._stationary if transpose else self.gain_and_bias(vector)[0]
 
     def deviation(self, vector: np.ndarray, transpose: bool = False) -> np.ndarray:
-        found = self._refine(vector, vector, transpose, centre=True)
+        found = self._solve(vector, transpose)
         return found - self.limit(found, transpose)
 
     def gain_and_bias(self, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bias = self._refine(costs, costs, False, centre=True)
+        bias = self._solve(costs, False)
         return np.full(len(costs), bias.mean()), bias
 
     @cached_property
     def _stationary(self) -> np.ndarray:
-        even = np.full(self.chain.columns, 1 / self.chain.columns)
-        found = self._refine(even, even, True, centre=True)
+        found = self._solve(np.full(self.chain.columns, 1 / self.chain.columns), True)
         return found / found.sum()
+
+    def _solve(self, rhs: np.ndarray, transpose: bool) -> np.ndarray:
+        """The x with A x = rhs, or with x A = rhs."""
+        return self._refine(rhs, rhs, transpose, centre=True, axes=self._axes)
