@@ -1,4 +1,4 @@
-"""Networks written after the margins of a budget were tuned. Each has one metric."""
+"""Networks that were not used to tune the margins of a budget. Each has one metric."""
 
 import wavemdp as wm
 

@@ -1,6 +1,5 @@
 """Budgets on a fitted model, tightened so that the true network keeps them too."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -78,7 +77,9 @@ class Margins:
         """The margin for a metric whose refits have this standard `error`.
 
         Refits share the fit's form, and the solver seeks out the pairs where that form is too
-        hopeful. So the margin also covers what the metric's own samples there show beyond the fit.
+        hopeful. The metric's own samples there show an excess over the fit, with some noise. If
+        such an excess is usually about as large as `error`, its posterior mean is the share
+        error^2 / (error^2 + noise^2) of what they show. That is added to the margin.
         """
         if solution.model.network.duration:  # its occupancy measure is of time, and not of slots
             return _MARGIN * error
@@ -86,7 +87,7 @@ class Margins:
         rows = Dataset.of(replace(own, space=solution.policy.states))
         excess, noise = shortfall(rows, solution, metric)
         worst = max(sign * excess for name, sign, _ in self._bounds if name == metric)
-        return max(_MARGIN * error, worst + _MARGIN * math.hypot(error, noise))
+        return _MARGIN * error + max(worst, 0) * error**2 / (error**2 + noise**2 or 1)
 
     @property
     def note(self) -> str:
