@@ -51,7 +51,8 @@ def merge(tables: Mapping[str, Table], names: Sequence[str], most: int) -> Block
     block = Block((name,), np.arange(len(table.values))[:, None], table.rows, table.distributions)
     if not others:
         return block
-    block = block.reachable() if table.parents or len(block.conditionals) > 1 else block
+    if table.parents or len(block.conditionals) > 1:  # it may list distributions that no row uses
+        block = block.reachable()
     last_reader = {parent: name for name, table in others for parent in table.parents}
     for name, table in others:
         kept = [n for n in block.names if n in names or last_reader[n] != name]
@@ -148,7 +149,7 @@ class _Merger:
     """Calls `merge` once for all copies of a part, whose tables share their arrays."""
 
     def __init__(self) -> None:
-        # With each block: the names in its group, and its tables, which keep the ids in use.
+        # A block, the names in its group, and its tables, which are held so that their ids last.
         self._done: dict[Hashable, tuple[Block | None, list[str], Mapping[str, Table]]] = {}
 
     def merge(self, tables: Mapping[str, Table], names: Sequence[str], most: int) -> Block | None:
@@ -156,7 +157,8 @@ class _Merger:
             return merge(tables, names, most)
         mentioned = [each for name, table in tables.items() for each in (name, *table.parents)]
         arrays = [(id(t.rows.data), id(t.conditionals), len(t.values)) for t in tables.values()]
-        pattern = *arrays, *map(mentioned.index, (*mentioned, *names))
+        places = {name: place for place, name in enumerate(mentioned)}
+        pattern = *arrays, *(places[name] for name in (*mentioned, *names))  # free of the names
         if pattern not in self._done:
             self._done[pattern] = merge(tables, names, most), mentioned, tables
         block, original, _ = self._done[pattern]

@@ -130,8 +130,7 @@ def distinct_along(tensor: Tensor, axis: str) -> tuple[np.ndarray, Tensor]:
 
 def _distribution(block: Block, axis: Axis, names: list[str]) -> np.ndarray:
     """The distribution over an axis, from a block that draws its `names` and reads nothing."""
-    number = int(block.rows.data)
-    entries = slice(*block.conditionals.starts[number : number + 2])
+    _, entries = block.conditionals.entries(block.rows.data.reshape(1))
     outcomes = block.outcomes[block.conditionals.outcomes[entries]]
     columns = dict(zip(map(shown, block.names), outcomes.T, strict=True))
     ranks = axis.ranks[tuple(columns[NEXT + name] for name in names)]
