@@ -76,15 +76,19 @@ class Margins:
     def _margin(self, solution: Solution, metric: str, error: float) -> float:
         """The margin for a metric whose refits have this standard `error`.
 
-        Refits share the fit's form, and the solver seeks out the pairs where that form is too
-        hopeful. The metric's own samples there show an excess over the fit, with some noise. If
-        such an excess is usually about as large as `error`, its posterior mean is the share
-        error^2 / (error^2 + noise^2) of what they show. That is added to the margin.
+        Every refit has the same terms, so `error` misses a metric whose terms are wrong. The solver
+        then favours the pairs at which the fit is too low. So the metric's samples at the policy's
+        pairs are compared with the fit, which gives an excess and its standard error, the noise.
+        Under a normal prior of width `error`, the true excess has the posterior mean
+
+            excess * error^2 / (error^2 + noise^2),
+
+        and that is added to the margin.
         """
         if solution.model.network.duration:  # its occupancy measure is of time, and not of slots
             return _MARGIN * error
-        own = replace(self._log, costs=self._log.metrics[metric], metrics={})
-        rows = Dataset.of(replace(own, space=solution.policy.states))
+        log, states = self._log, solution.policy.states
+        rows = Dataset.of(replace(log, space=states, costs=log.metrics[metric], metrics={}))
         excess, noise = shortfall(rows, solution, metric)
         worst = max(sign * excess for name, sign, _ in self._bounds if name == metric)
         return _MARGIN * error + max(worst, 0) * error**2 / (error**2 + noise**2 or 1)

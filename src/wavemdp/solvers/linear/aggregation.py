@@ -57,9 +57,9 @@ class Aggregation(NamedTuple):
     def of(
         cls, chain: Program, axes: Mapping[str, int], order: np.ndarray | None = None
     ) -> "Aggregation | None":
-        """For states over `axes`, which the chain may take in another `order`.
+        """The aggregation of a chain, or None if iteration alone would be quicker.
 
-        It is None if aggregation would not pay.
+        The states run over `axes`. If the chain numbers them otherwise, its state i is `order[i]`.
         """
         if not (long := long_axes(axes)):
             return None

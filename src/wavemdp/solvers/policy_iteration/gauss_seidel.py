@@ -45,7 +45,11 @@ def pays(operator: Operator) -> bool:
 
 
 def head_start(operator: Operator, discount: float, aim: float) -> np.ndarray:
-    """Relative values, whose Bellman residual is below `aim` if the chains mix fast."""
+    """Values from which policy iteration can start, up to a constant.
+
+    The sweeps end when the Bellman residual looks smaller than `aim`, or when they stop gaining
+    quickly, as they do on a chain that mixes slowly.
+    """
     table, (step,) = operator.table(), operator.program.steps
     values, conditionals, count = table.min(axis=0), step.conditionals, table.size
     pairs = _Pairs(
